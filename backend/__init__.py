@@ -1,0 +1,1 @@
+"""Encoder, decoder, loadable format and program verifier."""

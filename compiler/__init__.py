@@ -1,0 +1,1 @@
+"""Calibration, the named pipelines and `compile_model`."""

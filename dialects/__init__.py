@@ -1,0 +1,1 @@
+"""The `nn`, `tile` and `npu` dialects, and the arithmetic that defines them."""

@@ -1,0 +1,150 @@
+"""Number formats, rescaling and the write-back path: the arithmetic of all three dialects.
+
+Every rounding is to the nearest, ties to even. A multiplier is a fixed-point number: a signed
+mantissa of 22 bits and a shift. Its product with a 32-bit sum has at most 53 bits, so float64
+computes the integer arithmetic exactly.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+MANTISSA_BITS = 22
+MAX_SHIFT = 127
+FRACTION_BITS = 16  # kept by both terms when a residual is added on the way to INT8
+PARAMETER_BYTES = 8  # a channel's bias and multiplier
+
+
+class DType(StrEnum):
+    I8 = "i8"
+    F16 = "f16"
+    I32 = "i32"
+    F32 = "f32"
+    I16 = "i16"  # only for weights whose centred values exceed INT8
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY_TYPES[self]
+
+    @property
+    def bytes(self) -> int:
+        return _NUMPY_TYPES[self].itemsize
+
+    @property
+    def is_integer(self) -> bool:
+        return _NUMPY_TYPES[self].kind == "i"
+
+    @staticmethod
+    def of(array: Array) -> "DType":
+        return DType(f"{array.dtype.kind}{8 * array.dtype.itemsize}")
+
+
+_NUMPY_TYPES = {dtype: np.dtype(f"<{dtype[0]}{int(dtype[1:]) // 8}") for dtype in DType}
+
+
+def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
+    """Rounds real values to `dtype`. Integers saturate and take NaN as 0; floats overflow."""
+    if not dtype.is_integer:
+        with np.errstate(over="ignore"):
+            return values.astype(dtype.numpy)
+    limits = np.iinfo(dtype.numpy)
+    rounded = np.nan_to_num(np.rint(values, dtype=np.float64), copy=False) + zero_point
+    return rounded.clip(limits.min, limits.max).astype(dtype.numpy)
+
+
+def pack_multipliers(real: ArrayLike) -> Array:
+    """The nearest multipliers, as words: the mantissa above an 8-bit signed right shift."""
+    values = np.asarray(real, np.float64)
+    shift = np.minimum(MANTISSA_BITS - np.frexp(values)[1], MAX_SHIFT)
+    if not np.isfinite(values).all() or (shift < -MAX_SHIFT).any():
+        raise OverflowError("a multiplier is out of range")
+    mantissa = np.rint(np.ldexp(values, shift)).astype(np.int32)
+    return (mantissa << 8) | (shift.astype(np.int32) & 0xFF)
+
+
+def unpack_multipliers(words: ArrayLike) -> Array:
+    packed = np.asarray(words, np.int32)
+    return np.ldexp((packed >> 8).astype(np.float64), -packed.astype(np.int8).astype(np.int32))
+
+
+def multipliers(real: ArrayLike) -> Array:
+    """The nearest values that multipliers can hold. They are exact in float32."""
+    return unpack_multipliers(pack_multipliers(real)).astype(np.float32)
+
+
+def multiplier(real: float) -> float:
+    return float(multipliers(real))
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """The value `(q - zero_point) * multiplier`."""
+
+    multiplier: float = 1.0
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class WriteBack:
+    """What happens to a sum after its channel's bias and multiplier, in this order.
+
+    `rounded`: round and saturate to INT8 around its zero point, then rescale by it.
+    `residual`: add a second tensor, rescaled by it.
+    `zero_point`: added after rounding to INT8.
+    `clamp`: limits of the stored value. A table can take its place.
+    """
+
+    rounded: Rescale | None = None
+    residual: Rescale | None = None
+    zero_point: int = 0
+    clamp: tuple[float, float] = (-inf, inf)
+
+
+def write_back(
+    sums: Array,
+    bias: Array,
+    channel_multipliers: Array,
+    steps: WriteBack,
+    dtype: DType,
+    residual: Array | None = None,
+    table: Array | None = None,
+) -> Array:
+    """Turns sums, with channels last, into a tensor of `dtype`. `table[0]` is the image of -128."""
+    values = np.add(sums, bias, dtype=np.float32 if dtype is DType.F32 else np.float64)
+    values *= channel_multipliers
+    if steps.rounded:
+        zero = steps.rounded.zero_point
+        np.rint(values, out=values).clip(-128 - zero, 127 - zero, out=values)
+        values *= steps.rounded.multiplier
+    if steps.residual and residual is not None:
+        addend = np.subtract(residual, steps.residual.zero_point, dtype=values.dtype)
+        addend *= steps.residual.multiplier
+        if dtype is DType.I8:
+            values, addend = _to_fraction_bits(values), _to_fraction_bits(addend)
+        values += addend
+    low, high = steps.clamp
+    if dtype is not DType.I8:
+        return convert(values.clip(low, high, out=values), dtype)
+    np.rint(values, out=values)
+    values += steps.zero_point
+    with np.errstate(invalid="ignore"):
+        result = values.clip(max(low, -128), min(high, 127), out=values).astype(np.int8)
+    return result if table is None else look_up(table, result)
+
+
+def _to_fraction_bits(values: Array) -> Array:
+    values *= 2.0**FRACTION_BITS
+    np.rint(values, out=values)
+    values *= 2.0**-FRACTION_BITS
+    return values
+
+
+def look_up(table: Array, codes: Array) -> Array:
+    """The entries of a 256-entry table for INT8 `codes`."""
+    return table[codes.view(np.uint8) ^ 0x80]

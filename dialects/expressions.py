@@ -1,0 +1,147 @@
+"""The scalar expressions that `nn.map` computes, and the meaning of each primitive.
+
+An expression is a list of terms. Each refers to earlier ones by position, and the last is the
+result: `[input(0), constant(0.5), mul(0, 1)]`. All values are float32.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self, cast
+
+import numpy as np
+from xdsl.parser import AttrParser
+
+from .arithmetic import Array
+from .records import format_float, parse_float
+
+LANES = 16  # float32 values in a register pair
+
+
+class Primitive(StrEnum):
+    INPUT = "input"
+    CONSTANT = "constant"
+    ADD = "add"
+    SUB = "sub"
+    MUL = "mul"
+    DIV = "div"
+    MIN = "min"
+    MAX = "max"
+    POW = "pow"
+    NEG = "neg"
+    ABS = "abs"
+    EXP = "exp"
+    LOG = "log"
+    SQRT = "sqrt"
+    TANH = "tanh"
+    ERF = "erf"
+    ROUND = "round"
+    REDUCE_SUM = "reduce_sum"
+    REDUCE_MAX = "reduce_max"
+    REDUCE_MIN = "reduce_min"
+
+
+def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
+    # NumPy's float32 functions vary with the processor; a rounded float64 result does not.
+    def apply(*operands: Array) -> Array:
+        return function(*(np.asarray(x, np.float64) for x in operands)).astype(np.float32)
+
+    return apply
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+UNARY: dict[Primitive, Callable[[Array], Array]] = {
+    Primitive.NEG: np.negative,
+    Primitive.ABS: np.abs,
+    Primitive.EXP: _rounded_once(np.exp),
+    Primitive.LOG: _rounded_once(np.log),
+    Primitive.SQRT: np.sqrt,
+    Primitive.TANH: _rounded_once(np.tanh),
+    Primitive.ERF: _rounded_once(_erf),
+    Primitive.ROUND: np.rint,
+}
+BINARY: dict[Primitive, Callable[[Array, Array], Array]] = {
+    Primitive.ADD: np.add,
+    Primitive.SUB: np.subtract,
+    Primitive.MUL: np.multiply,
+    Primitive.DIV: np.divide,
+    Primitive.MIN: np.minimum,
+    Primitive.MAX: np.maximum,
+    Primitive.POW: _rounded_once(np.power),
+}
+REDUCTIONS = {
+    Primitive.REDUCE_SUM: Primitive.ADD,
+    Primitive.REDUCE_MAX: Primitive.MAX,
+    Primitive.REDUCE_MIN: Primitive.MIN,
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """`operands` are positions of earlier terms. `value` is a constant, or an input's index."""
+
+    primitive: Primitive
+    operands: tuple[int, ...] = ()
+    value: float = 0
+
+    def __str__(self) -> str:
+        if self.primitive is Primitive.INPUT:
+            return f"input({int(self.value)})"
+        if self.primitive is Primitive.CONSTANT:
+            return f"constant({format_float(np.float32(self.value))})"
+        return f"{self.primitive}({', '.join(map(str, self.operands))})"
+
+    @classmethod
+    def parse(cls, parser: AttrParser) -> Self:
+        primitive = Primitive(parser.parse_keyword_in(list(Primitive)))
+        if primitive in (Primitive.INPUT, Primitive.CONSTANT):
+            with parser.in_parens():
+                return cls(primitive, value=float(np.float32(parse_float(parser))))
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_integer)
+        return cls(primitive, tuple(operands))
+
+
+Expression = tuple[Term, ...]
+
+
+def reduce(primitive: Primitive, x: Array, axis: int, across_lanes: bool) -> Array:
+    """Reduces `axis` to size 1, in an order that is the same on every target.
+
+    Values are combined first to last. With `across_lanes`, value i goes to lane i % 16 in that
+    way, and the lanes are then folded in half four times.
+    """
+    combine = cast(np.ufunc, BINARY[REDUCTIONS[primitive]])
+    if primitive is not Primitive.REDUCE_SUM:
+        return combine.reduce(x, axis, keepdims=True)
+    x = np.moveaxis(x, axis, 0)
+    if across_lanes:
+        x = np.pad(x, [(0, -len(x) % LANES)] + [(0, 0)] * (x.ndim - 1))
+        x = combine.accumulate(x.reshape(-1, LANES, *x.shape[1:]))[-1]
+        while len(x) > 1:
+            x = x[: len(x) // 2] + x[len(x) // 2 :]
+    return np.moveaxis(combine.accumulate(x)[-1:], 0, axis)
+
+
+def evaluate(expression: Expression, inputs: Sequence[Array], axis: int | None = None) -> Array:
+    """The expression on broadcast float32 `inputs`. Only the last axis reduces across lanes."""
+    values: list[Array] = []
+    with np.errstate(all="ignore"):
+        for term in expression:
+            operands = [values[position] for position in term.operands]
+            if term.primitive is Primitive.INPUT:
+                values.append(inputs[int(term.value)])
+            elif term.primitive is Primitive.CONSTANT:
+                values.append(np.array(term.value, np.float32))
+            elif term.primitive in REDUCTIONS:
+                assert axis is not None
+                last = axis % operands[0].ndim == operands[0].ndim - 1
+                values.append(reduce(term.primitive, operands[0], axis, last))
+            elif term.primitive in UNARY:
+                values.append(UNARY[term.primitive](*operands))
+            else:
+                values.append(BINARY[term.primitive](*operands))
+    return values[-1]

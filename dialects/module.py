@@ -1,0 +1,53 @@
+"""The attributes that a module carries through every dialect: its target and its manifest."""
+
+import json
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.irdl import irdl_attr_definition
+
+from ..errors import Error
+from ..targets import BUILT_IN, Target, load_target, validate_target
+from .manifest import Manifest
+from .records import RecordAttr
+
+TARGET = "npu.target"
+MANIFEST = "nn.manifest"
+
+
+@irdl_attr_definition
+class ManifestAttr(RecordAttr[Manifest]):
+    name = MANIFEST
+    record_type = Manifest
+
+
+def target_of(module: ModuleOp) -> Target:
+    """The module's target: a built-in name, or a whole description in JSON. edge32 by default."""
+    attribute = module.attributes.get(TARGET, StringAttr("edge32"))
+    text = attribute.data if isinstance(attribute, StringAttr) else ""
+    if text in BUILT_IN:
+        return load_target(text)
+    try:
+        return validate_target(dict(json.loads(text)), TARGET)
+    except (ValueError, TypeError):
+        raise Error(f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or JSON") from None
+
+
+def set_target(module: ModuleOp, target: Target) -> None:
+    built_in = target.name in BUILT_IN and target == load_target(target.name)
+    module.attributes[TARGET] = StringAttr(target.name if built_in else target.model_dump_json())
+
+
+def manifest_of(module: ModuleOp) -> Manifest | None:
+    """None for hand-written IR that has only segments."""
+    attribute = module.attributes.get(MANIFEST)
+    return attribute.data if isinstance(attribute, ManifestAttr) else None
+
+
+def set_manifest(module: ModuleOp, manifest: Manifest) -> None:
+    module.attributes[MANIFEST] = ManifestAttr(manifest)
+
+
+def segments(module: ModuleOp) -> list[func.FuncOp]:
+    """The NPU segments of an `nn` or `tile` module."""
+    return [op for op in module.ops if isinstance(op, func.FuncOp)]

@@ -1,0 +1,85 @@
+"""Tensor types, whose encoding attribute gives the layout and the quantization."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import prod
+from typing import cast
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import irdl_attr_definition
+from xdsl.utils.exceptions import VerifyException
+
+from ..arithmetic import DType
+from ..records import RecordAttr
+
+Shape = tuple[int, ...]
+
+
+class Layout(StrEnum):
+    """What the axes mean. A shape is always listed in the order that it is stored in."""
+
+    NCHW = "NCHW"
+    NHWC = "NHWC"
+    NC1HWC0 = "NC1HWC0"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """The real value of a code `q` is `(q - zero_point) * scale`."""
+
+    scale: float
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Format:
+    layout: Layout | None = None
+    quantization: Quantization | None = None
+
+
+@irdl_attr_definition
+class FormatAttr(RecordAttr[Format]):
+    """The encoding of a tensor type."""
+
+    name = "nn.format"
+    record_type = Format
+
+
+ELEMENT_TYPES: dict[DType, Attribute] = {
+    DType.I8: builtin.i8,
+    DType.F16: builtin.f16,
+    DType.I32: builtin.i32,
+    DType.F32: builtin.f32,
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor type as a plain value."""
+
+    shape: Shape
+    dtype: DType = DType.F32
+    layout: Layout | None = None
+    quantization: Quantization | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def type(self) -> Attribute:
+        encoding = Format(self.layout, self.quantization)
+        attribute = builtin.NoneAttr() if encoding == Format() else FormatAttr(encoding)
+        return builtin.TensorType(ELEMENT_TYPES[self.dtype], self.shape, attribute)
+
+    @staticmethod
+    def of(value: SSAValue | Attribute) -> "Tensor":
+        found = value.type if isinstance(value, SSAValue) else value
+        if isinstance(found, builtin.TensorType):
+            tensor = cast(builtin.TensorType[Attribute], found)
+            encoding = tensor.encoding.data if isinstance(tensor.encoding, FormatAttr) else Format()
+            for dtype, element in ELEMENT_TYPES.items():
+                if element == tensor.element_type:
+                    return Tensor(tensor.get_shape(), dtype, encoding.layout, encoding.quantization)
+        raise VerifyException("expected a tensor of i8, i32, f16 or f32")

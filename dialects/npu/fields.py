@@ -1,0 +1,67 @@
+"""The kinds of field that instructions have. Their widths follow from the target."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from ...targets import Target
+from .operands import DRAM, SRAMS, WRITABLE_DRAM, Memory, Operand, sram_bytes
+
+
+@dataclass(frozen=True)
+class Bits:
+    """A field of a fixed width."""
+
+    width: int
+    signed: bool = False
+
+    def bits(self, target: Target) -> int:
+        return self.width
+
+
+@dataclass(frozen=True)
+class SizeBits(Bits):
+    """Wide enough to count the bytes of the largest SRAM."""
+
+    width: int = 0
+
+    def bits(self, target: Target) -> int:
+        return max(sram_bytes(target, memory) for memory in SRAMS).bit_length()
+
+
+@dataclass(frozen=True)
+class EventBits(Bits):
+    width: int = 0
+
+    def bits(self, target: Target) -> int:
+        return (target.events.count - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class ScalarRegisterBits(Bits):
+    width: int = 0
+
+    def bits(self, target: Target) -> int:
+        return (target.registers.scalar - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class In:
+    """The memories that an operand may name, and how many strides it may have."""
+
+    memories: tuple[Memory, ...]
+    max_strides: int = 3
+
+
+Size = Annotated[int, SizeBits()]
+Event = Annotated[int, EventBits()]
+ScalarRegister = Annotated[int, ScalarRegisterBits()]
+Word = Annotated[int, Bits(32, signed=True)]
+Code = Annotated[int, Bits(8, signed=True)]  # an INT8 value
+LayerIndex = Annotated[int, Bits(16)]
+
+Act = Annotated[Operand, In((Memory.ACT,))]
+Weight = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0)]
+Acc = Annotated[Operand, In((Memory.ACC,), max_strides=0)]
+Dram = Annotated[Operand, In(DRAM)]
+StridedWeight = Annotated[Operand, In((Memory.WEIGHT,))]
+Destination = Annotated[Operand, In((Memory.ACT, *WRITABLE_DRAM))]

@@ -1,0 +1,77 @@
+"""The exact set of bytes that an access touches, as a bit mask, and the ports that it holds."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...targets import Target
+from .instructions import Instruction
+from .operands import SRAMS, Access, sram_bytes
+
+
+class Footprint(NamedTuple):
+    """Bit `i` of `mask` stands for the byte `start + i`. `stop` is one past the last byte."""
+
+    start: int
+    stop: int
+    mask: int
+
+    def overlaps(self, other: "Footprint") -> bool:
+        if self.stop <= other.start or other.stop <= self.start:
+            return False
+        if self.start <= other.start:
+            return bool(self.mask >> (other.start - self.start) & other.mask)
+        return bool(other.mask >> (self.start - other.start) & self.mask)
+
+
+@lru_cache(maxsize=1024)
+def _pattern(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """The mask of a strided shape, and where it starts relative to the first element."""
+    mask, start = (1 << shape[-1]) - 1, 0
+    for count, stride in reversed(list(zip(shape, strides, strict=False))):
+        start += min(0, (count - 1) * stride)
+        copies = 1
+        while copies < count:
+            more = min(copies, count - copies)
+            mask |= mask << (more * abs(stride))
+            copies += more
+    return mask, start
+
+
+def footprint(access: Access) -> Footprint:
+    """The operand's register must already have been added to its address."""
+    operand = access.operand
+    mask, offset = _pattern(access.shape, operand.strides)
+    start = operand.address + offset
+    if operand.window:
+        first, size = operand.window
+        start = first + (start - first) % size
+        if start + mask.bit_length() > first + size:
+            unwrapped, mask, start = mask << (start - first), 0, first
+            while unwrapped:
+                mask |= unwrapped & ((1 << size) - 1)
+                unwrapped >>= size
+    return Footprint(start, start + mask.bit_length(), mask)
+
+
+@lru_cache(maxsize=4096)
+def _banks(access: Access, bank_bytes: int) -> int:
+    start, stop, mask = footprint(access)
+    first, last = start // bank_bytes, (stop - 1) // bank_bytes
+    if last - first < 2 or mask.bit_count() == stop - start:
+        return (2 << last) - (1 << first)
+    mask, whole_bank, banks = mask << (start % bank_bytes), (1 << bank_bytes) - 1, 0
+    for bank in range(first, last + 1):
+        banks |= bool(mask & whole_bank) << bank
+        mask >>= bank_bytes
+    return banks
+
+
+def ports(instruction: Instruction, target: Target) -> int:
+    """A bit for each SRAM port that the instruction holds while it runs."""
+    bank_bytes, held = target.sram.bank_bytes, 0
+    most_banks = max(sram_bytes(target, memory) for memory in SRAMS) // bank_bytes
+    for access in instruction.accesses(target):
+        if access.operand.memory in SRAMS:
+            row = 2 * SRAMS.index(access.operand.memory) + access.writes
+            held |= _banks(access, bank_bytes) << (row * most_banks)
+    return held

@@ -1,0 +1,451 @@
+"""The engines' instructions, each declared once: fields, engine, memory touched, and time.
+
+A feature-map operand has two strides in NHWC (row, column), or three in NC1HWC0 (row, column,
+block of C0 bytes). Accumulators hold 32-bit sums, densely, as `[rows, columns, channels]`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import prod
+from typing import ClassVar, NamedTuple
+
+from ...targets import Target, cost
+from ..arithmetic import PARAMETER_BYTES, DType, Rescale, WriteBack
+from ..windows import Normalization, PoolKind, Window
+from .fields import (
+    Acc,
+    Act,
+    Code,
+    Destination,
+    Dram,
+    Event,
+    LayerIndex,
+    Size,
+    StridedWeight,
+    Weight,
+)
+from .operands import DRAM, Access, Operand
+
+SUM_BYTES = 4
+TABLE_BYTES = 256
+
+Extent = tuple[Size, Size, Size]  # rows, columns, channels
+
+
+class Engine(StrEnum):
+    LOAD_ACT = "load_act"
+    LOAD_WEIGHT = "load_weight"
+    MAC = "mac"
+    VECTOR = "vector"
+    POOL = "pool"
+    CHANNEL = "channel"
+    STORE = "store"
+
+
+class Slot(StrEnum):
+    LOAD_ACT = "load_act"
+    LOAD_WEIGHT = "load_weight"
+    COMPUTE = "compute"
+    WRITE_BACK = "write_back"
+
+
+SLOTS = dict.fromkeys(Engine, Slot.COMPUTE) | {
+    Engine.LOAD_ACT: Slot.LOAD_ACT,
+    Engine.LOAD_WEIGHT: Slot.LOAD_WEIGHT,
+    Engine.STORE: Slot.WRITE_BACK,
+}
+
+
+class Timing(NamedTuple):
+    """An operation takes `lead` cycles, then the longer of `work` and its time on the bus."""
+
+    work: int
+    lead: int = 0
+    bus_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Instruction(ABC):
+    """Work for one engine. `layer` indexes the program's layers, for reports and faults."""
+
+    mnemonic: ClassVar[str]
+    ENGINE: ClassVar[Engine]
+
+    wait: tuple[Event, ...] = field(default=(), kw_only=True)
+    signal: tuple[Event, ...] = field(default=(), kw_only=True)
+    layer: LayerIndex = field(default=0, kw_only=True)
+
+    @property
+    def engine(self) -> Engine:
+        return self.ENGINE
+
+    @abstractmethod
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        """All that it reads and writes, reads first."""
+
+    @abstractmethod
+    def timing(self, target: Target) -> Timing: ...
+
+
+def feature_map(
+    target: Target, operand: Operand, extent: Extent, dtype: DType, writes: bool = False
+) -> Access:
+    rows, columns, channels = extent
+    run, block = channels * dtype.bytes, target.array.depth
+    inner = (run // block, block) if len(operand.strides) == 3 else (run,)
+    return Access(operand, (rows, columns, *inner), writes)
+
+
+def _bus_bytes(target: Target, access: Access) -> int:
+    return cost.bus_bytes(target, *access.runs()) if access.operand.memory in DRAM else 0
+
+
+def _store_timing(target: Target, work: int, destination: Access) -> Timing:
+    bus_bytes = _bus_bytes(target, destination)
+    latency = target.dram.latency if bus_bytes else 0
+    return Timing(work, target.engines.startup_cycles + latency, bus_bytes)
+
+
+@dataclass(frozen=True)
+class Nop(Instruction):
+    """Only waits and signals, for an operation that needs more events than it can name."""
+
+    mnemonic = "nop"
+    on: Engine
+
+    @property
+    def engine(self) -> Engine:
+        return self.on
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return ()
+
+    def timing(self, target: Target) -> Timing:
+        return Timing(1)
+
+
+@dataclass(frozen=True)
+class LoadAct(Instruction):
+    """Copies from DRAM to activation SRAM. `shape` has up to four dimensions, the last in bytes."""
+
+    mnemonic = "load_act"
+    ENGINE = Engine.LOAD_ACT
+    source: Dram
+    destination: Act
+    shape: tuple[Size, ...]
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return Access(self.source, self.shape), Access(self.destination, self.shape, True)
+
+    def timing(self, target: Target) -> Timing:
+        source, destination = self.accesses(target)
+        work = cost.stream_cycles(target, *destination.runs())
+        return Timing(work, target.dram.latency, _bus_bytes(target, source))
+
+
+@dataclass(frozen=True)
+class LoadWeight(Instruction):
+    """Copies from DRAM to weight SRAM.
+
+    If `compressed` is not zero, the source is one run of that many bytes: a mask with a bit for
+    each byte of `shape`, lowest bit first and padded to a whole byte, then the non-zero bytes.
+    """
+
+    mnemonic = "load_weight"
+    ENGINE = Engine.LOAD_WEIGHT
+    source: Dram
+    destination: StridedWeight
+    shape: tuple[Size, ...]
+    compressed: Size = 0
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        source = Access(self.source, (self.compressed,) if self.compressed else self.shape)
+        return source, Access(self.destination, self.shape, True)
+
+    def timing(self, target: Target) -> Timing:
+        source, destination = self.accesses(target)
+        work = cost.stream_cycles(target, *destination.runs())
+        if self.compressed:
+            work = max(work, cost.expand_cycles(target, prod(self.shape)))
+        return Timing(work, target.dram.latency, _bus_bytes(target, source))
+
+
+@dataclass(frozen=True)
+class Store(Instruction):
+    """Copies from activation SRAM to DRAM or activation SRAM."""
+
+    mnemonic = "store"
+    ENGINE = Engine.STORE
+    source: Act
+    destination: Destination
+    shape: tuple[Size, ...]
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return Access(self.source, self.shape), Access(self.destination, self.shape, True)
+
+    def timing(self, target: Target) -> Timing:
+        accesses = self.accesses(target)
+        work = max(cost.stream_cycles(target, *access.runs()) for access in accesses)
+        return _store_timing(target, work, accesses[1])
+
+
+@dataclass(frozen=True)
+class Mac(Instruction):
+    """Base of the array's instructions, which slide `window` over an `input` of `extent`.
+
+    Taps outside the input read `pad_value`. The `size` rows and columns of sums overwrite the
+    accumulators, or with `accumulate` add to them: INT32 for INT8 operands, FP32 for FP16.
+    """
+
+    ENGINE = Engine.MAC
+    input: Act
+    weights: Weight
+    sums: Acc
+    extent: Extent
+    size: tuple[Size, Size]
+    window: Window = field(default=Window(), kw_only=True)
+    dtype: DType = field(default=DType.I8, kw_only=True)
+    pad_value: Code = field(default=0, kw_only=True)
+    accumulate: bool = field(default=False, kw_only=True)
+
+    @property
+    @abstractmethod
+    def weight_shape(self) -> tuple[int, ...]:
+        """The weights lie densely in this shape."""
+
+    @property
+    @abstractmethod
+    def output_channels(self) -> int: ...
+
+    @property
+    def macs(self) -> int:
+        return prod(self.size) * prod(self.weight_shape)
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        sums = (prod(self.size) * self.output_channels * SUM_BYTES,)
+        return (
+            feature_map(target, self.input, self.extent, self.dtype),
+            Access(self.weights, (prod(self.weight_shape) * self.dtype.bytes,)),
+            *([Access(self.sums, sums)] if self.accumulate else []),
+            Access(self.sums, sums, True),
+        )
+
+
+@dataclass(frozen=True)
+class Conv(Mac):
+    """A convolution or matrix product. Weights are `[filters, kernel rows, taps, channels]`.
+
+    An activation vector spans neighbouring taps when they are contiguous in SRAM.
+    """
+
+    mnemonic = "conv"
+    filters: Size
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (self.filters, *self.window.kernel, self.extent[2])
+
+    @property
+    def output_channels(self) -> int:
+        return self.filters
+
+    def timing(self, target: Target) -> Timing:
+        depth, strides = self.extent[2] * self.dtype.bytes, self.input.strides
+        spans = len(strides) == 2 and strides[1] * self.window.dilation[1] == depth
+        passes = cost.conv_passes(target, self.window.kernel, depth, self.filters, spans)
+        return Timing(cost.conv_cycles(target, passes, prod(self.size)))
+
+
+@dataclass(frozen=True)
+class Depthwise(Mac):
+    """A depthwise convolution. Weights are `[kernel rows, taps, channels]`."""
+
+    mnemonic = "depthwise"
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (*self.window.kernel, self.extent[2])
+
+    @property
+    def output_channels(self) -> int:
+        return self.extent[2]
+
+    def timing(self, target: Target) -> Timing:
+        window, run = self.window, self.extent[2] * self.dtype.bytes
+        pitch = self.input.strides[1]
+        each = cost.depthwise_pixel_cycles(target, window.kernel, run, pitch, window.dilation[1])
+        return Timing(each * prod(self.size) + target.array.depth)
+
+
+@dataclass(frozen=True)
+class Drain(Instruction):
+    """Takes sums out of the accumulators, through the write-back path, to SRAM or DRAM.
+
+    `parameters` holds two words for each channel: its bias, of the sums' type, and its packed
+    multiplier. `residual` is a feature map of `residual_dtype`, used if `write_back` says so.
+    """
+
+    mnemonic = "drain"
+    ENGINE = Engine.STORE
+    sums: Acc
+    parameters: Weight
+    destination: Destination
+    extent: Extent
+    write_back: WriteBack = WriteBack()
+    sums_dtype: DType = DType.I32
+    dtype: DType = DType.I8
+    residual: Act | None = None
+    residual_dtype: DType = DType.I8
+    table: Weight | None = None
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        reads = [
+            Access(self.sums, (prod(self.extent) * SUM_BYTES,)),
+            Access(self.parameters, (self.extent[2] * PARAMETER_BYTES,)),
+        ]
+        if self.residual:
+            reads.append(feature_map(target, self.residual, self.extent, self.residual_dtype))
+        if self.table:
+            reads.append(Access(self.table, (TABLE_BYTES,)))
+        return *reads, feature_map(target, self.destination, self.extent, self.dtype, True)
+
+    def timing(self, target: Target) -> Timing:
+        def cycles(access: Access, dtype: DType) -> int:
+            return cost.stream_cycles(target, *access.runs(), target.array.width * dtype.bytes)
+
+        accesses = self.accesses(target)
+        work = max(cost.drain_cycles(target, prod(self.extent)), cycles(accesses[-1], self.dtype))
+        if self.residual:
+            work = max(work, cycles(accesses[2], self.residual_dtype))
+        return _store_timing(target, work, accesses[-1])
+
+
+@dataclass(frozen=True)
+class Pool(Instruction):
+    """Pools the input less `rescale.zero_point`, multiplies, and rounds around `zero_point`."""
+
+    mnemonic = "pool"
+    ENGINE = Engine.POOL
+    input: Act
+    output: Act
+    extent: Extent
+    size: tuple[Size, Size]
+    kind: PoolKind
+    window: Window
+    input_dtype: DType = DType.I8
+    dtype: DType = DType.I8
+    rescale: Rescale = Rescale()
+    zero_point: Code = 0
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return (
+            feature_map(target, self.input, self.extent, self.input_dtype),
+            feature_map(target, self.output, (*self.size, self.extent[2]), self.dtype, True),
+        )
+
+    def timing(self, target: Target) -> Timing:
+        run, pixels = self.extent[2] * self.input_dtype.bytes, prod(self.size)
+        source, result = self.accesses(target)
+        blocks = run // source.shape[-1]
+        reading = cost.window_cycles(
+            target, pixels * blocks, prod(self.window.kernel), run // blocks
+        )
+        writing = cost.stream_cycles(target, *result.runs()) + target.engines.startup_cycles
+        return Timing(max(reading, writing))
+
+
+@dataclass(frozen=True)
+class Lrn(Instruction):
+    """Normalizes each pixel of an NHWC feature map across its channels."""
+
+    mnemonic = "lrn"
+    ENGINE = Engine.CHANNEL
+    input: Act
+    output: Act
+    extent: Extent
+    rule: Normalization
+    input_dtype: DType = DType.I8
+    dtype: DType = DType.I8
+    source: Rescale = Rescale()
+    result: Rescale = Rescale()
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return (
+            feature_map(target, self.input, self.extent, self.input_dtype),
+            feature_map(target, self.output, self.extent, self.dtype, True),
+        )
+
+    def timing(self, target: Target) -> Timing:
+        rows, columns, channels = self.extent
+        run = channels * max(self.input_dtype.bytes, self.dtype.bytes)
+        return Timing(cost.window_cycles(target, rows * columns, self.rule.size, run))
+
+
+@dataclass(frozen=True)
+class Move(Instruction):
+    """A strided copy within activation SRAM: a load step and a store step for each register.
+
+    Source strides may be zero or negative, so it also repeats, reverses and transposes.
+    """
+
+    mnemonic = "move"
+    ENGINE = Engine.VECTOR
+    source: Act
+    destination: Act
+    shape: tuple[Size, ...]
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return Access(self.source, self.shape), Access(self.destination, self.shape, True)
+
+    def timing(self, target: Target) -> Timing:
+        width = target.registers.vector_bits // 8
+        steps = sum(cost.stream_cycles(target, *a.runs(), width) for a in self.accesses(target))
+        return Timing(steps + target.engines.startup_cycles)
+
+
+@dataclass(frozen=True)
+class Fill(Instruction):
+    """Writes `value`, as a `dtype`, all over a strided part of activation SRAM."""
+
+    mnemonic = "fill"
+    ENGINE = Engine.VECTOR
+    destination: Act
+    shape: tuple[Size, ...]
+    value: float
+    dtype: DType = DType.I8
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return (Access(self.destination, self.shape, True),)
+
+    def timing(self, target: Target) -> Timing:
+        runs = self.accesses(target)[0].runs()
+        stores = cost.stream_cycles(target, *runs, target.registers.vector_bits // 8)
+        return Timing(1 + stores + target.engines.startup_cycles)
+
+
+@dataclass(frozen=True)
+class Lookup(Instruction):
+    """Maps INT8 values through a table: load, look up and store, for each register."""
+
+    mnemonic = "lookup"
+    ENGINE = Engine.VECTOR
+    source: Act
+    destination: Act
+    table: Weight
+    shape: tuple[Size, ...]
+
+    def accesses(self, target: Target) -> tuple[Access, ...]:
+        return (
+            Access(self.source, self.shape),
+            Access(self.table, (TABLE_BYTES,)),
+            Access(self.destination, self.shape, True),
+        )
+
+    def timing(self, target: Target) -> Timing:
+        source, _, destination = self.accesses(target)
+        width = target.registers.vector_bits // 8
+        loads, stores = (
+            cost.stream_cycles(target, *a.runs(), width) for a in (source, destination)
+        )
+        return Timing(loads + max(loads, stores) + stores + target.engines.startup_cycles)

@@ -1,0 +1,1 @@
+"""Sessions, the device interface and the driver."""

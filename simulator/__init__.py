@@ -1,0 +1,1 @@
+"""An interpreter for each dialect, the timing model and the device model."""

@@ -1,0 +1,1 @@
+"""The `npuc` and `npu-opt` commands."""

@@ -1,0 +1,1 @@
+"""Passes, one a file, grouped by the dialect that they read."""

@@ -1,0 +1,15 @@
+"""The check that ends each lowering."""
+
+from xdsl.ir import Operation
+
+from ..dialects import nn
+from ..errors import Error
+
+
+def require_lowered(root: Operation, pass_name: str, legal_dialects: tuple[str, ...]) -> None:
+    """Refuses if an op under `root` is in none of `legal_dialects`, or `builtin`."""
+    for op in root.walk():
+        if op.dialect_name() not in ("builtin", *legal_dialects):
+            nodes = op.origin.nodes if isinstance(op, nn.KernelOp) else ()
+            where = f" (node {nodes[0]!r})" if nodes else ""
+            raise Error(f"{pass_name} cannot lower {op.name}{where}; run the earlier passes first")

@@ -1,0 +1,1 @@
+"""Passes into, on and out of the `tile` dialect."""
