@@ -1,6 +1,6 @@
 """The attributes that a module carries through every dialect: its target and its manifest."""
 
-import json
+import ast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -22,20 +22,20 @@ class ManifestAttr(RecordAttr[Manifest]):
 
 
 def target_of(module: ModuleOp) -> Target:
-    """The module's target: a built-in name, or a whole description in JSON. edge32 by default."""
+    """The module's target: a built-in name, or a whole description. edge32 by default."""
     attribute = module.attributes.get(TARGET, StringAttr("edge32"))
     text = attribute.data if isinstance(attribute, StringAttr) else ""
     if text in BUILT_IN:
         return load_target(text)
     try:
-        return validate_target(dict(json.loads(text)), TARGET)
-    except (ValueError, TypeError):
-        raise Error(f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or JSON") from None
+        return validate_target(dict(ast.literal_eval(text)), TARGET)
+    except (ValueError, TypeError, SyntaxError):
+        raise Error(f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or a whole description") from None
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
     built_in = target.name in BUILT_IN and target == load_target(target.name)
-    module.attributes[TARGET] = StringAttr(target.name if built_in else target.model_dump_json())
+    module.attributes[TARGET] = StringAttr(target.name if built_in else ascii(target.model_dump()))
 
 
 def manifest_of(module: ModuleOp) -> Manifest | None:

@@ -190,7 +190,12 @@ def _parse(parser: AttrParser, hint: Any) -> Any:
         return parser.parse_integer(allow_boolean=False)
     if hint is float:
         return parse_float(parser)
-    return _parse_hex(parser) if hint is bytes else parser.parse_str_literal()
+    return _parse_hex(parser) if hint is bytes else _parse_text(parser)
+
+
+def _parse_text(parser: AttrParser) -> str:
+    escaped = parser.parse_optional_bytes_literal()  # how the lexer takes text beyond ASCII
+    return parser.parse_str_literal() if escaped is None else escaped.decode(errors="replace")
 
 
 def parse_float(parser: AttrParser) -> float:

@@ -1,0 +1,1 @@
+"""Passes that take float `nn` to INT8 and FP16."""

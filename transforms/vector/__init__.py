@@ -1,0 +1,1 @@
+"""Compiles `nn.map` to programs of the `vector` engine."""
