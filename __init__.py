@@ -1,5 +1,30 @@
 """Compiles ONNX models for edge NPUs, and runs them on a cycle-counting simulator."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .errors import Error
 
-__all__ = ["Error"]
+if TYPE_CHECKING:
+    from .backend.loadable import Loadable
+    from .compiler.driver import compile_model
+    from .runtime import Session
+    from .targets import load_target
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Loadable", "Session", "compile_model", "load_target"]
+
+# Loaded on first use: running a model needs no compiler, and compiling one needs no runtime.
+_HOMES = {
+    "Loadable": ".backend.loadable",
+    "Session": ".runtime",
+    "compile_model": ".compiler.driver",
+    "load_target": ".targets",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)

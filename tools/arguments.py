@@ -1,0 +1,116 @@
+"""Flags that several commands share, and what they stand for in the Python API."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..targets import Target
+
+DATA_HELP = "a .npy, a .npz keyed by input name, an image, or a folder of these"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """Splits at the last `=`, since a name may hold one."""
+    name, _, value = text.rpartition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def field_value(text: str) -> object:
+    """A number or a boolean as TOML spells it; anything else is text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _override(text: str) -> tuple[str, object]:
+    key, value = assignment(text)
+    return key, field_value(value)
+
+
+def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, sizes = assignment(text)
+    return name, tuple(positive(size.strip()) for size in sizes.split(","))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected R,G,B or one number, not {text!r}") from None
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        type=_override,
+        metavar="KEY=VALUE",
+        help="override a field of the target, as in sram.activation_bytes=65536",
+    )
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", metavar="NAME|FILE.toml", help="the machine (default: edge32)")
+    add_overrides(parser)
+
+
+def chosen_target(args: argparse.Namespace) -> "Target | None":
+    """None if the command line says nothing about the target."""
+    from ..targets import load_target
+
+    if args.target is None and not args.overrides:
+        return None
+    return load_target(args.target or "edge32", dict(args.overrides))
+
+
+def add_import_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the model")
+    group.add_argument(
+        "--input-shape",
+        action="append",
+        default=[],
+        type=_input_shape,
+        metavar="NAME=1,3,224,224",
+        help="fix an input's symbolic sizes",
+    )
+    group.add_argument("--batch", type=positive, metavar="N", help="samples in one pass")
+    group.add_argument("--outputs", metavar="NAME,NAME", help="cut the model at these tensors")
+    group.add_argument("--no-host", action="store_true", help="refuse a model that needs the host")
+    group.add_argument(
+        "--mean", type=_numbers, metavar="R,G,B", help="subtracted from images, in 0..255 units"
+    )
+    group.add_argument(
+        "--std", type=_numbers, metavar="R,G,B", help="divides images, in 0..255 units"
+    )
+    group.add_argument("--bgr", action="store_true", help="the model takes images as B, G, R")
+    group.add_argument(
+        "--uint8-input",
+        action="store_true",
+        help="take raw uint8 frames, and apply --mean and --std to them",
+    )
+
+
+def import_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `compile_model` that `add_import_arguments` stands for."""
+    return {
+        "input_shapes": dict(args.input_shape) or None,
+        "batch": args.batch,
+        "outputs": args.outputs.split(",") if args.outputs else None,
+        "no_host": args.no_host,
+        "mean": args.mean,
+        "std": args.std,
+        "bgr": args.bgr,
+        "uint8_input": args.uint8_input,
+    }

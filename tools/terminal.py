@@ -1,0 +1,63 @@
+"""How a command ends, and how names from a model reach the terminal."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+
+from ..errors import Error
+
+LONGEST_MESSAGE = 2000
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def complain(program: str, kind: str, message: object) -> None:
+    lines = str(message)[:LONGEST_MESSAGE].split("\n")
+    print(f"{program}: {kind}: " + "\n".join(map(printable, lines)), file=sys.stderr)
+
+
+def exit_status(program: str, work: Callable[[], None]) -> int:
+    """Does `work`. A failure becomes a short message, or a traceback under NPUC_TRACEBACK=1."""
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        complain(program, "warning", message)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            work()
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`; Python would complain again while it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("NPUC_TRACEBACK"):
+            error.__notes__ = []  # xDSL attaches the whole module, weights included
+            raise
+        complain(program, "error", describe(error))
+        return 1
+    return 0
+
+
+def describe(error: Exception) -> str:
+    match error:
+        case Error():
+            return str(error)
+        case MemoryError():
+            return "out of memory; try a smaller input shape or batch"
+        case OSError():
+            return f"{error.filename or 'output'}: {error.strerror}"
+        case _:
+            cause = str(error).partition("\n")[0][:300]
+            return (
+                f"internal fault ({type(error).__name__}: {cause})\n"
+                "This is a bug in npuc. NPUC_TRACEBACK=1 shows where it is."
+            )
