@@ -1,0 +1,54 @@
+"""IR as text: parsing with short messages, and printing."""
+
+from io import StringIO
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.universe import Universe
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from ..errors import Error
+from ..files import read_bytes
+
+
+def is_ir_file(source: object) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".mlir"
+
+
+def new_context() -> Context:
+    """Knows every installed dialect, those of plug-ins included."""
+    context = Context()
+    for name, load in Universe.get_multiverse().all_dialects.items():
+        context.register_dialect(name, load)
+    return context
+
+
+def read_module(path: str | Path) -> ModuleOp:
+    return parse_module(read_bytes(path), str(path))
+
+
+def parse_module(text: bytes, label: str = "IR") -> ModuleOp:
+    """The verified module that `text` holds."""
+    try:
+        module = Parser(new_context(), text.removeprefix(b"\xef\xbb\xbf"), label).parse_module()
+        module.verify()
+    except ParseError as error:
+        raise Error(describe_parse_error(error)) from None
+    except DiagnosticException as error:
+        raise Error(f"{label}: {error}") from None
+    return module
+
+
+def describe_parse_error(error: ParseError) -> str:
+    """xDSL's own message quotes the line, which may hold megabytes of weights."""
+    where = error.span.get_location()
+    return f"{where.file}:{where.line + error.span.line_offset}:{where.col}: {error.msg[:300]}"
+
+
+def print_module(module: ModuleOp) -> str:
+    stream = StringIO()
+    Printer(stream).print_op(module)
+    return stream.getvalue() + "\n"

@@ -1,0 +1,146 @@
+"""Checks arrays against a model's inputs, and reads NumPy files a sample at a time."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import Signature
+from ..errors import Error
+
+Shape = tuple[int, ...]
+FORTRAN_ORDER_BYTES = 1 << 30  # such an array cannot be read in parts
+
+
+def count_samples(shape: Shape, sample: Signature, label: str) -> int:
+    """How many of `sample` an array of `shape` holds, or a refusal."""
+    wanted = sample.shape
+    if shape == wanted or (wanted[:1] == (1,) and shape == wanted[1:]):
+        return 1
+    if shape[:1] == (0,):
+        raise Error(f"{label}: holds no samples")
+    if shape and shape[1:] == wanted:  # stacked along a new axis
+        return shape[0]
+    if shape and wanted and shape[1:] == wanted[1:] and shape[0] % wanted[0] == 0:
+        return shape[0] // wanted[0]
+    way_out = "concatenate samples along axis 0"
+    if len(wanted) == 4 and len(shape) >= 3:
+        first, middle, last = shape[-3:]
+        if (middle, last, first) == wanted[1:]:
+            way_out = "it looks like NCHW for an NHWC model: use x.transpose(0, 2, 3, 1)"
+        elif (last, first, middle) == wanted[1:]:
+            way_out = "it looks like NHWC for an NCHW model: use x.transpose(0, 3, 1, 2)"
+    raise Error(
+        f"{label}: has shape {list(shape)}, but a sample of input {sample.name!r} "
+        f"has shape {list(wanted)}; {way_out}"
+    )
+
+
+def convert_values(values: Array, signature: Signature, label: str) -> Array:
+    """`values` in the input's type. Only floats are rounded; any other loss is refused."""
+    wanted = np.dtype(signature.dtype)
+    _require_numbers(values.dtype, label)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise Error(f"{label}: holds NaN or infinity; mend or remove the sample")
+    if values.dtype == wanted:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(wanted)
+    if not np.all(np.isfinite(converted) if wanted.kind == "f" else converted == values):
+        raise Error(
+            f"{label}: input {signature.name!r} is {wanted}, which cannot hold these "
+            f"{values.dtype} values ({values.min():g} to {values.max():g}); convert them first"
+        )
+    return converted
+
+
+def conform(array: Array, sample: Signature, label: str) -> Array:
+    """`array` in the input's type, with its samples concatenated along axis 0."""
+    count_samples(array.shape, sample, label)
+    return convert_values(array, sample, label).reshape(-1, *sample.shape[1:])
+
+
+def _require_numbers(dtype: np.dtype[Any], label: str) -> None:
+    if dtype.kind not in "biuf":
+        raise Error(f"{label}: holds {dtype} values; save an array of real numbers")
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A `.npy` file or a member of a `.npz`, of which only the header has been read."""
+
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    label: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    fortran_order: bool
+    data_offset: int
+
+    def read(self, count: int, start: int) -> Iterator[Array]:
+        """The array cut into `count` equal parts along axis 0, from part `start` on."""
+        size = math.prod(self.shape) * self.dtype.itemsize // count
+        with _reading(self.label), self.open() as stream:
+            if self.fortran_order:
+                yield from npy.read_array(stream).reshape(count, -1)[start:]
+                return
+            stream.seek(self.data_offset + start * size)
+            for _ in range(start, count):
+                yield np.frombuffer(stream.read(size), self.dtype)
+
+
+def open_npy(path: Path) -> StoredArray:
+    with _reading(str(path)):
+        return _read_header(partial(path.open, "rb"), path.stat().st_size, str(path))
+
+
+def open_npz(path: Path) -> dict[str, Callable[[], StoredArray]]:
+    """Each array's name, and how to open it: those that the model does not take stay shut."""
+
+    @contextmanager
+    def open_member(member: zipfile.ZipInfo) -> Generator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+            yield stream
+
+    with _reading(str(path)), zipfile.ZipFile(path) as archive:
+        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    return {
+        name: partial(_read_header, partial(open_member, m), m.file_size, f"{path}[{name!r}]")
+        for name, m in members.items()
+    }
+
+
+def _read_header(
+    open_stream: Callable[[], AbstractContextManager[IO[bytes]]], size: int, label: str
+) -> StoredArray:
+    with _reading(label), open_stream() as stream:
+        first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        offset = stream.tell()
+    _require_numbers(dtype, label)
+    data_bytes = math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or offset + data_bytes > size:
+        raise Error(f"{label}: is cut short of its shape {list(shape)}; save or copy it again")
+    if fortran_order and data_bytes > FORTRAN_ORDER_BYTES:
+        raise Error(f"{label}: is over 1 GiB in Fortran order; save np.ascontiguousarray(x)")
+    return StoredArray(open_stream, label, shape, dtype, fortran_order, offset)
+
+
+@contextmanager
+def _reading(label: str) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{label}: cannot read it: {error.strerror or error}") from None
+    except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error):
+        raise Error(f"{label}: damaged, or not saved by NumPy; use np.save or np.savez") from None

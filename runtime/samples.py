@@ -1,0 +1,188 @@
+"""Reads what users give as data: arrays, NumPy files, images, and folders of these."""
+
+import os
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import ImageFormat, Manifest, Signature
+from ..errors import Error
+from .arrays import StoredArray, conform, convert_values, count_samples, open_npy, open_npz
+
+__all__ = ["Data", "Samples", "conform", "load_samples", "sample_signatures"]
+
+Tensors = dict[str, Array]
+Item = str | os.PathLike[str] | Array | Mapping[str, Array]
+Data = Item | Sequence[Item]
+
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One input's samples in one file. `read(start)` yields them from there on."""
+
+    label: str
+    count: int
+    read: Callable[[int], Iterator[Array]]
+
+
+class Samples(Sequence[Tensors]):
+    """The inputs of each pass, read on demand. A short last batch repeats its last sample."""
+
+    def __init__(self, files: list[list[_Column]], manifest: Manifest) -> None:
+        self._files, self._manifest = files, manifest
+        self._signatures = sample_signatures(manifest)
+        self.sample_count = sum(columns[0].count for columns in files)
+
+    def __len__(self) -> int:
+        return -(-self.sample_count // self._manifest.batch)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return self._passes(0)
+
+    @overload
+    def __getitem__(self, index: int) -> Tensors: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensors]: ...
+    def __getitem__(self, index: int | slice) -> Tensors | list[Tensors]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        return next(self._passes(range(len(self))[index]))
+
+    def chunks(self, size: int) -> Iterator[Tensors]:
+        """Up to `size` samples at a time, concatenated along axis 0, with no padding."""
+        samples = self._samples(0)
+        while chunk := list(islice(samples, size)):
+            yield _concatenated(chunk)
+
+    def _passes(self, start: int) -> Iterator[Tensors]:
+        batch = self._manifest.batch
+        samples = self._samples(start * batch)
+        while chunk := list(islice(samples, batch)):
+            tensors = _concatenated(chunk + chunk[-1:] * (batch - len(chunk)))
+            yield {s.name: tensors[s.name].reshape(s.shape) for s in self._manifest.inputs}
+
+    def _samples(self, start: int) -> Iterator[Tensors]:
+        for columns in self._files:
+            count = columns[0].count
+            if start < count:
+                rows = zip(*(column.read(start) for column in columns), strict=True)
+                for index, row in enumerate(rows, start):
+                    where = f", sample {index}" if count > 1 else ""
+                    yield {
+                        s.name: convert_values(values, s, column.label + where).reshape(s.shape)
+                        for s, column, values in zip(self._signatures, columns, row, strict=True)
+                    }
+            start = max(0, start - count)
+
+
+def _concatenated(samples: list[Tensors]) -> Tensors:
+    return {name: np.concatenate([np.atleast_1d(s[name]) for s in samples]) for name in samples[0]}
+
+
+def sample_signatures(manifest: Manifest) -> list[Signature]:
+    """The model's inputs for one sample, where the manifest has them for one pass."""
+    return [
+        replace(s, shape=(s.shape[0] // manifest.batch, *s.shape[1:])) if s.shape else s
+        for s in manifest.inputs
+    ]
+
+
+def load_samples(data: "Data | Samples", manifest: Manifest) -> Samples:
+    """Checks names and shapes now, and values as they are read."""
+    if isinstance(data, Samples):
+        return data
+    if not manifest.inputs:
+        raise Error("the model has no inputs, so it takes no data")
+    signatures = sample_signatures(manifest)
+    files: list[list[_Column]] = []
+    for item in data if isinstance(data, Sequence) and not isinstance(data, str) else [data]:
+        if isinstance(item, str | os.PathLike):
+            files += [_read_file(path, signatures, manifest.image) for path in _list(Path(item))]
+        else:
+            arrays = item if isinstance(item, Mapping) else {"": item}
+            names = _match_names(arrays, signatures, "the data")
+            files.append([_in_memory(np.asarray(arrays[name]), s) for name, s in names])
+    if not files:
+        raise Error("the data holds no samples")
+    for columns in files:
+        if len({column.count for column in columns}) > 1:
+            counts = ", ".join(f"{column.label} has {column.count}" for column in columns)
+            raise Error(f"each input needs as many samples as the others, but {counts}")
+    return Samples(files, manifest)
+
+
+def _list(path: Path) -> list[Path]:
+    """The file itself, or a folder's files at any depth in order of their names."""
+    if not os.path.exists(path):
+        raise Error(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if not file.is_dir() and not any(map(_is_hidden, file.relative_to(path).parts))
+    ]
+    usable = [file for file in files if file.suffix.lower() in SUFFIXES]
+    if not usable:
+        raise Error(f"{path}: the folder holds no samples; put .npy, .npz or image files in it")
+    if skipped := [file for file in files if file.suffix.lower() not in SUFFIXES]:
+        others = f" and {len(skipped) - 1} more" if skipped[1:] else ""
+        warnings.warn(f"skipped {skipped[0]}{others}: not .npy, .npz or an image", stacklevel=2)
+    return usable
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in SYSTEM_FILES
+
+
+def _read_file(path: Path, signatures: list[Signature], image: ImageFormat) -> list[_Column]:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise Error(f"{path}: data must be a folder, or end in one of {', '.join(SUFFIXES)}")
+    if suffix == ".npz":
+        arrays = open_npz(path)
+        return [_stored(arrays[n](), s) for n, s in _match_names(arrays, signatures, str(path))]
+    ((_, signature),) = _match_names([""], signatures, str(path))
+    if suffix == ".npy":
+        return [_stored(open_npy(path), signature)]
+    from .images import read_image  # Pillow is slow to import
+
+    return [_Column(str(path), 1, lambda _: iter([read_image(path, signature, image)]))]
+
+
+def _match_names(
+    names: Collection[str], signatures: list[Signature], label: str
+) -> list[tuple[str, Signature]]:
+    """The array for each input. A lone array serves a lone input, whatever its name."""
+    if len(names) == len(signatures) == 1:
+        return list(zip(names, signatures, strict=True))
+    if missing := [s.name for s in signatures if s.name not in names]:
+        present = ", ".join(repr(name) for name in islice(names, 8) if name)
+        raise Error(
+            f"{label}: has no array for input {missing[0]!r}"
+            + (f", only {present}" if present else "")
+            + f"; give a .npz keyed by {', '.join(repr(s.name) for s in signatures)}"
+        )
+    return [(s.name, s) for s in signatures]
+
+
+def _stored(array: StoredArray, signature: Signature) -> _Column:
+    count = count_samples(array.shape, signature, array.label)
+    return _Column(array.label, count, lambda start: array.read(count, start))
+
+
+def _in_memory(array: Array, signature: Signature) -> _Column:
+    label = f"the array for {signature.name!r}"
+    count = count_samples(array.shape, signature, label)
+    samples = array.reshape(count, *signature.shape or (1,))
+    return _Column(label, count, lambda start: iter(samples[start:]))
