@@ -1,0 +1,187 @@
+"""Executes vector programs on the bytes of the registers that they name.
+
+No turn of a loop depends on another but through an accumulator, so all turns run at once: a
+register is an array `[samples, turns along each of the three axes, bytes]`, with size 1 along
+whatever its content does not depend on.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import numpy as np
+
+from ..dialects.arithmetic import Array, DType, convert
+from ..dialects.expressions import BINARY, LANES, UNARY, Primitive
+from ..dialects.npu import Access, Vector
+from ..dialects.npu.vector import AXES, Routine
+from ..dialects.npu.vector_check import check_vector
+from ..dialects.npu.vector_steps import (
+    IDENTITIES,
+    REGISTER_BYTES,
+    File,
+    Opcode,
+    Register,
+    Step,
+    pitch,
+    registers_for,
+)
+from ..targets import Target
+
+ONE_TURN = (1,) * (1 + AXES)
+
+
+def execute(
+    instruction: Vector,
+    target: Target,
+    read: Callable[[Access], Array],
+    write: Callable[[Access, Array], None],
+) -> None:
+    """Runs one instruction. `read` gives, and `write` takes, bytes `[samples, *access.shape]`."""
+    check_vector(instruction, target)
+    accesses = instruction.accesses(target)
+    inputs = [
+        np.ascontiguousarray(read(access)).view(dtype.numpy)[..., 0]
+        for access, dtype in zip(accesses, instruction.input_dtypes, strict=False)
+    ]
+    engine = _Engine(instruction.routine, inputs)
+    with np.errstate(all="ignore"):
+        for step in instruction.steps:
+            engine.run(step)
+    samples = max((len(x) for x in inputs), default=1)
+    written = [engine.spill_area(), engine.output] if instruction.spill_area else [engine.output]
+    for access, data in zip(accesses[len(inputs) :], written, strict=True):
+        write(access, np.broadcast_to(data, (samples, *access.shape)))
+
+
+class _Engine:
+    def __init__(self, routine: Routine, inputs: Sequence[Array]) -> None:
+        self.routine, self.inputs = routine, inputs
+        self.loops: list[int] = []
+        self.cells: dict[tuple[File, int], Array] = {}
+        self.output: Array = np.empty(0, np.uint8)
+
+    def run(self, step: Step) -> None:
+        if step.opcode in (Opcode.FOR, Opcode.END):
+            opened = [register.number for register in step.registers]
+            self.loops = self.loops + opened if opened else self.loops[:-1]
+            return
+        operands = list(zip(step.files, step.registers, self.routine.dtypes(step), strict=True))
+        if step.opcode is Opcode.STORE:
+            self.output = self._scatter(self._read(*operands[0]))
+            return
+        sources = [self._read(*operand) for operand in operands[1:]]
+        self._write(*operands[0][:2], self._result(step, sources))
+
+    def _result(self, step: Step, sources: list[Array]) -> Array:
+        match step:
+            case Step(Opcode.SPLAT | Opcode.START):
+                lanes = LANES if step.opcode is Opcode.START else self.routine.lanes
+                return np.full((*ONE_TURN, lanes), step.value, np.float32)
+            case Step(Opcode.WIDEN, rescale=rescale) if rescale:
+                centred = sources[0].astype(np.float32) - rescale.zero_point
+                return centred * np.float32(rescale.multiplier)
+            case Step(Opcode.NARROW, dtype=dtype, rescale=rescale) if dtype and rescale:
+                scaled = sources[0] * np.float32(rescale.multiplier)
+                return convert(scaled, dtype, rescale.zero_point)
+            case Step(Opcode.COMPUTE, primitive=primitive) if primitive:
+                return (UNARY[primitive] if len(sources) == 1 else BINARY[primitive])(*sources)
+            case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:
+                start = self._read(File.ACCUMULATOR, step.registers[0], DType.F32)
+                return self._accumulate(primitive, start, sources[0])
+            case Step(Opcode.FOLD, primitive=primitive) if primitive:
+                folded = sources[0]
+                while half := folded.shape[-1] // 2:
+                    folded = BINARY[primitive](folded[..., :half], folded[..., half:])
+                return folded.repeat(LANES, -1)
+            case _:  # a load, or a copy from one file to another
+                return sources[0][..., : self.routine.lanes]
+
+    def _accumulate(self, primitive: Primitive, start: Array, values: Array) -> Array:
+        """The accumulator after every turn of the innermost loop, taken in order."""
+        axis, routine = 1 + self.loops[-1], self.routine
+        extents = [routine.shape[a] if a in self.loops else routine.block[a] for a in range(AXES)]
+        busy = self._gather(np.ones((1, *extents), bool), repeats=[False] * AXES)
+        values = np.where(busy, values, np.float32(IDENTITIES[primitive]))
+        shape = np.broadcast_shapes(start.shape[:-1], values.shape[:-1])
+        terms = np.full((*shape, LANES), IDENTITIES[primitive], np.float32)
+        terms[..., : routine.lanes] = values
+        combine, first = cast(np.ufunc, BINARY[primitive]), _turn(terms, axis, 0)
+        combine(start, first, out=first)
+        return _turn(combine.accumulate(terms, axis), axis, shape[axis] - 1)
+
+    def _read(self, file: File, register: Register, dtype: DType) -> Array:
+        if file is File.INPUT:
+            strides = self.routine.inputs[register.number].strides
+            return self._gather(self.inputs[register.number], [not s for s in strides])
+        if file is File.ACCUMULATOR:
+            return self.cells[file, register.number]
+        width = registers_for(self.routine.lanes, dtype)
+
+        def value(first: int) -> Array:
+            return _join([self.cells[file, first + part] for part in range(width)], -1)
+
+        if register.indexed:
+            turns = range(self.routine.turns(self.loops[-1]))
+            values = [value(register.number + turn * pitch(width)) for turn in turns]
+            data = _join(values, 1 + self.loops[-1])
+        else:
+            data = value(register.number)
+        return np.ascontiguousarray(data).view(dtype.numpy)[..., : self.routine.lanes]
+
+    def _write(self, file: File, register: Register, values: Array) -> None:
+        if file is File.ACCUMULATOR:
+            self.cells[file, register.number] = values
+            return
+        width = registers_for(values.shape[-1], DType.of(values))
+        data = _pad(np.ascontiguousarray(values).view(np.uint8), -1, width * REGISTER_BYTES)
+        turns = [data]
+        if register.indexed:
+            axis, count = 1 + self.loops[-1], self.routine.turns(self.loops[-1])
+            turns = [_turn(data, axis, turn % data.shape[axis]) for turn in range(count)]
+        for turn, value in enumerate(turns):
+            for part in range(width):
+                cell = (file, register.number + turn * pitch(width) + part)
+                self.cells[cell] = value[..., part * REGISTER_BYTES : (part + 1) * REGISTER_BYTES]
+
+    def _gather(self, values: Array, repeats: Sequence[bool]) -> Array:
+        """Cuts `[samples, *extents]` into blocks, and lays each along the lanes."""
+        split = [len(values)]
+        for axis, (size, repeated) in enumerate(zip(self.routine.block, repeats, strict=True), 1):
+            turns = -(-values.shape[axis] // size)
+            values = values.repeat(size, axis) if repeated else _pad(values, axis, turns * size)
+            split += [turns, size]
+        blocks = values.reshape(split).transpose(0, 1, 3, 5, 2, 4, 6)
+        return blocks.reshape(*blocks.shape[: 1 + AXES], -1)
+
+    def _scatter(self, values: Array) -> Array:
+        """The bytes of the output. Along an axis where it has one position, the first lane's."""
+        routine = self.routine
+        turns = [routine.turns(a) if routine.output.strides[a] else 1 for a in range(AXES)]
+        values = np.broadcast_to(values, (len(values), *turns, routine.lanes))
+        blocks = values.reshape(len(values), *turns, *routine.block).transpose(0, 1, 4, 2, 5, 3, 6)
+        whole = blocks.reshape(len(values), *np.multiply(turns, routine.block))
+        rows, columns, channels = routine.output.extents(routine.shape)
+        return np.ascontiguousarray(whole[:, :rows, :columns, :channels])[..., None].view(np.uint8)
+
+    def spill_area(self) -> Array:
+        """What the last turn of each loop left in the spill slots."""
+        slots = {n: data for (file, n), data in self.cells.items() if file is File.SPILL}
+        samples = max(map(len, slots.values()), default=1)
+        area = np.zeros((samples, self.routine.spill_bytes), np.uint8)
+        for slot, data in slots.items():
+            area[:, slot * REGISTER_BYTES : (slot + 1) * REGISTER_BYTES] = data[:, -1, -1, -1]
+        return area
+
+
+def _turn(values: Array, axis: int, turn: int) -> Array:
+    return values[(slice(None),) * axis + (slice(turn, turn + 1),)]
+
+
+def _join(parts: Sequence[Array], axis: int) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(np.broadcast_arrays(*parts), axis)
+
+
+def _pad(values: Array, axis: int, size: int) -> Array:
+    shape = list(values.shape)
+    shape[axis] = size - shape[axis]
+    return np.concatenate([values, np.zeros(shape, values.dtype)], axis) if shape[axis] else values
