@@ -1,18 +1,22 @@
 """The kinds of field that instructions have. Their widths follow from the target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 from ...targets import Target
+from ..arithmetic import Rescale, WriteBack
+from ..windows import Normalization, Window
 from .operands import DRAM, SRAMS, WRITABLE_DRAM, Memory, Operand, sram_bytes
 
 
 @dataclass(frozen=True)
 class Bits:
-    """A field of a fixed width."""
+    """An integer field. With `short`, one more bit chooses between that width and the full one."""
 
     width: int
     signed: bool = False
+    short: int = 0
 
     def bits(self, target: Target) -> int:
         return self.width
@@ -52,12 +56,23 @@ class In:
     max_strides: int = 3
 
 
-Size = Annotated[int, SizeBits()]
+@dataclass(frozen=True)
+class AtMost:
+    """The longest that a list may be. An instruction with an unlimited list has no fixed length."""
+
+    count: Callable[[Target], int]
+
+
+Size = Annotated[int, SizeBits(short=7)]
 Event = Annotated[int, EventBits()]
 ScalarRegister = Annotated[int, ScalarRegisterBits()]
 Word = Annotated[int, Bits(32, signed=True)]
 Code = Annotated[int, Bits(8, signed=True)]  # an INT8 value
-LayerIndex = Annotated[int, Bits(16)]
+LayerIndex = Annotated[int, Bits(16, short=7)]
+
+Shape = Annotated[tuple[Size, ...], AtMost(lambda target: target.dma.dimensions)]
+Waits = Annotated[tuple[Event, ...], AtMost(lambda target: target.events.max_waits)]
+Signals = Annotated[tuple[Event, ...], AtMost(lambda target: target.events.max_signals)]
 
 Act = Annotated[Operand, In((Memory.ACT,))]
 Weight = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0)]
@@ -65,3 +80,11 @@ Acc = Annotated[Operand, In((Memory.ACC,), max_strides=0)]
 Dram = Annotated[Operand, In(DRAM)]
 StridedWeight = Annotated[Operand, In((Memory.WEIGHT,))]
 Destination = Annotated[Operand, In((Memory.ACT, *WRITABLE_DRAM))]
+
+# Records that all dialects share know nothing of targets, so their integers get a width here.
+SHARED_RECORDS: dict[type, Bits] = {
+    Window: SizeBits(short=2),
+    Normalization: SizeBits(),
+    Rescale: Bits(8, signed=True),
+    WriteBack: Bits(8, signed=True),
+}

@@ -19,10 +19,12 @@ from .fields import (
     Code,
     Destination,
     Dram,
-    Event,
     LayerIndex,
+    Shape,
+    Signals,
     Size,
     StridedWeight,
+    Waits,
     Weight,
 )
 from .operands import DRAM, Access, Operand
@@ -72,8 +74,8 @@ class Instruction(ABC):
     mnemonic: ClassVar[str]
     ENGINE: ClassVar[Engine]
 
-    wait: tuple[Event, ...] = field(default=(), kw_only=True)
-    signal: tuple[Event, ...] = field(default=(), kw_only=True)
+    wait: Waits = field(default=(), kw_only=True)
+    signal: Signals = field(default=(), kw_only=True)
     layer: LayerIndex = field(default=0, kw_only=True)
 
     @property
@@ -133,7 +135,7 @@ class LoadAct(Instruction):
     ENGINE = Engine.LOAD_ACT
     source: Dram
     destination: Act
-    shape: tuple[Size, ...]
+    shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         return Access(self.source, self.shape), Access(self.destination, self.shape, True)
@@ -156,7 +158,7 @@ class LoadWeight(Instruction):
     ENGINE = Engine.LOAD_WEIGHT
     source: Dram
     destination: StridedWeight
-    shape: tuple[Size, ...]
+    shape: Shape
     compressed: Size = 0
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
@@ -179,7 +181,7 @@ class Store(Instruction):
     ENGINE = Engine.STORE
     source: Act
     destination: Destination
-    shape: tuple[Size, ...]
+    shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         return Access(self.source, self.shape), Access(self.destination, self.shape, True)
@@ -393,7 +395,7 @@ class Move(Instruction):
     ENGINE = Engine.VECTOR
     source: Act
     destination: Act
-    shape: tuple[Size, ...]
+    shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         return Access(self.source, self.shape), Access(self.destination, self.shape, True)
@@ -411,7 +413,7 @@ class Fill(Instruction):
     mnemonic = "fill"
     ENGINE = Engine.VECTOR
     destination: Act
-    shape: tuple[Size, ...]
+    shape: Shape
     value: float
     dtype: DType = DType.I8
 
@@ -433,7 +435,7 @@ class Lookup(Instruction):
     source: Act
     destination: Act
     table: Weight
-    shape: tuple[Size, ...]
+    shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         return (

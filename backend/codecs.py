@@ -1,0 +1,289 @@
+"""Bit-level codecs, derived from the type hints of a declaration and built once for a target.
+
+Fields are packed in the order of their declaration, lowest bit first. A field that has a default
+starts with a presence bit, and takes no more than that when it holds the default.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass
+from enum import Enum
+from math import inf
+from operator import attrgetter
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from ..dialects.npu import SRAMS, Memory, Operand, sram_bytes
+from ..dialects.npu.fields import SHARED_RECORDS, AtMost, Bits, In, ScalarRegisterBits, SizeBits
+from ..dialects.records import record_fields
+from ..targets import Target
+
+WORD = Bits(32, signed=True)
+FLOAT32 = struct.Struct("<f")
+
+Packed = tuple[int, int]  # the bits, and how many there are
+
+
+class FieldError(Exception):
+    """A value that its field cannot hold, or bits that stand for no value."""
+
+
+@dataclass(slots=True)
+class Reader:
+    """`bits` are those not yet taken. Past their end come zeros, and `left` turns negative."""
+
+    bits: int
+    left: int
+
+    def take(self, width: int) -> int:
+        bits = self.bits
+        self.bits = bits >> width
+        self.left -= width
+        return bits & ((1 << width) - 1)
+
+
+class Codec(NamedTuple):
+    """`layout` is the manual's notation for the bits. `widest` is infinite if nothing limits it."""
+
+    pack: Callable[[Any], Packed]
+    unpack: Callable[[Reader], Any]
+    widest: float
+    layout: str
+
+
+def integer(width: int, signed: bool = False, short: int = 0) -> Codec:
+    def span(bits: int) -> tuple[int, int]:
+        low = -(1 << bits >> 1) if signed else 0
+        return low, low + (1 << bits) - 1
+
+    short = short if short < width else 0
+    (low, high), (short_low, short_high) = span(width), span(short)
+    mask, short_mask = high - low, short_high - short_low
+
+    def pack(value: int) -> Packed:
+        if short and short_low <= value <= short_high:
+            return (int(value) & short_mask) << 1, short + 1
+        if not low <= value <= high:
+            raise FieldError(f"{value} is not in {low}..{high}")
+        return ((int(value) & mask) << 1 | 1, width + 1) if short else (int(value) & mask, width)
+
+    def unpack(reader: Reader) -> int:
+        if not short:
+            return (reader.take(width) - low & mask) + low
+        if not reader.bits & 1:
+            return ((reader.take(short + 1) >> 1) - short_low & short_mask) + short_low
+        value = ((reader.take(width + 1) >> 1) - low & mask) + low
+        if short_low <= value <= short_high:
+            raise FieldError(f"{value} is not in its short form")
+        return value
+
+    layout = ("s" if signed else "u") + (f"{short}/{width}" if short else str(width))
+    return Codec(pack, unpack, width + bool(short), layout)
+
+
+def float32() -> Codec:
+    def pack(value: float) -> Packed:
+        try:
+            return int.from_bytes(FLOAT32.pack(value), "little"), 32
+        except OverflowError:
+            raise FieldError(f"{value} is beyond float32") from None
+
+    def unpack(reader: Reader) -> float:
+        return FLOAT32.unpack(reader.take(32).to_bytes(4, "little"))[0]
+
+    return Codec(pack, unpack, 32, "f32")
+
+
+def _tag_width(choices: int) -> int:
+    return (choices - 1).bit_length()
+
+
+def one_of(values: Sequence[Any], name: str) -> Codec:
+    width, codes = _tag_width(len(values)), {value: code for code, value in enumerate(values)}
+
+    def pack(value: Any) -> Packed:
+        if value not in codes:
+            raise FieldError(f"{value} is not one of {', '.join(map(str, values))}")
+        return codes[value], width
+
+    def unpack(reader: Reader) -> Any:
+        if (code := reader.take(width)) >= len(values):
+            raise FieldError(f"no {name} has the code {code}")
+        return values[code]
+
+    return Codec(pack, unpack, width, name)
+
+
+def tagged(codecs: Sequence[Codec], tag_of: Callable[[Any], int], layout: str) -> Codec:
+    """A tag, then the codec that it chooses."""
+    width = _tag_width(len(codecs))
+
+    def pack(value: Any) -> Packed:
+        tag = tag_of(value)
+        bits, length = codecs[tag].pack(value)
+        return bits << width | tag, length + width
+
+    def unpack(reader: Reader) -> Any:
+        if (tag := reader.take(width)) >= len(codecs):
+            raise FieldError(f"unknown opcode or tag {tag}")
+        return codecs[tag].unpack(reader)
+
+    return Codec(pack, unpack, width + max(codec.widest for codec in codecs), layout)
+
+
+def optional(codec: Codec, default: Any) -> Codec:
+    pack_value, unpack_value = codec.pack, codec.unpack
+
+    def pack(value: Any) -> Packed:
+        if value == default:
+            return 0, 1
+        bits, length = pack_value(value)
+        return bits << 1 | 1, length + 1
+
+    def unpack(reader: Reader) -> Any:
+        return unpack_value(reader) if reader.take(1) else default
+
+    return Codec(pack, unpack, codec.widest + 1, f"?{codec.layout}")
+
+
+def listed(codec: Codec, most: float = inf) -> Codec:
+    """A one before each item, and a zero after the last."""
+    pack_item, unpack_item = codec.pack, codec.unpack
+
+    def pack(values: Sequence[Any]) -> Packed:
+        if len(values) > most:
+            raise FieldError(f"{len(values)} are too many; at most {most} fit")
+        bits = length = 0
+        for value in values:
+            item, width = pack_item(value)
+            bits |= (item << 1 | 1) << length
+            length += width + 1
+        return bits, length + 1
+
+    def unpack(reader: Reader) -> tuple[Any, ...]:
+        values: list[Any] = []
+        while reader.take(1):
+            values.append(unpack_item(reader))
+        if len(values) > most:
+            raise FieldError(f"{len(values)} are too many; at most {most} fit")
+        return tuple(values)
+
+    limit = "" if most == inf else f"; {most}"
+    return Codec(pack, unpack, (codec.widest + 1) * most + 1, f"[{codec.layout}{limit}]")
+
+
+def joined(
+    fields: dict[str, Codec],
+    split: Callable[[Any], Sequence[Any]],
+    build: Callable[[list[Any]], Any],
+    layout: str,
+) -> Codec:
+    """One field after another."""
+    packers = [(name, codec.pack) for name, codec in fields.items()]
+    unpackers = [codec.unpack for codec in fields.values()]
+
+    def pack(whole: Any) -> Packed:
+        bits = length = 0
+        for (name, pack_field), value in zip(packers, split(whole), strict=True):
+            try:
+                field, width = pack_field(value)
+            except FieldError as error:
+                raise FieldError(f"{name}: {error}") from None
+            bits |= field << length
+            length += width
+        return bits, length
+
+    def unpack(reader: Reader) -> Any:
+        return build([unpack_field(reader) for unpack_field in unpackers])
+
+    return Codec(pack, unpack, sum(codec.widest for codec in fields.values()), layout)
+
+
+def _fixed_tuple(codecs: Sequence[Codec]) -> Codec:
+    fields = {f"item {index}": codec for index, codec in enumerate(codecs)}
+    return joined(fields, tuple, tuple, f"({', '.join(codec.layout for codec in codecs)})")
+
+
+def operand_fields(memory: Memory, max_strides: int, target: Target) -> dict[str, Codec]:
+    """What follows the choice of memory. Only an SRAM has windows."""
+    if memory in SRAMS:
+        address = integer((sram_bytes(target, memory) - 1).bit_length())
+        stride = integer(SizeBits().bits(target) + 1, signed=True, short=10)
+        window = optional(_fixed_tuple([address, integer(int(address.widest) + 1)]), None)
+    else:
+        address = integer(target.dram.address_bits, short=20)
+        stride = integer(target.dram.address_bits, signed=True, short=14)
+        window = one_of([None], "")
+    return {
+        "address": address,
+        "strides": listed(stride, max_strides) if max_strides else one_of([()], ""),
+        "window": window,
+        "register": optional(integer(ScalarRegisterBits().bits(target)), 0),
+    }
+
+
+def _operand(kind: In, target: Target) -> Codec:
+    def in_memory(memory: Memory) -> Codec:
+        fields = operand_fields(memory, kind.max_strides, target)
+        return joined(fields, attrgetter(*fields), lambda values: Operand(memory, *values), "")
+
+    memory_code = one_of(kind.memories, "memory").pack
+    layout = "|".join(kind.memories) + (" strided" if kind.max_strides else "")
+    codecs = [in_memory(memory) for memory in kind.memories]
+    return tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
+
+
+def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
+    """A codec for each field of a dataclass or named tuple."""
+    hints = get_type_hints(record_type, include_extras=True)
+    integers = SHARED_RECORDS.get(record_type, WORD)
+    codecs: dict[str, Codec] = {}
+    for name, _, default in record_fields(record_type):
+        codec = codec_for(hints[name], target, integers)
+        already_cheap = default is None or default == () or codec.widest <= 1
+        codecs[name] = codec if default is MISSING or already_cheap else optional(codec, default)
+    return codecs
+
+
+def _record(record_type: type, target: Target) -> Codec:
+    fields = record_codecs(record_type, target)
+    return joined(
+        fields,
+        lambda record: [getattr(record, name) for name in fields],
+        lambda values: record_type(**dict(zip(fields, values, strict=True))),
+        record_type.__name__,
+    )
+
+
+def union(record_types: Sequence[type], target: Target) -> Codec:
+    """The place of a record's type in `record_types`, then its fields."""
+    tags = {record_type: tag for tag, record_type in enumerate(record_types)}
+    codecs = [_record(record_type, target) for record_type in record_types]
+    return tagged(codecs, lambda record: tags[record.__class__], "|".join(c.layout for c in codecs))
+
+
+def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
+    """The codec of a type hint. An `int` that is not annotated has the width `integers`."""
+    note = None
+    if get_origin(hint) is Annotated:
+        hint, *_, note = get_args(hint)
+    items = get_args(hint)
+    if get_origin(hint) in (Union, UnionType):
+        types = [item for item in items if item is not NoneType]
+        codec = union(types, target) if len(types) > 1 else codec_for(types[0], target, integers)
+        return optional(codec, None) if NoneType in items else codec
+    if get_origin(hint) is tuple:
+        if items[-1] is not Ellipsis:
+            return _fixed_tuple([codec_for(item, target, integers) for item in items])
+        most = note.count(target) if isinstance(note, AtMost) else inf
+        return listed(codec_for(items[0], target, integers), most)
+    if isinstance(note, In):
+        return _operand(note, target)
+    if hint is int:
+        bits = note if isinstance(note, Bits) else integers
+        return integer(bits.bits(target), bits.signed, bits.short)
+    if hint is float:
+        return float32()
+    if hint is bool:
+        return one_of([False, True], "flag")
+    return one_of(list(hint), hint.__name__) if issubclass(hint, Enum) else _record(hint, target)

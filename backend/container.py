@@ -1,0 +1,129 @@
+"""The bytes of a loadable file: a preamble, a JSON description, and the byte strings it lists.
+
+A record is a JSON object with all its fields, and a byte string is its length: the strings follow
+the description in the order in which it mentions them. Reading checks every value against its
+declared type, and builds nothing but the records that the declaration names.
+"""
+
+import json
+import math
+import struct
+import zlib
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
+
+from ..dialects.records import is_record_type, record_fields
+from ..errors import Error
+from ..targets import Target, validate_target
+
+MAGIC = b"NPUCLOAD"
+FORMAT_VERSION = 1
+PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, checksum, bytes of description, and of file
+CHECKED_FROM = 16  # the checksum is the CRC-32 of all that follows it
+MAX_DESCRIPTION_BYTES = 32 << 20
+
+T = TypeVar("T")
+
+
+def pack(record: Any) -> bytes:
+    strings: list[bytes] = []
+
+    def plain(value: Any, hint: Any) -> Any:
+        types = _alternatives(hint)
+        if isinstance(value, Target):
+            return value.model_dump()
+        if isinstance(value, bytes):
+            strings.append(value)
+            return len(value)
+        if is_record_type(kind := value.__class__):
+            fields = {f.name: plain(getattr(value, f.name), f.hint) for f in record_fields(kind)}
+            return {kind.__name__: fields} if len(types) > 1 else fields
+        if kind is tuple:
+            return [plain(item, get_args(types[0])[0]) for item in value]
+        return hint(value) if hint in (int, float, bool) else value
+
+    description = json.dumps(plain(record, NoneType), separators=(",", ":")).encode()
+    size = PREAMBLE.size + len(description) + sum(map(len, strings))
+    preamble = PREAMBLE.pack(MAGIC, FORMAT_VERSION, 0, len(description), size)
+    return sealed(b"".join([preamble, description, *strings]))
+
+
+def sealed(data: bytes) -> bytes:
+    """`data` with the right checksum."""
+    checked = memoryview(data)[CHECKED_FROM:]
+    return data[: CHECKED_FROM - 4] + zlib.crc32(checked).to_bytes(4, "little") + checked
+
+
+def unpack(data: bytes, record_type: type[T]) -> T:
+    if not data.startswith(MAGIC) or len(data) < PREAMBLE.size:
+        raise Error("not a loadable; `npuc compile` makes one from a model")
+    _, version, checksum, description_bytes, size = PREAMBLE.unpack_from(data)
+    if version > FORMAT_VERSION:
+        raise Error(f"loadable format {version} is newer than this npuc; upgrade npuc")
+    if size != len(data):
+        raise damaged(f"it has {len(data):,} bytes and should have {size:,}")
+    if version < 1 or checksum != zlib.crc32(memoryview(data)[CHECKED_FROM:]):
+        raise damaged("its checksum is wrong")
+    if description_bytes > MAX_DESCRIPTION_BYTES:
+        raise damaged("its description is too long")
+    reader = _Reader(data, PREAMBLE.size + description_bytes)
+    try:
+        description = json.loads(data[PREAMBLE.size : reader.position].decode())
+    except (ValueError, RecursionError):
+        raise damaged("its description is not JSON") from None
+    record = reader.read(description, record_type, "description")
+    if reader.position != len(data):
+        raise damaged("its parts do not add up to its length")
+    return record
+
+
+def damaged(cause: str) -> Error:
+    return Error(f"damaged loadable: {cause}; copy or compile it again")
+
+
+def _alternatives(hint: Any) -> list[Any]:
+    is_union = get_origin(hint) in (Union, UnionType)
+    return [arg for arg in get_args(hint) if arg is not NoneType] if is_union else [hint]
+
+
+class _Reader:
+    def __init__(self, data: bytes, position: int):
+        self.data, self.position = data, position
+
+    def read(self, value: Any, hint: Any, name: str) -> Any:
+        kind = value.__class__
+        if value is None and NoneType in get_args(hint):
+            return None
+        hint, *others = _alternatives(hint)
+        if others:
+            for choice in (hint, *others):
+                if kind is dict and list(value) == [choice.__name__]:
+                    return self.read(value[choice.__name__], choice, name)
+        elif get_origin(hint) is tuple:
+            items = get_args(hint)
+            if kind is list and (items[-1] is Ellipsis or len(value) == len(items)):
+                return tuple(self.read(item, items[0], name) for item in value)
+        elif hint is Target:
+            if kind is dict:
+                return validate_target(value, "its target")
+        elif is_record_type(hint):
+            fields = record_fields(hint)
+            if kind is dict and set(value) == {field.name for field in fields}:
+                return hint(**{f.name: self.read(value[f.name], f.hint, f.name) for f in fields})
+        elif hint is bytes:
+            if kind is int and 0 <= value <= len(self.data) - self.position:
+                self.position += value
+                return self.data[self.position - value : self.position]
+        elif issubclass(hint, Enum):
+            if value in [member.value for member in hint]:
+                return hint(value)
+        elif kind is hint and _is_ordinary(value):
+            return value
+        raise damaged(f"bad value for {name}")
+
+
+def _is_ordinary(value: bool | int | float | str) -> bool:
+    if isinstance(value, str):
+        return not any(0xD800 <= ord(character) < 0xE000 for character in value)
+    return math.isfinite(value) if isinstance(value, float) else abs(value) < 2**63

@@ -1,0 +1,100 @@
+"""The scalar unit: the order in which a core issues its bundles, and at which addresses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, cast, get_args
+
+from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
+from ..dialects.records import is_record_type, record_fields
+from ..errors import Error
+
+MAX_EXECUTED_INSTRUCTIONS = 2_000_000
+
+T = TypeVar("T")
+
+
+def unrolled(items: Sequence[Item]) -> Iterator[tuple[int, Bundle]]:
+    """Each bundle that is issued, with its index in `items` and its registers added in.
+
+    Malformed loops, and programs that run too long, are refused before the first bundle.
+    """
+    bundles = [as_bundle(item) for item in items]
+    registers: dict[int, int] = {}
+
+    def resolved(operand: Operand) -> Operand:
+        if not operand.register:
+            return operand
+        return operand.shifted(registers.get(operand.register, 0))._replace(register=0)
+
+    indexed = [any(operand.register for operand in operands(bundle.slots)) for bundle in bundles]
+    for span, count in _spans(bundles):
+        for index in (index for _ in range(count) for index in span):
+            bundle = bundles[index]
+            scalar = bundle.scalar
+            if indexed[index]:
+                bundle = Bundle(with_operands(bundle.slots, resolved), scalar)
+            yield index, bundle
+            if isinstance(scalar, Set | Add) and scalar.register:
+                before = registers.get(scalar.register, 0) if isinstance(scalar, Add) else 0
+                registers[scalar.register] = (before + scalar.value + 2**31) % 2**32 - 2**31
+
+
+def _spans(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:
+    """Cuts the code into straight stretches, each with the number of times that it runs."""
+    spans: list[tuple[range, int]] = []
+    start = 0
+    for index, bundle in enumerate(bundles):
+        if not isinstance(loop := bundle.scalar, Loop):
+            continue
+        body = range(index + 1, index + 1 + loop.bundles)
+        if index < start:
+            raise Error(f"bundle {index}: loops do not nest")
+        if loop.count < 1 or not body or body.stop > len(bundles):
+            raise Error(f"bundle {index}: a loop runs at least once, over bundles that exist")
+        spans += [(range(start, body.start), 1), (body, loop.count)]
+        start = body.stop
+    spans.append((range(start, len(bundles)), 1))
+    executed = sum(count * (len(bundles[i].slots) or 1) for span, count in spans for i in span)
+    if executed > MAX_EXECUTED_INSTRUCTIONS:
+        raise Error(
+            f"the program executes {executed:,} instructions; "
+            f"the limit is {MAX_EXECUTED_INSTRUCTIONS:,}"
+        )
+    return spans
+
+
+def _holds_operands(hint: Any) -> bool:
+    if is_record_type(hint):
+        return hint is Operand or bool(_operand_fields(hint))
+    return any(map(_holds_operands, get_args(hint)))
+
+
+@cache
+def _operand_fields(record_type: type) -> tuple[str, ...]:
+    return tuple(field.name for field in record_fields(record_type) if _holds_operands(field.hint))
+
+
+def operands(value: Any) -> list[Operand]:
+    """The operands in an instruction or a tuple of instructions, however deep they lie."""
+    kind = value.__class__
+    if kind is Operand:
+        return [value]
+    if value is None:
+        return []
+    parts = value if kind is tuple else [getattr(value, name) for name in _operand_fields(kind)]
+    return [operand for part in parts for operand in operands(part)]
+
+
+def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
+    """A copy with `change` applied to each operand, in the order of `operands`."""
+    whole = cast(Any, value)
+    kind = whole.__class__
+    if kind is Operand:
+        return cast(T, change(whole))
+    if kind is tuple:
+        return cast(T, tuple(with_operands(part, change) for part in whole))
+    if value is None or not (names := _operand_fields(kind)):
+        return value
+    parts = {name: with_operands(getattr(value, name), change) for name in names}
+    return cast(T, replace(whole, **parts) if is_dataclass(kind) else whole._replace(**parts))

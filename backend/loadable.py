@@ -1,0 +1,157 @@
+"""A compiled model: all that a device needs to run it, and nothing about where it is loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+
+from ..dialects.manifest import Manifest, NpuStep, Port, Signature
+from ..dialects.module import manifest_of, set_manifest, set_target, target_of
+from ..dialects.npu import Header, Placement, Program, ProgramOp, programs
+from ..errors import Error
+from ..files import read_bytes, write_atomically
+from ..targets import Target
+from . import container
+from .descriptors import check_descriptors
+from .encoding import decode_core, encode_core
+
+SECTIONS = "npu.sections"
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the file holds."""
+
+    target: Target
+    manifest: Manifest
+    headers: tuple[Header, ...]
+    code: tuple[tuple[bytes, ...], ...]
+    sections: tuple[Section, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Loadable:
+    """`code[i][c]` is what core `c` runs of the program that `headers[i]` describes.
+
+    `programs` are always decoded from `code`. `sections` carry data for tools, not for the device.
+    """
+
+    target: Target
+    manifest: Manifest
+    headers: tuple[Header, ...]
+    code: tuple[tuple[bytes, ...], ...]
+    sections: dict[str, bytes] = field(default_factory=dict[str, bytes])
+    programs: tuple[Program, ...] = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_descriptors(self.target, self.manifest, self.headers, self.code)
+        decoded = tuple(
+            Program(header, tuple(decode_core(core, self.target) for core in cores))
+            for header, cores in zip(self.headers, self.code, strict=True)
+        )
+        object.__setattr__(self, "programs", decoded)
+
+    def __repr__(self) -> str:
+        return f"<Loadable for {self.target.name!r}, with {len(self.programs)} NPU segment(s)>"
+
+    @classmethod
+    def from_programs(
+        cls,
+        target: Target,
+        programs: Sequence[Program],
+        manifest: Manifest | None = None,
+        sections: Mapping[str, bytes] | None = None,
+    ) -> Self:
+        """Without a manifest, the programs' tensors are the model's: `input0`, `output0`, ..."""
+        headers = tuple(program.header for program in programs)
+        code = tuple(
+            tuple(encode_core(core, target, program.header.layers) for core in program.cores)
+            for program in programs
+        )
+        manifest = manifest or _default_manifest(headers)
+        return cls(target, manifest, headers, code, dict(sections or {}))
+
+    @classmethod
+    def from_module(cls, module: ModuleOp) -> Self:
+        for op in module.ops:
+            if not isinstance(op, ProgramOp):
+                raise Error(f"cannot encode {op.name}; lower the module to npu.program ops first")
+        segments = [op.program for op in programs(module)]
+        sections = _sections_of(module)
+        return cls.from_programs(target_of(module), segments, manifest_of(module), sections)
+
+    def to_module(self) -> ModuleOp:
+        module = ModuleOp([ProgramOp.of(program) for program in self.programs])
+        set_target(module, self.target)
+        set_manifest(module, self.manifest)
+        if self.sections:
+            texts = {name: StringAttr(content.hex()) for name, content in self.sections.items()}
+            module.attributes[SECTIONS] = DictionaryAttr(texts)
+        return module
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        parts = container.unpack(data, Contents)
+        sections = {section.name: section.content for section in parts.sections}
+        try:
+            return cls(parts.target, parts.manifest, parts.headers, parts.code, sections)
+        except Error as error:
+            raise container.damaged(str(error)) from None
+
+    def to_bytes(self) -> bytes:
+        sections = tuple(Section(*item) for item in sorted(self.sections.items()))
+        parts = Contents(self.target, self.manifest, self.headers, self.code, sections)
+        return container.pack(parts)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        data = read_bytes(path)
+        try:
+            return cls.from_bytes(data)
+        except Error as error:
+            raise Error(f"{path}: {error}") from None
+
+    def save(self, path: str | Path) -> None:
+        write_atomically(path, self.to_bytes())
+
+
+def _sections_of(module: ModuleOp) -> dict[str, bytes]:
+    attribute = module.attributes.get(SECTIONS, DictionaryAttr({}))
+    refusal = Error(f"{SECTIONS}: expected a dictionary of hexadecimal strings")
+    if not isinstance(attribute, DictionaryAttr):
+        raise refusal
+    sections: dict[str, bytes] = {}
+    for name, text in attribute.data.items():
+        if not isinstance(text, StringAttr):
+            raise refusal
+        try:
+            sections[name] = bytes.fromhex(text.data)
+        except ValueError:
+            raise refusal from None
+    return sections
+
+
+def _default_manifest(headers: Sequence[Header]) -> Manifest:
+    numbers = {"input": count(), "output": count()}
+
+    def ports(role: str, placements: Sequence[Placement]) -> tuple[Port, ...]:
+        return tuple(
+            Port(Signature(f"{role}{next(numbers[role])}", tensor.shape, tensor.dtype.numpy.name))
+            for tensor in placements
+        )
+
+    steps = tuple(
+        NpuStep(header.name, ports("input", header.inputs), ports("output", header.outputs))
+        for header in headers
+    )
+    inputs = tuple(port.tensor for step in steps for port in step.inputs)
+    return Manifest(inputs, tuple(port.tensor for step in steps for port in step.outputs), steps)
