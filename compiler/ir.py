@@ -45,7 +45,7 @@ def parse_module(text: bytes, label: str = "IR") -> ModuleOp:
 def describe_parse_error(error: ParseError) -> str:
     """xDSL's own message quotes the line, which may hold megabytes of weights."""
     where = error.span.get_location()
-    return f"{where.file}:{where.line + error.span.line_offset}:{where.col}: {error.msg[:300]}"
+    return f"{where.file}:{where.line}:{where.col}: {error.msg[:300]}"
 
 
 def print_module(module: ModuleOp) -> str:

@@ -64,12 +64,6 @@ def convert_values(values: Array, signature: Signature, label: str) -> Array:
     return converted
 
 
-def conform(array: Array, sample: Signature, label: str) -> Array:
-    """`array` in the input's type, with its samples concatenated along axis 0."""
-    count_samples(array.shape, sample, label)
-    return convert_values(array, sample, label).reshape(-1, *sample.shape[1:])
-
-
 def _require_numbers(dtype: np.dtype[Any], label: str) -> None:
     if dtype.kind not in "biuf":
         raise Error(f"{label}: holds {dtype} values; save an array of real numbers")

@@ -13,9 +13,7 @@ import numpy as np
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import ImageFormat, Manifest, Signature
 from ..errors import Error
-from .arrays import StoredArray, conform, convert_values, count_samples, open_npy, open_npz
-
-__all__ = ["Data", "Samples", "conform", "load_samples", "sample_signatures"]
+from .arrays import StoredArray, convert_values, count_samples, open_npy, open_npz
 
 Tensors = dict[str, Array]
 Item = str | os.PathLike[str] | Array | Mapping[str, Array]
@@ -58,18 +56,15 @@ class Samples(Sequence[Tensors]):
             return [self[position] for position in range(len(self))[index]]
         return next(self._passes(range(len(self))[index]))
 
-    def chunks(self, size: int) -> Iterator[Tensors]:
-        """Up to `size` samples at a time, concatenated along axis 0, with no padding."""
-        samples = self._samples(0)
-        while chunk := list(islice(samples, size)):
-            yield _concatenated(chunk)
-
     def _passes(self, start: int) -> Iterator[Tensors]:
         batch = self._manifest.batch
         samples = self._samples(start * batch)
         while chunk := list(islice(samples, batch)):
-            tensors = _concatenated(chunk + chunk[-1:] * (batch - len(chunk)))
-            yield {s.name: tensors[s.name].reshape(s.shape) for s in self._manifest.inputs}
+            chunk += chunk[-1:] * (batch - len(chunk))
+            yield {
+                s.name: np.stack([sample[s.name] for sample in chunk]).reshape(s.shape)
+                for s in self._manifest.inputs
+            }
 
     def _samples(self, start: int) -> Iterator[Tensors]:
         for columns in self._files:
@@ -83,10 +78,6 @@ class Samples(Sequence[Tensors]):
                         for s, column, values in zip(self._signatures, columns, row, strict=True)
                     }
             start = max(0, start - count)
-
-
-def _concatenated(samples: list[Tensors]) -> Tensors:
-    return {name: np.concatenate([np.atleast_1d(s[name]) for s in samples]) for name in samples[0]}
 
 
 def sample_signatures(manifest: Manifest) -> list[Signature]:
@@ -109,9 +100,7 @@ def load_samples(data: "Data | Samples", manifest: Manifest) -> Samples:
         if isinstance(item, str | os.PathLike):
             files += [_read_file(path, signatures, manifest.image) for path in _list(Path(item))]
         else:
-            arrays = item if isinstance(item, Mapping) else {"": item}
-            names = _match_names(arrays, signatures, "the data")
-            files.append([_in_memory(np.asarray(arrays[name]), s) for name, s in names])
+            files.append(_read_arrays(item, signatures))
     if not files:
         raise Error("the data holds no samples")
     for columns in files:
@@ -160,6 +149,14 @@ def _read_file(path: Path, signatures: list[Signature], image: ImageFormat) -> l
     return [_Column(str(path), 1, lambda _: iter([read_image(path, signature, image)]))]
 
 
+def _read_arrays(item: Array | Mapping[str, Array], signatures: list[Signature]) -> list[_Column]:
+    inputs = [s.name for s in signatures]
+    arrays = item if isinstance(item, Mapping) else {inputs[0]: item}
+    if unknown := [name for name in arrays if name not in inputs]:
+        raise Error(f"the model has no input {unknown[0]!r}, only {', '.join(map(repr, inputs))}")
+    return [_in_memory(arrays[name], s) for name, s in _match_names(arrays, signatures, "the data")]
+
+
 def _match_names(
     names: Collection[str], signatures: list[Signature], label: str
 ) -> list[tuple[str, Signature]]:
@@ -171,7 +168,7 @@ def _match_names(
         raise Error(
             f"{label}: has no array for input {missing[0]!r}"
             + (f", only {present}" if present else "")
-            + f"; give a .npz keyed by {', '.join(repr(s.name) for s in signatures)}"
+            + f"; give a .npz or a dict keyed by {', '.join(repr(s.name) for s in signatures)}"
         )
     return [(s.name, s) for s in signatures]
 
@@ -183,6 +180,10 @@ def _stored(array: StoredArray, signature: Signature) -> _Column:
 
 def _in_memory(array: Array, signature: Signature) -> _Column:
     label = f"the array for {signature.name!r}"
+    try:
+        array = np.asarray(array)
+    except ValueError:
+        raise Error(f"{label}: its rows differ in length") from None
     count = count_samples(array.shape, signature, label)
     samples = array.reshape(count, *signature.shape or (1,))
     return _Column(label, count, lambda start: iter(samples[start:]))

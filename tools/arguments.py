@@ -2,7 +2,11 @@
 
 import argparse
 import json
+import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+from ..errors import Error
 
 if TYPE_CHECKING:
     from ..targets import Target
@@ -114,3 +118,27 @@ def import_options(args: argparse.Namespace) -> dict[str, Any]:
         "bgr": args.bgr,
         "uint8_input": args.uint8_input,
     }
+
+
+def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=("int8", "fp16", "mixed"),
+        help="default: int8 for a float32 model, and otherwise the model's own",
+    )
+    parser.add_argument("--calib", metavar="DATA", help=f"{DATA_HELP}; or a calibration table")
+
+
+def require_new_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Refuses, before any long work, a file that cannot be written or would replace another."""
+    taken = {os.path.realpath(path) for path in inputs if path and os.path.isfile(path)}
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise Error(f"{path}: this command also reads or writes it; choose another name")
+        if os.path.isdir(real):
+            raise Error(f"{path}: is a folder; give a file's name")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise Error(f"{path}: its folder does not exist; make it first")
+        if os.path.isfile(path) or not os.path.exists(path):  # devices can be shared
+            taken.add(real)

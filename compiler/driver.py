@@ -1,0 +1,130 @@
+"""`compile_model`, and the stages that it goes through."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..backend.loadable import Loadable
+from ..backend.verifier import verify
+from ..dialects.manifest import ImageFormat
+from ..dialects.module import set_target
+from ..errors import Error
+from ..runtime.samples import Data
+from ..targets import Target, load_target
+from .ir import is_ir_file, read_module
+from .pipelines import PIPELINES, Schedule, finish, run_passes
+from .quantization import QuantizationOptions, is_quantized, quantize
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def compile_model(
+    model: "str | Path | ModelProto",
+    calib: Data | None = None,
+    precision: str | None = None,
+    target: str | Path | Target | None = None,
+    *,
+    quantization: QuantizationOptions = QuantizationOptions(),
+    disable: Iterable[str] = (),
+    tune: bool = False,
+    **import_options: Any,
+) -> Loadable:
+    """Compiles an ONNX model, or finishes a `.mlir` file from any stage, into a verified program.
+
+    `calib` is samples or a calibration table. `target` is edge32 unless a `.mlir` file names its
+    own. `disable` names optimizations to leave out. `import_options` are those of `load_model`.
+    """
+    schedule = Schedule(frozenset(disable))
+    module = prepare(model, target, **import_options)
+    return build(quantized(module, precision, calib, quantization), schedule, tune)
+
+
+def load_model(
+    model: "str | Path | ModelProto",
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int | None = None,
+    outputs: Sequence[str] | None = None,
+    no_host: bool = False,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool = False,
+    uint8_input: bool = False,
+) -> ModuleOp:
+    """An ONNX model as `nn` ops, or the IR of a `.mlir` file."""
+    if isinstance(model, str | Path) and is_ir_file(model):
+        if any((input_shapes, batch, outputs, no_host, mean, std, bgr, uint8_input)):
+            raise Error(f"{model}: is already imported; give options for reading it with the ONNX")
+        return read_module(model)
+    from ..frontend import import_model
+
+    return import_model(
+        model,
+        input_shapes=input_shapes,
+        batch=batch,
+        outputs=outputs,
+        no_host=no_host,
+        image=_image_format(mean, std, bgr),
+        uint8_input=uint8_input,
+    )
+
+
+def prepare(
+    model: "str | Path | ModelProto", target: str | Path | Target | None = None, **options: Any
+) -> ModuleOp:
+    """The model on its target, with the graph optimized and ready to quantize."""
+    machine = None if target is None else load_target(target)
+    module = load_model(model, **options)
+    if machine:
+        set_target(module, machine)
+    if not is_quantized(module):
+        run_passes(module, [*plugin_lowerings(), *PIPELINES["nn-optimize"]()])
+    return module
+
+
+def quantized(
+    module: ModuleOp, precision: str | None, calib: Data | None, options: QuantizationOptions
+) -> ModuleOp:
+    if not is_quantized(module):
+        quantize(module, precision, calib, options)
+    return module
+
+
+def build(module: ModuleOp, schedule: Schedule = Schedule(), tune: bool = False) -> Loadable:
+    """Schedules a quantized module, and verifies the program that its bytes decode to."""
+    if tune:
+        from .tuning import tune as fastest_schedule
+
+        schedule = fastest_schedule(module, schedule)
+    finish(module, schedule)
+    loadable = Loadable.from_module(module)
+    verify(loadable)
+    return loadable
+
+
+def plugin_lowerings() -> list[ModulePass]:
+    """The passes by which other packages lower their own ops to `nn`, in order of their names."""
+    entries = sorted(entry_points(group="npuc.lowerings"), key=lambda entry: entry.name)
+    return [entry.load()() for entry in entries]
+
+
+def _image_format(
+    mean: Sequence[float] | None, std: Sequence[float] | None, bgr: bool
+) -> ImageFormat:
+    image = ImageFormat(
+        (0.0,) if mean is None else tuple(map(float, mean)),
+        (1.0,) if std is None else tuple(map(float, std)),
+        bgr,
+    )
+    for flag, values in (("--mean", image.mean), ("--std", image.std)):
+        if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
+            raise Error(f"{flag} takes one finite number, or three for R, G and B")
+    if 0 in image.std:
+        raise Error("--std divides the pixels, so it cannot be 0")
+    return image

@@ -1,0 +1,107 @@
+"""Run a compiled model on a device, or interpret a .mlir file."""
+
+import argparse
+import json
+import zipfile
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...errors import Error
+from ...files import write_atomically
+from ...progress import track
+from ..arguments import DATA_HELP, require_new_outputs
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from ...backend.loadable import Loadable
+    from ...dialects.arithmetic import Array
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL.npu")
+    add("--input", required=True, metavar="DATA", help=DATA_HELP)
+    add("-o", "--output", required=True, metavar="OUT.npz", help="keyed by the output names")
+    add("--report", metavar="REPORT.json", help="cycles and traffic of one pass")
+    add("--trace", metavar="TRACE.json", help="one pass, for Perfetto")
+    add("--jitter", type=int, metavar="SEED", help="delay each operation at random")
+    add("--device", help="simulator (the default), driver, or one that a plug-in adds")
+    add("--observe", metavar="POINT,POINT", help="the device's observation points to trace")
+    add("--dump-folder", metavar="FOLDER", help="where the device's state goes after a fault")
+    add("--export-rtl", metavar="FOLDER", help="write the first pass as $readmemh files")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...backend.loadable import Loadable
+
+    require_new_outputs([args.output, args.report, args.trace], [args.model, args.input])
+    if Path(args.model).suffix.lower() != ".mlir":
+        _run_on_device(Loadable.load(args.model), args)
+        return
+
+    from ...compiler import driver, ir, quantization
+    from ...dialects import npu
+
+    module = ir.read_module(args.model)
+    flags = (args.report, args.trace, args.jitter, args.device, args.observe, args.export_rtl)
+    if not npu.programs(module) and all(flag is None for flag in flags):
+        write_atomically(args.output, _npz(_interpret(module, args)))
+    elif quantization.is_quantized(module):
+        _run_on_device(driver.build(module), args)
+    else:
+        raise Error(f"{args.model}: float IR can only be interpreted; compile it to use a device")
+
+
+def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
+    from ...runtime import Session
+    from ...runtime.samples import load_samples
+
+    samples = load_samples(args.input, loadable.manifest)
+    with Session(
+        loadable,
+        device=args.device or "simulator",
+        jitter=args.jitter,
+        observe=args.observe.split(",") if args.observe else (),
+        dump_folder=args.dump_folder,
+    ) as session:
+        outputs = session.run_samples(samples)
+        files: dict[str | Path, bytes] = {}
+        if args.report:
+            files[args.report] = json.dumps(session.report(), indent=1).encode()
+        if args.trace:
+            files[args.trace] = json.dumps(session.trace()).encode()
+    if args.export_rtl:
+        from ...simulator.rtl import export_rtl
+
+        images, folder = export_rtl(loadable, samples[0]), Path(args.export_rtl)
+        folder.mkdir(parents=True, exist_ok=True)
+        files |= {folder / name: data for name, data in images.items()}
+    for path, data in (files | {args.output: _npz(outputs)}).items():
+        write_atomically(path, data)
+
+
+def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array]":
+    from ...dialects.module import manifest_of
+    from ...runtime.samples import load_samples
+    from ...simulator.interpreter import interpret
+
+    manifest = manifest_of(module)
+    if manifest is None:
+        raise Error(f"{args.model}: has no nn.manifest attribute to name its inputs and outputs")
+    samples = load_samples(args.input, manifest)
+    return samples.join([interpret(module, inputs) for inputs in track(samples, "Interpreting")])
+
+
+def _npz(arrays: Mapping[str, "Array"]) -> bytes:
+    """`np.savez` would take an output called `file` for its own argument."""
+    import numpy as np
+
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array)
+    return content.getvalue()
