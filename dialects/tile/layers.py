@@ -1,0 +1,370 @@
+"""An `nn` kernel seen tile by tile.
+
+`Layer.reads` is the one interval function: it gives the box of an operand, halo included, that a
+box of the result needs. Ragged edges and padding fall out of it. A *part* narrows the work on a
+box: for a product it is a box of the sum (kernel rows, taps, input channels), and for a move or
+reshape a box of the source.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from .. import nn
+from ..arithmetic import Array
+from ..windows import Window
+from . import blocks
+from .blocks import Block
+from .boxes import Box, Extent, Span, extent_of, hull, whole
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Base of the layers. As it stands, it reads each operand at the position that it writes."""
+
+    operands: tuple[nn.Tensor, ...]
+    result: nn.Tensor
+
+    @cached_property
+    def extent(self) -> Extent:
+        return extent_of(self.result)
+
+    @cached_property
+    def granule(self) -> Extent:
+        """Tiles start at multiples of this."""
+        return 1, 1, 1
+
+    @cached_property
+    def seam(self) -> int:
+        """No tile crosses a multiple of this many rows; 0 if there is no such limit."""
+        return 0
+
+    @property
+    def is_channelwise(self) -> bool:
+        """Whether some channels of the result need only the same channels of the operands."""
+        return self.granule[2] == 1
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
+        return box
+
+
+@dataclass(frozen=True, eq=False)
+class CopyLayer(Layer):
+    """A copy between DRAM and SRAM, which must start at a multiple of `alignment`."""
+
+    alignment: Extent
+
+    @cached_property
+    def granule(self) -> Extent:
+        return self.alignment
+
+
+@dataclass(frozen=True, eq=False)
+class LookupLayer(Layer):
+    kernel: nn.Lookup
+
+
+@dataclass(frozen=True, eq=False)
+class LrnLayer(Layer):
+    kernel: nn.Lrn
+
+    @cached_property
+    def granule(self) -> Extent:
+        return 1, 1, self.extent[2]
+
+
+@dataclass(frozen=True, eq=False)
+class MapLayer(Layer):
+    kernel: nn.Map
+
+    @cached_property
+    def granule(self) -> Extent:
+        sizes = self.result.shape
+        rows, columns, channels = (sizes[a] if a == self.kernel.axis else 1 for a in (1, 2, 3))
+        return rows, columns, channels
+
+    @cached_property
+    def seam(self) -> int:
+        rows_align = all(x.shape[:2] in ((1, 1), self.result.shape[:2]) for x in self.operands)
+        return 0 if rows_align and self.kernel.axis != 1 else self.result.shape[1]
+
+    @property
+    def is_channelwise(self) -> bool:
+        return self.kernel.axis != 3
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
+        shape, sizes = self.operands[operand].shape, self.result.shape
+        if shape == sizes:
+            return box
+        (first, low), (last, high) = divmod(box[0][0], sizes[1]), divmod(box[0][1] - 1, sizes[1])
+        if shape[1] != sizes[1] or (shape[0] == 1 and first != last):
+            low, high = 0, shape[1] - 1
+        if shape[0] == 1:
+            first = last = 0
+        columns, channels = (box[a - 1] if shape[a] == sizes[a] else (0, shape[a]) for a in (2, 3))
+        return (first * shape[1] + low, last * shape[1] + high + 1), columns, channels
+
+
+@dataclass(frozen=True, eq=False)
+class WindowLayer(Layer):
+    """A layer that slides a window over its first operand."""
+
+    @property
+    def window(self) -> Window:
+        raise NotImplementedError
+
+    @cached_property
+    def seam(self) -> int:
+        window, height = self.window, self.result.shape[1]
+        one_to_one = (window.kernel[0], window.stride[0], window.pad[0]) == (1, 1, 0)
+        return 0 if one_to_one and height == self.operands[0].shape[1] else height
+
+    def input_channels(self, channels: Span) -> Span:
+        return channels
+
+    def depth(self, channels: Span) -> Box:
+        """All of the sum for the output `channels`."""
+        rows, taps = self.window.kernel
+        return (0, rows), (0, taps), self.input_channels(channels)
+
+    def _reach(self, axis: int, first: int, last: int, taps: Span) -> Span:
+        """The inputs under the outputs `first` to `last`, before padding is cut off."""
+        window = self.window
+        stride, dilation, pad = window.stride[axis], window.dilation[axis], window.pad[axis]
+        return first * stride + taps[0] * dilation - pad, last * stride + (
+            taps[1] - 1
+        ) * dilation - pad + 1
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
+        if operand:
+            return box
+        kernel_rows, taps, channels = part or self.depth(box[2])
+        _, height, width, _ = self.operands[0].shape
+        rows = self.result.shape[1]
+        (first, top), (last, bottom) = divmod(box[0][0], rows), divmod(box[0][1] - 1, rows)
+        top, bottom = _inside(self._reach(0, top, bottom, kernel_rows), height)
+        columns = _inside(self._reach(1, box[1][0], box[1][1] - 1, taps), width)
+        return (first * height + top, last * height + bottom), columns, channels
+
+    def local_window(self, box: Box, part: Box | None = None) -> Window:
+        """The window that gives `box` from what `reads` returns. `box` must not cross a seam."""
+        part = part or self.depth(box[2])
+        top = box[0][0] % self.result.shape[1]
+        pads: list[int] = []
+        for axis, first in enumerate((top, box[1][0])):
+            last = first + box[axis][1] - box[axis][0] - 1
+            low, high = self._reach(axis, first, last, part[axis])
+            all_padding = low >= self.operands[0].shape[axis + 1] or high <= 0
+            pads.append(high - low if all_padding else max(-low, 0))
+        kernel = (part[0][1] - part[0][0], part[1][1] - part[1][0])
+        return Window(kernel, self.window.stride, self.window.dilation, (pads[0], pads[1]))
+
+
+def _inside(span: Span, size: int) -> Span:
+    """`span` within `size`. It keeps one position even if all of it is padding."""
+    return min(max(span[0], 0), size - 1), max(min(span[1], size), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class PoolLayer(WindowLayer):
+    kernel: nn.Pool
+
+    @property
+    def window(self) -> Window:
+        return self.kernel.window
+
+
+@dataclass(frozen=True, eq=False)
+class ProductLayer(WindowLayer):
+    """A layer for the array. With a residual, that is its last operand."""
+
+    kernel: nn.Product
+
+    @property
+    def is_channelwise(self) -> bool:
+        return False
+
+    @property
+    def pad_value(self) -> int:
+        return 0
+
+    def input_channels(self, channels: Span) -> Span:
+        return 0, self.operands[0].shape[3]
+
+    def terms(self, channels: Span) -> int:
+        """How many passes the weights of these output channels take."""
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
+class ConvLayer(ProductLayer):
+    kernel: nn.Conv
+
+    @property
+    def window(self) -> Window:
+        return self.kernel.window
+
+    @property
+    def pad_value(self) -> int:
+        return self.kernel.pad_value
+
+    @property
+    def is_channelwise(self) -> bool:
+        return self.kernel.is_depthwise
+
+    def input_channels(self, channels: Span) -> Span:
+        filters, *_, depth = self.kernel.weights.shape
+        per_group = filters // self.kernel.groups
+        return channels[0] // per_group * depth, -(-channels[1] // per_group) * depth
+
+    @cached_property
+    def _exceeds_int8(self) -> Array:
+        weights = self.kernel.weights
+        if weights.dtype != np.int16:
+            return np.zeros(len(weights), bool)
+        return (weights != weights.astype(np.int8)).any((1, 2, 3))
+
+    def terms(self, channels: Span) -> int:
+        return 1 + bool(self._exceeds_int8[slice(*channels)].any())
+
+    def weights(self, channels: Span, part: Box, term: int, depthwise: bool) -> Array:
+        """`[filters, kernel rows, taps, channels]`, or without `filters` if `depthwise`."""
+        weights = self.kernel.weights[slice(*channels), slice(*part[0]), slice(*part[1])]
+        if depthwise:
+            weights = weights[..., 0].transpose(1, 2, 0)
+        elif self.kernel.groups == 1:
+            weights = weights[..., slice(*part[2])]
+        else:  # several groups at once are one dense product, with zeros between them
+            depth, per_group = weights.shape[3], self.extent[2] // self.kernel.groups
+            within = np.arange(*part[2]) - (np.arange(*channels) // per_group * depth)[:, None]
+            within = within[:, None, None, :]
+            taken = np.take_along_axis(weights, within.clip(0, depth - 1), 3)
+            weights = np.where((within >= 0) & (within < depth), taken, weights.dtype.type(0))
+        if weights.dtype != np.int16:
+            return weights
+        first = weights.clip(-128, 127)
+        return (weights - first if term else first).astype(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class MatMulLayer(ProductLayer):
+    """Each row of the result has weights of its own: a row of the second operand."""
+
+    @property
+    def window(self) -> Window:
+        return Window()
+
+    @cached_property
+    def seam(self) -> int:
+        return 1
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
+        if operand == 1:
+            return box[0], box[2], (part or self.depth(box[2]))[2]
+        return super().reads(operand, box, part)
+
+
+@dataclass(frozen=True, eq=False)
+class RearrangingLayer(Layer):
+    """A layer that only copies blocks."""
+
+    @property
+    def is_channelwise(self) -> bool:
+        return False
+
+    @property
+    def fill(self) -> float | None:
+        """The value of what no block covers; None if they cover all."""
+        return None
+
+    def blocks(self, operand: int, box: Box, part: Box | None = None) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
+        boxes = (block.source_box() for block in self.blocks(operand, box, part))
+        return reduce(hull, boxes, None)
+
+
+@dataclass(frozen=True, eq=False)
+class MoveLayer(RearrangingLayer):
+    kernel: nn.Move
+
+    @cached_property
+    def fill(self) -> float | None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        sizes = ([sum(run.count for run in runs) for runs in p.runs] for p in self.kernel.pieces)
+        return self.kernel.fill if sum(map(np.prod, sizes)) < self.result.size else None
+
+    @cached_property
+    def channel_runs(self) -> dict[int, list[nn.Run]]:
+        """The channel runs of each operand, if pixels stay where they are. Otherwise empty."""
+        runs: dict[int, list[nn.Run]] = {}
+        for piece in self.kernel.pieces:
+            sizes = self.operands[piece.operand].shape[:3]
+            if piece.axes != (0, 1, 2, 3) or sizes != self.result.shape[:3]:
+                return {}
+            for axis, size in enumerate(sizes):
+                if not all(np.array_equal(p, np.arange(size)) for p in piece.positions(axis)):
+                    return {}
+            runs.setdefault(piece.operand, []).extend(piece.runs[3])
+        return runs
+
+    @cached_property
+    def _all_channels(self) -> list[Box | None]:
+        everything = whole(self.extent)
+        return [RearrangingLayer.reads(self, k, everything) for k in range(len(self.operands))]
+
+    def blocks(self, operand: int, box: Box, part: Box | None = None) -> Iterator[Block]:
+        source = self.operands[operand]
+        for piece in self.kernel.pieces:
+            if piece.operand == operand:
+                available = part or whole(extent_of(source))
+                yield from blocks.move_blocks(piece, source, self.result, box, available)
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
+        if self.channel_runs and not part and box[2] == (0, self.extent[2]):  # the common case
+            found = self._all_channels[operand]
+            return found and (box[0], box[1], found[2])
+        return super().reads(operand, box, part)
+
+
+@dataclass(frozen=True, eq=False)
+class ReshapeLayer(RearrangingLayer):
+    kernel: nn.Reshape
+
+    def blocks(self, operand: int, box: Box, part: Box | None = None) -> Iterator[Block]:
+        source = extent_of(self.operands[0])
+        return blocks.reshape_blocks(source, self.extent, box, part or whole(source))
+
+    def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
+        if part:
+            return super().reads(operand, box, part)
+        first = blocks.flat_index((box[0][0], box[1][0], box[2][0]), self.extent)
+        last = blocks.flat_index((box[0][1] - 1, box[1][1] - 1, box[2][1] - 1), self.extent)
+        return reduce(hull, blocks.flat_boxes((first, last + 1), extent_of(self.operands[0])), None)
+
+
+def layer_for(
+    kernel: nn.Kernel, operands: tuple[nn.Tensor, ...], result: nn.Tensor
+) -> Layer | None:
+    """None for a kernel that the machine has no engine for."""
+    match kernel:
+        case nn.Conv():
+            return ConvLayer(operands, result, kernel)
+        case nn.MatMul():
+            return MatMulLayer(operands, result, kernel)
+        case nn.Pool():
+            return PoolLayer(operands, result, kernel)
+        case nn.Lrn():
+            return LrnLayer(operands, result, kernel)
+        case nn.Map():
+            return MapLayer(operands, result, kernel)
+        case nn.Lookup():
+            return LookupLayer(operands, result, kernel)
+        case nn.Move():
+            return MoveLayer(operands, result, kernel)
+        case nn.Reshape():
+            return ReshapeLayer(operands, result, kernel)
+        case _:
+            return None
