@@ -56,6 +56,22 @@ class Samples(Sequence[Tensors]):
             return [self[position] for position in range(len(self))[index]]
         return next(self._passes(range(len(self))[index]))
 
+    def join(self, passes: Sequence[Mapping[str, Array]]) -> Tensors:
+        """The outputs of all passes, concatenated along axis 0, without those of the padding."""
+        batch = self._manifest.batch
+        in_last_pass = self.sample_count - (len(self) - 1) * batch
+        joined: Tensors = {}
+        for output in self._manifest.outputs:
+            *whole, last = (np.atleast_1d(outputs[output.name]) for outputs in passes)
+            if any(values.shape[1:] != last.shape[1:] for values in whole):
+                raise Error(
+                    f"output {output.name!r} varies in size along an axis other than 0, so its "
+                    "samples cannot be concatenated; run one sample at a time"
+                )
+            values = np.concatenate([*whole, last[: len(last) * in_last_pass // batch]])
+            joined[output.name] = values if output.shape or len(values) > 1 else values.reshape(())
+        return joined
+
     def _passes(self, start: int) -> Iterator[Tensors]:
         batch = self._manifest.batch
         samples = self._samples(start * batch)

@@ -1,0 +1,1 @@
+"""`npuc sweep`: compiles models over a grid of targets, and finds the best trade-offs."""

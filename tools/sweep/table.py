@@ -1,0 +1,77 @@
+"""A sweep's CSV file, which is also the state that it resumes from."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...errors import Error
+from ...files import read_bytes, write_atomically
+from ...targets import Target
+from ..spreadsheet import to_csv
+from .points import MEASURED, Figures, Point
+
+COSTS = ("sram_kib", "array_macs", "dram_bytes_per_cycle")
+RESULTS = (*COSTS, *MEASURED, "slowest_layer", "best", "error", "fingerprint")
+
+
+def costs(target: Target) -> tuple[int, ...]:
+    """What a machine costs to build, in the order of `COSTS`."""
+    sram = target.sram.activation_bytes + target.sram.weight_bytes + target.sram.accumulator_bytes
+    macs = target.array.depth * target.array.width
+    return target.cores * sram // 1024, target.cores * macs, target.dram.bytes_per_cycle
+
+
+def best_points(points: Sequence[Point]) -> list[Point]:
+    """Those that no other point of the same model equals or beats in cycles and in every cost."""
+    scored = [
+        (point, (int(point.figures["cycles"]), *costs(point.work.target)))
+        for point in points
+        if point.figures and point.work
+    ]
+    best: list[tuple[Point, tuple[int, ...]]] = []
+    for point, score in sorted(scored, key=lambda pair: pair[1]):  # a better point comes first
+        if not any(
+            rival.model == point.model and theirs != score and all(map(int.__le__, theirs, score))
+            for rival, theirs in best
+        ):
+            best.append((point, score))
+    return [point for point, _ in best]
+
+
+def write_table(path: str, points: Sequence[Point]) -> None:
+    """Writes the points that have ended, in the grid's order."""
+    best = set(map(id, best_points(points)))
+    rows: list[dict[str, object]] = []
+    for point in points:
+        row = {"model": point.model, **point.fields, **(point.figures or {}), "error": point.error}
+        if point.work:
+            row |= zip(COSTS, costs(point.work.target), strict=True)
+            row |= {
+                "best": "yes" if id(point) in best else "",
+                "fingerprint": point.work.fingerprint,
+            }
+        if point.figures or point.error:
+            rows.append(row)
+    write_atomically(path, to_csv(["model", *points[0].fields, *RESULTS], rows))
+
+
+def read_figures(path: str) -> dict[str, Figures]:
+    """The measured rows of an earlier table, by fingerprint. Failed points are tried again."""
+    if not Path(path).is_file():
+        return {}
+    try:
+        return {
+            row["fingerprint"]: {key: _number(row[key]) for key in MEASURED}
+            | {"slowest_layer": row["slowest_layer"]}
+            for row in csv.DictReader(read_bytes(path).decode("utf-8-sig").splitlines())
+            if row["cycles"]
+        }
+    except (KeyError, TypeError, ValueError, csv.Error):
+        raise Error(
+            f"{path}: is not a table as `npuc sweep` wrote it, so the sweep cannot resume; "
+            "remove it, or choose another name"
+        ) from None
+
+
+def _number(text: str) -> int | float:
+    return int(text) if text.isdecimal() else float(text)
