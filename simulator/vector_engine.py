@@ -5,14 +5,14 @@ register is an array `[samples, turns along each of the three axes, bytes]`, wit
 whatever its content does not depend on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 
 from ..dialects.arithmetic import Array, DType, convert
 from ..dialects.expressions import BINARY, LANES, UNARY, Primitive
-from ..dialects.npu import Access, Vector
+from ..dialects.npu import Vector
 from ..dialects.npu.vector import AXES, Routine
 from ..dialects.npu.vector_check import check_vector
 from ..dialects.npu.vector_steps import (
@@ -30,27 +30,19 @@ from ..targets import Target
 ONE_TURN = (1,) * (1 + AXES)
 
 
-def execute(
-    instruction: Vector,
-    target: Target,
-    read: Callable[[Access], Array],
-    write: Callable[[Access, Array], None],
-) -> None:
-    """Runs one instruction. `read` gives, and `write` takes, bytes `[samples, *access.shape]`."""
+def run_vector(instruction: Vector, reads: Sequence[Array], target: Target) -> list[Array]:
+    """The bytes of each access that writes, given `[samples, *shape]` for each one that reads.
+
+    Raises OverflowError if a finite value is too large for FP16.
+    """
     check_vector(instruction, target)
-    accesses = instruction.accesses(target)
-    inputs = [
-        np.ascontiguousarray(read(access)).view(dtype.numpy)[..., 0]
-        for access, dtype in zip(accesses, instruction.input_dtypes, strict=False)
-    ]
+    dtypes = instruction.input_dtypes
+    inputs = [data.view(dtype.numpy)[..., 0] for data, dtype in zip(reads, dtypes, strict=True)]
     engine = _Engine(instruction.routine, inputs)
     with np.errstate(all="ignore"):
         for step in instruction.steps:
             engine.run(step)
-    samples = max((len(x) for x in inputs), default=1)
-    written = [engine.spill_area(), engine.output] if instruction.spill_area else [engine.output]
-    for access, data in zip(accesses[len(inputs) :], written, strict=True):
-        write(access, np.broadcast_to(data, (samples, *access.shape)))
+    return [engine.spill_area(), engine.output] if instruction.spill_area else [engine.output]
 
 
 class _Engine:
@@ -82,7 +74,13 @@ class _Engine:
                 return centred * np.float32(rescale.multiplier)
             case Step(Opcode.NARROW, dtype=dtype, rescale=rescale) if dtype and rescale:
                 scaled = sources[0] * np.float32(rescale.multiplier)
-                return convert(scaled, dtype, rescale.zero_point)
+                narrow = convert(scaled, dtype, rescale.zero_point)
+                if (
+                    dtype is DType.F16
+                    and (np.isinf(narrow) & np.isfinite(scaled) & self._busy()).any()
+                ):
+                    raise OverflowError("a value is too large for FP16")
+                return narrow
             case Step(Opcode.COMPUTE, primitive=primitive) if primitive:
                 return (UNARY[primitive] if len(sources) == 1 else BINARY[primitive])(*sources)
             case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:
@@ -99,15 +97,19 @@ class _Engine:
     def _accumulate(self, primitive: Primitive, start: Array, values: Array) -> Array:
         """The accumulator after every turn of the innermost loop, taken in order."""
         axis, routine = 1 + self.loops[-1], self.routine
-        extents = [routine.shape[a] if a in self.loops else routine.block[a] for a in range(AXES)]
-        busy = self._gather(np.ones((1, *extents), bool), repeats=[False] * AXES)
-        values = np.where(busy, values, np.float32(IDENTITIES[primitive]))
+        values = np.where(self._busy(), values, np.float32(IDENTITIES[primitive]))
         shape = np.broadcast_shapes(start.shape[:-1], values.shape[:-1])
         terms = np.full((*shape, LANES), IDENTITIES[primitive], np.float32)
         terms[..., : routine.lanes] = values
         combine, first = cast(np.ufunc, BINARY[primitive]), _turn(terms, axis, 0)
         combine(start, first, out=first)
         return _turn(combine.accumulate(terms, axis), axis, shape[axis] - 1)
+
+    def _busy(self) -> Array:
+        """Which lanes lie inside the shape, in each turn of the open loops."""
+        routine = self.routine
+        extents = [routine.shape[a] if a in self.loops else routine.block[a] for a in range(AXES)]
+        return self._gather(np.ones((1, *extents), bool), repeats=[False] * AXES)
 
     def _read(self, file: File, register: Register, dtype: DType) -> Array:
         if file is File.INPUT:

@@ -132,7 +132,7 @@ class _Checker:
                         loop.incoming.add(cell)
 
     def _cells(self, step: Step, index: int) -> list[tuple[Cell, int | str]]:
-        """The registers behind one operand, each with the turn of the innermost loop that uses it."""
+        """The registers of one operand, each with the turn of the innermost loop that uses it."""
         file, (first, indexed) = step.files[index], step.registers[index]
         if file in (File.AXIS, File.INPUT):
             return []
@@ -159,4 +159,4 @@ class _Checker:
                 f"{cell[0]}{cell[1]} would carry a value from one turn to another",
             )
             if shared:
-                self.valid.remove(cell)
+                self.valid.discard(cell)

@@ -1,0 +1,163 @@
+"""Compiles a tile of `nn.map` to the fastest vector program that fits the registers."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...dialects import nn, npu
+from ...dialects.arithmetic import DType
+from ...dialects.expressions import LANES, Primitive
+from ...dialects.npu.vector import AXES, Routine, Stream, routine_cycles
+from ...dialects.npu.vector_steps import REGISTER_BYTES, File, file_size
+from ...errors import Error
+from ...targets import Target
+from .allocate import Allocation, allocate
+from .dataflow import Node, build_graph, reduced_axis, used_operands
+from .lanes import block_families, merge_axes
+from .schedule import Reuse, schedule
+
+Shapes = Sequence[Sequence[int]]
+
+PLAIN = Reuse(hoist=False)
+SPARE_SLOTS = 8  # if a map spills at all, faster programs may spill this much more
+
+
+class View(NamedTuple):
+    """A tile `[rows, columns, channels]` in activation SRAM. An axis of size 1 broadcasts.
+
+    The operand has the strides of a row and a column; channels are contiguous.
+    """
+
+    operand: npu.Operand
+    shape: tuple[int, int, int]
+    dtype: DType
+
+
+def lower_map(
+    kernel: nn.Map,
+    inputs: Sequence[View],
+    output: View,
+    scratch: npu.Operand | None,
+    target: Target,
+) -> list[npu.Instruction]:
+    """The instructions for one tile of a map of rank 4. The tile holds all of a reduced axis.
+
+    `scratch` has room for `scratch_bytes`.
+    """
+    routine = _compile(kernel, tuple(map(_unplaced, (*inputs, output))), target)
+    views = [inputs[operand] for operand in used_operands(kernel)]
+    *sources, destination = (
+        view.operand._replace(strides=stream.strides)
+        for view, stream in zip((*views, output), (*routine.inputs, routine.output), strict=True)
+    )
+    assert scratch or not routine.spill_bytes
+    spill_area = scratch._replace(strides=()) if scratch and routine.spill_bytes else None
+    (rows, columns, channels), (down, across, deep) = routine.shape, routine.block
+    instruction = npu.Vector(
+        inputs=tuple(sources),
+        input_dtypes=tuple(view.dtype for view in views),
+        output=destination,
+        dtype=output.dtype,
+        shape=(rows, columns, channels),
+        block=(down, across, deep),
+        steps=routine.steps,
+        spill_area=spill_area,
+        spill_bytes=routine.spill_bytes,
+    )
+    return [instruction]
+
+
+def scratch_bytes(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
+    """The most that any tile spills. `shapes` and `dtypes` are the operands', then the result's."""
+    return _spill_slots(kernel, _dense(shapes, dtypes), target) * REGISTER_BYTES
+
+
+def map_cycles(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
+    """The time for whole tensors, if each sample were one dense tile."""
+    routine = _compile(kernel, _dense(shapes, dtypes), target)
+    return shapes[-1][0] * (target.engines.startup_cycles + routine_cycles(routine, target))
+
+
+class _Tile(NamedTuple):
+    """A view without its address."""
+
+    shape: tuple[int, ...]
+    stream: Stream
+
+
+def _tile(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> _Tile:
+    moving = (s * (n > 1) for n, s in zip(shape, (*strides, dtype.bytes), strict=True))
+    return _Tile(tuple(shape), Stream(tuple(moving), dtype))
+
+
+def _unplaced(view: View) -> _Tile:
+    return _tile(view.shape, view.operand.strides, view.dtype)
+
+
+def _dense(shapes: Shapes, dtypes: Sequence[DType]) -> tuple[_Tile, ...]:
+    return tuple(
+        _tile((rows, columns, depth), (columns * depth * dtype.bytes, depth * dtype.bytes), dtype)
+        for (_, rows, columns, depth), dtype in zip(shapes, dtypes, strict=True)
+    )
+
+
+def _analyse(kernel: nn.Map, tiles: tuple[_Tile, ...]) -> tuple[Routine, list[Node], int | None]:
+    """The space that the program walks, its graph, and the axis that it reduces, if any."""
+    axis = reduced_axis(kernel)
+    *inputs, output = (tiles[operand] for operand in (*used_operands(kernel), -1))
+    shape = tuple(max(tile.shape[a] for tile in (*inputs, output)) for a in range(AXES))
+    streams = tuple(tile.stream for tile in inputs)
+    space = merge_axes(Routine(shape, (1,) * AXES, streams, output.stream, ()), axis)
+    described = [
+        (
+            stream.dtype,
+            frozenset(
+                a for a in range(AXES) if (tile.shape[a] > 1 if a == axis else stream.strides[a])
+            ),
+        )
+        for tile, stream in zip(inputs, space.inputs, strict=True)
+    ]
+    graph = build_graph(kernel, described, output.stream.dtype)
+    return space, graph, axis if any(axis in node.axes for node in graph) else None
+
+
+def _fit(
+    graph: list[Node], space: Routine, axis: int | None, reuse: Reuse, slots: int, target: Target
+) -> Allocation | None:
+    sizes = {file: file_size(target, file) for file in (File.VECTOR, File.ACCUMULATOR)}
+    ops = schedule(graph, space, axis, reuse, sizes[File.ACCUMULATOR])
+    return allocate(ops, sizes | {File.SPILL: slots})
+
+
+@lru_cache(maxsize=1024)
+def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> int:
+    """Enough for the plain program on register pairs, which is the same for every tile."""
+    _, graph, axis = _analyse(kernel, tiles)
+    if len(graph) * 2 <= file_size(target, File.VECTOR):
+        return 0
+    most = file_size(target, File.SPILL)
+    space = Routine((1, 1, LANES), (1, 1, LANES), (), tiles[-1].stream, ())
+    if not (plain := _fit(graph, space, axis, PLAIN, most, target)):
+        raise Error("an element-wise expression has too many live values for the vector engine")
+    return plain.spill_slots and min(plain.spill_slots + SPARE_SLOTS, most)
+
+
+@lru_cache(maxsize=1024)
+def _compile(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Routine:
+    return min(_candidates(kernel, tiles, target), key=lambda r: routine_cycles(r, target))
+
+
+def _candidates(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Iterator[Routine]:
+    """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
+    space, graph, axis = _analyse(kernel, tiles)
+    slots = _spill_slots(kernel, tiles, target)
+    reductions = [node.step.primitive for node in graph if node.reduces]
+    reuses = [*(Reuse(True, sweep) for sweep in range(graph[-1].stage)), Reuse(True), PLAIN]
+    for blocks in block_families(space.shape, axis, Primitive.ADD in reductions):
+        for block, reuse in ((block, reuse) for block in blocks for reuse in reuses):
+            blocked = space._replace(block=block)
+            if fitted := _fit(graph, blocked, axis, reuse, slots, target):
+                spill_bytes = fitted.spill_slots * REGISTER_BYTES
+                yield blocked._replace(steps=fitted.steps, spill_bytes=spill_bytes)
+                if reuse.hoist and not fitted.evictions:
+                    break

@@ -1,0 +1,154 @@
+"""Orders a graph of steps into a nest of loops, on values that have no registers yet.
+
+The reduced axis is innermost, and is swept once for each stage of reductions and once more for
+the result. Of two sources, the one that needs more registers is computed first.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from ...dialects.expressions import LANES, Primitive
+from ...dialects.npu.vector import Routine
+from ...dialects.npu.vector_steps import (
+    IDENTITIES,
+    File,
+    Opcode,
+    Register,
+    Step,
+    registers_for,
+)
+from .dataflow import CHANNELS, Node
+
+
+@dataclass(eq=False)
+class Value:
+    """What takes `width` registers of a file; with `turns`, that many for each turn of a sweep."""
+
+    file: File
+    width: int = 1
+    turns: int = 0
+    spillable: bool = False
+
+
+class Op(NamedTuple):
+    """`values` go before any registers that `step` has. It runs `count` times."""
+
+    step: Step
+    values: tuple[Value, ...] = ()
+    count: int = 1
+
+
+class Reuse(NamedTuple):
+    """How far to trade registers for cycles.
+
+    With `hoist`, a step runs outside every loop that does not change its value. Sweeps from
+    `first_kept` on leave their values in indexed registers, so that later ones need not redo them.
+    """
+
+    hoist: bool
+    first_kept: int | None = None
+
+
+def schedule(
+    graph: Sequence[Node], space: Routine, axis: int | None, reuse: Reuse, accumulators: int
+) -> list[Op]:
+    """The program that stores the last node over `space`, reducing along `axis`."""
+    reductions = [node for node in graph if node.reduces]
+    swept = axis if any(axis in node.axes for node in graph) else None
+    # The fewer steps change along an axis, the more can leave its loop: so it goes further in.
+    outer = [a for a in range(len(space.shape)) if a != swept and space.turns(a) > 1]
+    outer.sort(key=lambda a: -sum(a in node.axes for node in graph))
+    nest = _Nest(space, reuse)
+    with nest.loops(outer):
+        for stage in range(1, graph[-1].stage + 1):
+            ready = [node for node in reductions if node.stage == stage]
+            for first in range(0, len(ready), accumulators):
+                assert swept is not None
+                nest.reduce(ready[first : first + accumulators], swept)
+        with nest.loops([a for a in graph[-1].axes if a == swept]):
+            nest.append(Step(Opcode.STORE), nest.value(graph[-1]))
+    return nest.scopes[0].ops
+
+
+class _Scope(NamedTuple):
+    """The body of an open loop. A nested loop joins it when it closes, after what was hoisted."""
+
+    axis: int | None
+    ops: list[Op]
+    values: dict[Node, Value]
+
+
+class _Nest:
+    def __init__(self, space: Routine, reuse: Reuse) -> None:
+        self.space, self.reuse = space, reuse
+        self.scopes = [_Scope(None, [], {})]
+        self.sweeps = 0
+        self.kept: dict[Node, Value] = {}
+
+    @contextmanager
+    def loops(self, axes: Sequence[int]) -> Generator[None]:
+        self.scopes += [_Scope(axis, [], {}) for axis in axes]
+        yield
+        for axis in reversed(axes):
+            body = self.scopes.pop().ops
+            loop = Op(Step(Opcode.FOR, (Register(axis),)))
+            self.scopes[-1].ops.extend([loop, *body, Op(Step(Opcode.END))])
+
+    def append(self, step: Step, *values: Value, depth: int | None = None) -> None:
+        scopes = self.scopes[: None if depth is None else depth + 1]
+        count = prod(self.space.turns(scope.axis) for scope in scopes if scope.axis is not None)
+        scopes[-1].ops.append(Op(step, values, count))
+
+    def value(self, node: Node) -> Value:
+        """The node's value, computed now unless it is at hand."""
+        for scope in self.scopes:
+            if node in scope.values:
+                return scope.values[node]
+        if (kept := self.kept.get(node)) and (axis := self.scopes[-1].axis) is not None:
+            kept.turns, kept.spillable = self.space.turns(axis), False
+            return kept
+        sources = {x: self.value(x) for x in sorted(node.sources, key=lambda x: -x.need)}
+        depth = len(self.scopes) - 1
+        if self.reuse.hoist:
+            depth = max(
+                (
+                    level
+                    for level, scope in enumerate(self.scopes)
+                    if scope.axis in node.axes or any(x in scope.values for x in node.sources)
+                ),
+                default=0,
+            )
+        value = self.scopes[depth].values[node] = self._new_value(node)
+        self.append(node.step, value, *(sources[x] for x in node.sources), depth=depth)
+        return value
+
+    def reduce(self, nodes: Sequence[Node], axis: int) -> None:
+        """One sweep, with an accumulator for each of `nodes`."""
+        totals = {node: Value(File.ACCUMULATOR) for node in nodes}
+        for node, total in totals.items():
+            self.append(Step(Opcode.START, value=self._start(node, axis)), total)
+        with self.loops([axis]):
+            for node, total in totals.items():
+                self.append(node.step, total, self.value(node.sources[0]))
+            if self.reuse.first_kept is not None and self.sweeps >= self.reuse.first_kept:
+                self.kept |= self.scopes[-1].values
+        self.sweeps += 1
+        for node, total in totals.items():
+            if self.space.block[axis] > 1:
+                self.append(node.step._replace(opcode=Opcode.FOLD), total, total)
+            value = self.scopes[-1].values[node] = self._new_value(node)
+            self.append(Step(Opcode.READ), value, total)
+
+    def _start(self, node: Node, axis: int) -> float:
+        assert node.step.primitive
+        padded = axis == CHANNELS and self.space.shape[axis] % LANES  # as `expressions.reduce` pads
+        is_sum = node.step.primitive is Primitive.ADD
+        return 0.0 if padded and is_sum else IDENTITIES[node.step.primitive]
+
+    def _new_value(self, node: Node) -> Value:
+        width = registers_for(self.space.lanes, node.dtype)
+        converted = node.step.opcode in (Opcode.LOAD, Opcode.NARROW) and node.dtype != "f32"
+        return Value(File.VECTOR, width, spillable=not converted)
