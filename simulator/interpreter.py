@@ -1,35 +1,71 @@
 """Runs a whole module, at any stage: its host steps, its ports and its segments."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
 
+from ..backend.loadable import _default_manifest as default_manifest
 from ..dialects.arithmetic import Array
-from ..dialects.manifest import HostStep
-from ..dialects.module import manifest_of, segments
+from ..dialects.manifest import Manifest
+from ..dialects.module import manifest_of, segments, target_of
 from ..dialects.nn import Tensor
-from .host import run_host_step
+from ..dialects.npu import Header, Memory, Operand, Placement, programs
+from ..targets import Target
+from .machine import Machine
 from .nn_interpreter import Observer, run_nn
+from .program_order import SequentialMachine, has_events
+from .steps import Segment, run_manifest
 
 
 def interpret(
     module: ModuleOp, inputs: Mapping[str, Array], observe: Observer | None = None
 ) -> dict[str, Array]:
     """The model's outputs for one pass. `observe` sees each `nn` op."""
-    manifest = manifest_of(module)
-    assert manifest
-    by_name = {segment.sym_name.data: segment for segment in segments(module)}
-    tensors = dict(inputs)
-    for step in manifest.steps:
-        if isinstance(step, HostStep):
-            tensors |= run_host_step(step, tensors)
-            continue
-        segment = by_name[step.segment]
-        types = [Tensor.of(argument) for argument in segment.body.block.args]
-        arguments = [
-            port.to_device(tensors[port.tensor.name], tensor.shape, tensor.dtype)
-            for port, tensor in zip(step.inputs, types, strict=True)
-        ]
-        for port, values in zip(step.outputs, run_nn(segment, arguments, observe), strict=True):
-            tensors[port.tensor.name] = port.to_host(values)
-    return {output.name: tensors[output.name] for output in manifest.outputs}
+    return run_manifest(manifest_for(module), segments_of(module, observe), [inputs])[0]
+
+
+def manifest_for(module: ModuleOp) -> Manifest:
+    """The module's own; or one that calls its segments' tensors `input0`, `output0` and so on."""
+
+    def tensors(types: Iterable[Attribute]) -> tuple[Placement, ...]:
+        nowhere = Operand(Memory.ARENA, 0)
+        return tuple(Placement(nowhere, t.shape, t.dtype) for t in map(Tensor.of, types))
+
+    if manifest := manifest_of(module):
+        return manifest
+    headers = [
+        Header(f.sym_name.data, tensors(f.function_type.inputs), tensors(f.function_type.outputs))
+        for f in segments(module)
+    ]
+    return default_manifest(headers + [op.header.data for op in programs(module)])
+
+
+def segments_of(module: ModuleOp, observe: Observer | None = None) -> dict[str, Segment]:
+    """An interpreter for each segment, by name. Keep them to run many passes."""
+    target = target_of(module)
+    found = {f.sym_name.data: _function_segment(f, target, observe) for f in segments(module)}
+    for program in (op.program for op in programs(module)):
+        machine = Machine if has_events(program) else SequentialMachine
+        found[program.header.name] = machine(program, target).segment
+    return found
+
+
+def _function_segment(function: func.FuncOp, target: Target, observe: Observer | None) -> Segment:
+    is_tiled = any(op.dialect_name() == "tile" for op in function.body.ops)
+
+    def run_once(arguments: Sequence[Array]) -> list[Array]:
+        if is_tiled:
+            from .tile_interpreter import run_tile
+
+            return run_tile(function, arguments, target)
+        return run_nn(function, arguments, observe)
+
+    def run(arguments: Sequence[Array]) -> list[Array]:
+        passes = zip(*arguments, strict=True) if arguments else [()]
+        return [np.stack(result) for result in zip(*map(run_once, passes), strict=True)]
+
+    tensors = map(Tensor.of, function.body.block.args)
+    return Segment([(tensor.shape, tensor.dtype) for tensor in tensors], run)

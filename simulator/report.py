@@ -1,0 +1,104 @@
+"""The figures of one pass of a loadable, in all and layer by layer."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from ..backend.loadable import Loadable
+from ..dialects.manifest import HostStep, NpuStep
+from ..dialects.npu import Layer, Program
+from ..targets import Target
+from .attribution import Cause, account
+from .faults import layer_name
+from .machine import Machine
+from .timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One segment's run. Segments lie end to end, so it begins at the cycle `offset`."""
+
+    program: Program
+    timeline: Timeline
+    offset: int
+
+
+@dataclass(frozen=True)
+class LayerFigures:
+    """`causes` counts cycles of all cores' arrays, and `cycles` is their share of the time."""
+
+    name: str
+    layer: Layer
+    cycles: int
+    dram_bytes: int
+    causes: Mapping[Cause, int]
+
+
+def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:
+    programs = {program.header.name: program for program in loadable.programs}
+    found: list[Launch] = []
+    offset = 0
+    for step in loadable.manifest.steps:
+        if isinstance(step, NpuStep):
+            program = programs[step.segment]
+            found.append(
+                Launch(program, Machine(program, loadable.target, jitter).timeline, offset)
+            )
+            offset += found[-1].timeline.cycles
+    return found
+
+
+def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
+    """Each cycle and each byte of the launch goes to exactly one layer."""
+    header = launch.program.header
+    causes = [Counter[Cause]() for _ in header.layers]
+    for (layer, cause), cycles in account(launch.timeline, target).items():
+        causes[layer][cause] = cycles
+    traffic = Counter[int]()
+    for operation in launch.timeline.operations:
+        traffic[operation.layer] += operation.dram_bytes
+    # Rounding the running total, not each share, keeps the sum exact.
+    weights = list(accumulate((c.total() - c[Cause.OTHER_CORE] for c in causes), initial=0))
+    bounds = [launch.timeline.cycles * weight // max(weights[-1], 1) for weight in weights]
+    return [
+        LayerFigures(layer_name(header, i), layer, bounds[i + 1] - bounds[i], traffic[i], causes[i])
+        for i, layer in enumerate(header.layers)
+    ]
+
+
+def peak_cycles(layer: Layer, target: Target) -> float:
+    """The time of the layer's MACs, were every lane of every core busy."""
+    return layer.macs * layer.dtype.bytes / (target.array.depth * target.array.width * target.cores)
+
+
+def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
+    """A JSON object. In `layers`, each column sums to its total."""
+    target, runs = loadable.target, launches(loadable, jitter)
+    rows = [row for launch in runs for row in layer_figures(launch, target)]
+    cycles = sum(launch.timeline.cycles for launch in runs)
+    host_steps = [step for step in loadable.manifest.steps if isinstance(step, HostStep)]
+    return {
+        "cycles": cycles,
+        "macs": sum(row.layer.macs for row in rows),
+        "mac_utilization": sum(peak_cycles(row.layer, target) for row in rows) / max(cycles, 1),
+        "dram_bytes": sum(launch.timeline.dram_bytes for launch in runs),
+        "arena_bytes": max((header.arena_bytes for header in loadable.headers), default=0),
+        "program_bytes": sum(len(core) for cores in loadable.code for core in cores),
+        "host_ops": [
+            {"node": node.node, "op_type": node.op_type, "reason": node.reason}
+            for step in host_steps
+            for node in step.nodes
+        ],
+        "layers": [
+            {
+                "nodes": list(row.layer.nodes),
+                "cycles": row.cycles,
+                "macs": row.layer.macs,
+                "dram_bytes": row.dram_bytes,
+            }
+            for row in rows
+            if row.layer.nodes or row.cycles or row.dram_bytes or row.layer.macs
+        ],
+    }

@@ -1,0 +1,299 @@
+"""Works out when each operation of a program runs. Time does not depend on data.
+
+The simulation jumps from one cycle in which something can change to the next. Within a cycle,
+operations end first, then waiting ones start, oldest first, and then each core issues a bundle.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from ..backend.encoding import bundle_bytes, encoded_bytes
+from ..backend.execution import unrolled
+from ..dialects.npu import Barrier, Engine, Instruction, Item, Program, Timing
+from ..dialects.npu.footprint import ports
+from ..errors import Error
+from ..targets import Target
+from .checks import check_instruction, memory_sizes, port_conflict
+from .faults import Fault, FaultKind, Violation
+from .timeline import Operation, Stall, Timeline
+from .timing_bus import Bus
+from .timing_fetch import InstructionBuffer
+
+JITTER_BITS = 13  # delays spread evenly over the powers of two up to this one
+
+
+class Registers(NamedTuple):
+    """The part of a core's state that timing keeps."""
+
+    program_counter: int
+    events: tuple[int, ...]
+    queues: dict[Engine, tuple[int, ...]]
+
+
+@dataclass(eq=False, slots=True)
+class _Job:
+    """An operation on its way through a core."""
+
+    core: "_Core"
+    operation: Operation
+    timing: Timing
+    unit: "_Unit | None" = None  # none for a fetch
+    ports: int = 0
+    wait: tuple[int, ...] = ()
+    signal: tuple[int, ...] = ()
+    age: int = 0
+    not_before: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class _Unit:
+    """An engine and its queue. An operation leaves the queue when it starts."""
+
+    queue: deque[_Job] = field(default_factory=deque[_Job])
+    running: _Job | None = None
+    previous: Operation | None = None
+
+
+class _Core:
+    def __init__(self, index: int, items: Sequence[Item], target: Target) -> None:
+        self.index = index
+        self.path = list(unrolled(items))
+        lengths, length = [encoded_bytes(item, target) for item in items], bundle_bytes(target)
+        self.buffer = InstructionBuffer((index for index, _ in self.path), lengths, target)
+        self.issue_cycles = [each // length for each in lengths]  # extensions take a cycle each
+        self.step = self.next_issue = self.held_ports = 0
+        self.units = {engine: _Unit() for engine in Engine}
+        self.heads: list[_Job] = []  # first in the queue of an idle engine
+        # A counter's value is the number of operations whose signals have not been taken yet.
+        self.events = [deque[Operation]() for _ in range(target.events.count)]
+        self.barrier: Barrier | None = None
+        self.stall = Stall.FETCH
+
+    def is_drained(self, engines: Sequence[Engine]) -> bool:
+        return not any(self.units[e].running or self.units[e].queue for e in engines)
+
+    def registers(self) -> Registers:
+        queues = {
+            engine: tuple(job.operation.bundle for job in (unit.running, *unit.queue) if job)
+            for engine, unit in self.units.items()
+        }
+        finished = self.step == len(self.path)
+        counter = len(self.issue_cycles) if finished else self.path[self.step][0]
+        return Registers(counter, tuple(map(len, self.events)), queues)
+
+
+class Simulation:
+    """One run of a program's timing. After a fault, it still shows how far the program got."""
+
+    def __init__(self, program: Program, target: Target, jitter: int | None = None) -> None:
+        if len(program.cores) > target.cores:
+            raise Error(
+                f"the program needs {len(program.cores)} cores, "
+                f"and {target.name!r} has {target.cores}"
+            )
+        self._header, self._target = program.header, target
+        self._sizes = memory_sizes(program.header, target)
+        self._cores = [_Core(index, items, target) for index, items in enumerate(program.cores)]
+        self._random = None if jitter is None else Random(jitter)
+        self._bus = Bus[_Job](target)
+        self._agenda: list[tuple[int, int, Callable[[_Job], None] | None, _Job | None]] = []
+        self._order = count()
+        self._now = 0
+        self._started: list[Operation] = []
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(tuple(self._started))
+
+    def registers(self) -> list[Registers]:
+        return [core.registers() for core in self._cores]
+
+    def run(self, until: int | None = None) -> None:
+        """Runs to the end, or through the cycle `until`."""
+        agenda, bus = self._agenda, self._bus
+        self._wake(0)
+        while agenda or bus.next_finish is not None:
+            now = agenda[0][0] if agenda else bus.next_finish or 0
+            if bus.next_finish is not None and bus.next_finish < now:
+                now = bus.next_finish
+            if until is not None and now > until:
+                return
+            self._now = now
+            if now == bus.next_finish:
+                for job in bus.take_finished(now):
+                    done = job.operation.start + job.timing.lead + job.timing.work
+                    self._at(max(now, done), self._end, job)
+            while agenda and agenda[0][0] == now:
+                _, _, action, job = heappop(agenda)
+                if action and job:
+                    action(job)
+            for core in self._cores:
+                self._advance(core)
+        self._check_finished()
+
+    def _at(self, cycle: int, action: Callable[[_Job], None], job: _Job) -> None:
+        heappush(self._agenda, (cycle, next(self._order), action, job))
+
+    def _wake(self, cycle: int) -> None:
+        heappush(self._agenda, (cycle, next(self._order), None, None))
+
+    def _advance(self, core: _Core) -> None:
+        if core.heads:
+            self._start_ready(core)
+        if core.barrier:
+            self._try_barrier(core, core.barrier)
+        if core.step < len(core.path):
+            if not core.barrier and self._now >= core.next_issue and self._try_issue(core):
+                self._start_ready(core)
+            if request := core.buffer.request(core.step):
+                self._fetch(core, *request)
+
+    def _fetch(self, core: _Core, length: int, step: int) -> None:
+        index, bundle = core.path[step]
+        layer = bundle.slots[0].layer if bundle.slots else 0
+        operation = Operation(core.index, index, layer, None, self._now)
+        self._start(_Job(core, operation, Timing(0, self._target.dram.latency, length)))
+
+    def _try_barrier(self, core: _Core, barrier: Barrier) -> None:
+        if not barrier.all_cores:
+            if core.is_drained(barrier.engines):
+                core.barrier = None
+            return
+        for other in self._cores:
+            waiting = other.barrier if self._now >= other.next_issue else None
+            if not (waiting and waiting.all_cores and other.is_drained(waiting.engines)):
+                return
+        release = self._now + self._target.engines.barrier_cycles
+        for other in self._cores:
+            other.barrier, other.next_issue = None, release
+        self._wake(release)
+
+    def _try_issue(self, core: _Core) -> bool:
+        if not core.buffer.holds(core.step):
+            core.stall = Stall.FETCH
+            return False
+        index, bundle = core.path[core.step]
+        for instruction in bundle.slots:
+            if len(core.units[instruction.engine].queue) >= self._target.engines.queue_depth:
+                core.stall = Stall.QUEUE
+                return False
+        needed = 0
+        for instruction in bundle.slots:
+            needed |= self._enqueue(core, index, instruction, needed)
+        if isinstance(bundle.scalar, Barrier):
+            core.barrier, core.stall = bundle.scalar, Stall.BARRIER
+        core.step += 1
+        core.next_issue = self._now + core.issue_cycles[index]
+        self._wake(core.next_issue)
+        return True
+
+    def _enqueue(self, core: _Core, index: int, instruction: Instruction, taken: int) -> int:
+        """Returns the ports that the instruction needs. Its bundle's other slots need `taken`."""
+        operation = Operation(core.index, index, instruction.layer, instruction, self._now)
+        operation.stall = core.stall
+        try:
+            if not 0 <= instruction.layer < len(self._header.layers):
+                raise Violation(FaultKind.MALFORMED, "the program has no such layer")
+            check_instruction(instruction, self._target, self._sizes)
+            needed = ports(instruction, self._target)
+            if needed & taken:
+                raise port_conflict(instruction, needed & taken, self._target)
+        except Violation as violation:
+            raise Fault(violation, self._header, operation, self._now) from None
+        unit, timing = core.units[instruction.engine], instruction.timing(self._target)
+        wait, signal = instruction.wait, instruction.signal
+        job = _Job(core, operation, timing, unit, needed, wait, signal, next(self._order))
+        unit.queue.append(job)
+        if not unit.running and len(unit.queue) == 1:
+            core.heads.append(job)
+        return needed
+
+    def _start_ready(self, core: _Core) -> None:
+        for job in sorted(core.heads, key=lambda job: job.age):
+            for event in job.wait:
+                if len(core.events[event]) < job.wait.count(event):
+                    break
+            else:
+                if not job.ports & core.held_ports and not self._is_delayed(job):
+                    self._dequeue(core, job)
+
+    def _is_delayed(self, job: _Job) -> bool:
+        if self._random is None:
+            return False
+        if job.not_before is None:
+            delay = self._random.getrandbits(self._random.randint(0, JITTER_BITS))
+            job.not_before = self._now + delay
+            self._wake(job.not_before)
+        return self._now < job.not_before
+
+    def _dequeue(self, core: _Core, job: _Job) -> None:
+        unit = job.unit
+        assert unit
+        core.heads.remove(job)
+        core.held_ports |= job.ports
+        unit.running, after = unit.queue.popleft(), unit.previous
+        for event in job.wait:
+            producer = core.events[event].popleft()
+            if not after or producer.end > after.end:
+                after = producer
+        job.operation.after = after
+        self._start(job)
+
+    def _start(self, job: _Job) -> None:
+        work, lead, bus_bytes = job.timing
+        job.operation.start, job.operation.dram_bytes = self._now, bus_bytes
+        self._started.append(job.operation)
+        if bus_bytes:
+            self._at(self._now + lead, self._join_bus, job)
+        else:
+            self._at(self._now + max(1, lead + work), self._end, job)
+
+    def _join_bus(self, job: _Job) -> None:
+        self._bus.join(self._now, job.timing.bus_bytes, job)
+
+    def _end(self, job: _Job) -> None:
+        core, unit, operation = job.core, job.unit, job.operation
+        operation.end = self._now
+        if not unit:
+            core.buffer.arrive()
+            return
+        core.held_ports &= ~job.ports
+        unit.running, unit.previous = None, operation
+        if unit.queue:
+            core.heads.append(unit.queue[0])
+        for event in job.signal:
+            if len(core.events[event]) + 1 >> self._target.events.bits:
+                detail = f"event {event} is already at {len(core.events[event])}"
+                violation = Violation(FaultKind.EVENT_OVERFLOW, detail)
+                raise Fault(violation, self._header, operation, self._now)
+            core.events[event].append(operation)
+
+    def _check_finished(self) -> None:
+        """Nothing is running, so whatever still waits will wait for ever."""
+        stuck = [
+            (min(core.heads, key=lambda job: job.age), core) for core in self._cores if core.heads
+        ]
+        for job, core in stuck:
+            event = next(e for e in job.wait if len(core.events[e]) < job.wait.count(e))
+            detail = f"{job.operation.engine} waits for event {event}, which nothing can signal"
+            violation = Violation(FaultKind.DEADLOCK, detail)
+            raise Fault(violation, self._header, job.operation, self._now)
+        for core in self._cores:
+            if core.barrier:
+                index, bundle = core.path[core.step - 1]
+                layer = bundle.slots[0].layer if bundle.slots else 0
+                violation = Violation(FaultKind.DEADLOCK, "another core never reaches this barrier")
+                operation = Operation(core.index, index, layer, None)
+                raise Fault(violation, self._header, operation, self._now)
+
+
+def simulate_timing(program: Program, target: Target, jitter: int | None = None) -> Timeline:
+    """Raises a `Fault` as the machine would. `jitter` seeds a random delay of each operation."""
+    simulation = Simulation(program, target, jitter)
+    simulation.run()
+    return simulation.timeline

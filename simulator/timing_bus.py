@@ -1,0 +1,57 @@
+"""The DRAM bus, which all active transfers of all cores share equally."""
+
+from heapq import heappop, heappush
+from itertools import count
+from math import lcm
+from typing import Generic, TypeVar
+
+from ..targets import Target
+from ..targets.cost import ceil_div
+
+T = TypeVar("T")
+
+
+class Bus(Generic[T]):
+    """Each cycle's bytes are split evenly. A transfer keeps its share to the end of its last cycle.
+
+    Bytes are counted in a fraction that any number of sharers divides, so nothing is rounded.
+    """
+
+    def __init__(self, target: Target) -> None:
+        most_transfers = target.cores * (target.dma.channels + 1)  # the DMA channels, and fetch
+        self._parts_per_byte = lcm(*range(1, most_transfers + 1))
+        self._parts_per_cycle = target.dram.bytes_per_cycle * self._parts_per_byte
+        self._served = 0  # what a transfer would have got, had it been active from the start
+        self._transfers: list[tuple[int, int, T]] = []  # by the `_served` at which they finish
+        self._order = count()
+        self._now = 0
+        self.next_finish: int | None = None
+
+    def join(self, now: int, amount: int, transfer: T) -> None:
+        self._advance(now)
+        finish = self._served + amount * self._parts_per_byte
+        heappush(self._transfers, (finish, next(self._order), transfer))
+        self._predict()
+
+    def take_finished(self, now: int) -> list[T]:
+        """To be called at `next_finish`, before anything joins in that cycle."""
+        self._advance(now)
+        finished: list[T] = []
+        while self._transfers and self._transfers[0][0] <= self._served:
+            finished.append(heappop(self._transfers)[2])
+        self._predict()
+        return finished
+
+    def _share(self) -> int:
+        return self._parts_per_cycle // len(self._transfers)
+
+    def _advance(self, now: int) -> None:
+        if self._transfers:
+            self._served += (now - self._now) * self._share()
+        self._now = now
+
+    def _predict(self) -> None:
+        self.next_finish = None
+        if self._transfers:
+            left = self._transfers[0][0] - self._served
+            self.next_finish = self._now + ceil_div(left, self._share())

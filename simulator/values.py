@@ -1,0 +1,110 @@
+"""Computes a program's values, a whole instruction at a time, in the order of a timeline.
+
+An operation reads all its operands when it starts and writes all its results when it ends. So one
+that starts too soon, for want of an event, reads stale bytes.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dialects.arithmetic import Array
+from ..dialects.npu import DRAM, Header, Instruction, LoadWeight, Memory
+from ..targets import Target
+from .engines import execute, overflowed
+from .faults import Fault, FaultKind, Violation, layer_name
+from .memory import POISON, Location
+from .timeline import Operation, Timeline
+
+Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
+
+
+class Task(NamedTuple):
+    """An operation, with its addresses worked out. The DMA erratum loses its last `lost_bytes`."""
+
+    operation: Operation
+    instruction: Instruction
+    reads: tuple[Location, ...]
+    writes: tuple[Location, ...]
+    lost_bytes: int
+
+
+class Script:
+    """The starts and ends of a timeline's instructions, ready to be played on any memories."""
+
+    def __init__(self, header: Header, target: Target, timeline: Timeline) -> None:
+        self._header, self._target = header, target
+        self.tasks = [
+            self._task(op, op.instruction) for op in timeline.operations if op.instruction
+        ]
+        starts = [(task.operation.start, True, i) for i, task in enumerate(self.tasks)]
+        ends = [(task.operation.end, False, i) for i, task in enumerate(self.tasks)]
+        self._moments = sorted(moment for moment in starts + ends if moment[0] >= 0)
+
+    def play(
+        self,
+        memories: Memories,
+        until: int | None = None,
+        log: dict[int, list[Array]] | None = None,
+    ) -> None:
+        """Runs through the cycle `until`. `log` gets the bytes that each of `tasks` leaves."""
+        results: dict[int, list[Array]] = {}
+        with np.errstate(all="ignore"):
+            for cycle, starts, index in self._moments:
+                if until is not None and cycle > until:
+                    return
+                task = self.tasks[index]
+                memory = memories[task.operation.core]
+                if starts:
+                    results[index] = self._compute(task, memory)
+                    continue
+                for location, data in zip(task.writes, results.pop(index), strict=True):
+                    _write(task, location, memory[location.memory], data)
+                if log is not None:
+                    log[index] = [at.read(memory[at.memory]).copy() for at in task.writes]
+
+    def _task(self, operation: Operation, instruction: Instruction) -> Task:
+        accesses = instruction.accesses(self._target)
+        reads = tuple(Location(access) for access in accesses if not access.writes)
+        writes = tuple(Location(access) for access in accesses if access.writes)
+        multiple, lost_bytes = self._target.errata.dma_drops_last_beat, 0
+        if multiple and operation.dram_bytes and operation.dram_bytes % multiple == 0:
+            _, run = next(access for access in accesses if access.operand.memory in DRAM).runs()
+            lost_bytes = (run - 1) % self._target.dram.beat_bytes + 1
+        return Task(operation, instruction, reads, writes, lost_bytes)
+
+    def _compute(self, task: Task, memory: Mapping[Memory, Array]) -> list[Array]:
+        reads = [location.read(memory[location.memory]) for location in task.reads]
+        if task.lost_bytes and _is_compressed(task):
+            reads[0] = reads[0].copy()
+            reads[0][:, -task.lost_bytes :] = POISON
+        try:
+            results = execute(task.instruction, reads, self._target)
+            results = [at.as_bytes(values) for at, values in zip(task.writes, results, strict=True)]
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            address = str(task.instruction.accesses(self._target)[-1].operand)
+            violation = Violation(FaultKind.MALFORMED, f"its fields disagree ({error})", address)
+            raise Fault(violation, self._header, task.operation, task.operation.start) from None
+        if results and overflowed(task.instruction, reads, results[-1]):
+            layer = layer_name(self._header, task.operation.layer)
+            warnings.warn(
+                f"FP16 overflow in layer {layer!r}: finite values became infinite, so results may "
+                "be wrong. Check the scale of the input, or compile to INT8.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return results
+
+
+def _is_compressed(task: Task) -> bool:
+    return isinstance(task.instruction, LoadWeight) and task.instruction.compressed > 0
+
+
+def _write(task: Task, location: Location, memory: Array, data: Array) -> None:
+    if task.lost_bytes and not _is_compressed(task):
+        kept = location.read(memory).reshape(len(memory), -1).copy()
+        kept[:, : -task.lost_bytes] = data.reshape(len(data), -1)[:, : -task.lost_bytes]
+        data = kept
+    location.write(memory, data)
