@@ -1,0 +1,75 @@
+"""The source tree's own rules: which folder may import which, and what gets packaged."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from importlib.util import resolve_name
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+ROWS = [
+    ["tools"],
+    ["compiler", "runtime"],
+    ["frontend", "transforms", "simulator"],
+    ["backend"],
+    ["dialects"],
+    ["targets"],
+]
+ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
+SIDEWAYS = {("compiler", "runtime.samples")}  # calibration reads the same data as a session
+SOURCES = sorted(path for folder in ROW_OF for path in (ROOT / folder).rglob("*.py"))
+
+
+def imports(path):
+    """Each imported name as a dotted path, and whether the import is relative."""
+    package = ".".join(["npuc", *path.relative_to(ROOT).parent.parts])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, False) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((f"{module}.{alias.name}", node.level > 0) for alias in node.names)
+
+
+def test_folders_import_only_from_rows_below():
+    wrong = []
+    for path in SOURCES:
+        own = path.relative_to(ROOT).parts[0]
+        for name, relative in imports(path):
+            parts = name.split(".")[1:]
+            if not relative or parts[0] == own or (own, ".".join(parts[:2])) in SIDEWAYS:
+                continue
+            if ROW_OF.get(parts[0], len(ROWS)) <= ROW_OF[own]:
+                wrong.append(f"{path.relative_to(ROOT)} imports {name}")
+    assert not wrong
+
+
+def test_source_imports_itself_relatively():
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for path in SOURCES
+        for name, relative in imports(path)
+        if not relative and name.split(".")[0] in ("npuc", *ROW_OF)
+    ]
+    assert not wrong
+
+
+def test_every_package_and_data_file_is_shipped():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    files = [
+        path
+        for folder in ROW_OF
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+    ]
+    package_of = {path: ".".join(["npuc", *path.relative_to(ROOT).parent.parts]) for path in files}
+    assert set(settings["packages"]) == {"npuc", *package_of.values()}
+    for path, package in package_of.items():
+        assert any(map(path.match, ["*.py", *settings["package-data"].get(package, [])])), path
+
+
+def test_the_api_and_the_help_import_nothing_heavy():
+    code = "import sys, npuc.tools.cli as cli; cli.build_parser(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "onnx", "onnxruntime", "xdsl", "rich", "pydantic"} & set(loaded)
