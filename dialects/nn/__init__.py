@@ -2,29 +2,21 @@
 
 from xdsl.ir import Dialect
 
+from ..calibration import CalibrationAttr
 from ..module import ManifestAttr
-from .kernels import (
-    Constant,
-    Conv,
-    Kernel,
-    Lookup,
-    Lrn,
-    Map,
-    MatMul,
-    Move,
-    Piece,
-    Pool,
-    Product,
-    Reshape,
-    Run,
-)
+from . import moves
+from .elementwise import Lookup, Map
+from .kernels import Constant, Kernel
+from .movement import Move, Piece, Reshape, Run
 from .ops import KERNEL_OPS, KernelOp, Origin, OriginAttr, build, define_op
+from .pooling import Lrn, Pool
+from .products import Conv, MatMul, Product
 from .tensors import FormatAttr, Layout, Quantization, Shape, Tensor
 
 NN = Dialect(
     "nn",
     list(KERNEL_OPS),
-    [FormatAttr, ManifestAttr, OriginAttr, *(op.ATTRIBUTE for op in KERNEL_OPS)],
+    [CalibrationAttr, FormatAttr, ManifestAttr, OriginAttr, *(op.ATTRIBUTE for op in KERNEL_OPS)],
 )
 
 __all__ = [
@@ -40,6 +32,7 @@ __all__ = [
     "MatMul",
     "Move",
     "Origin",
+    "OriginAttr",
     "Piece",
     "Pool",
     "Product",
@@ -50,4 +43,5 @@ __all__ = [
     "Tensor",
     "build",
     "define_op",
+    "moves",
 ]

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .kernels import Move, Piece, Run
+from .movement import Move, Piece, Run
 from .tensors import Shape
 
 Runs = tuple[Run, ...]

@@ -22,8 +22,11 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from ..records import RecordAttr, format_record, parse_record, record_attribute
-from . import kernels
-from .kernels import Kernel
+from .elementwise import Lookup, Map
+from .kernels import Constant, Kernel, require
+from .movement import Move, Reshape
+from .pooling import Lrn, Pool
+from .products import Conv, MatMul
 from .tensors import Tensor
 
 
@@ -79,7 +82,7 @@ class KernelOp(IRDLOperation):
         return Tensor.of(self.result)
 
     def verify_(self) -> None:
-        kernels.require(isinstance(self.parameters, self.ATTRIBUTE), "wrong kind of parameters")
+        require(isinstance(self.parameters, self.ATTRIBUTE), "wrong kind of parameters")
         self.kernel.check([Tensor.of(value) for value in self.inputs], self.tensor)
 
     def print(self, printer: Printer) -> None:
@@ -130,15 +133,5 @@ def build(
 
 KERNEL_OPS = [
     define_op(kernel_type)
-    for kernel_type in (
-        kernels.Constant,
-        kernels.Conv,
-        kernels.MatMul,
-        kernels.Pool,
-        kernels.Lrn,
-        kernels.Map,
-        kernels.Lookup,
-        kernels.Move,
-        kernels.Reshape,
-    )
+    for kernel_type in (Constant, Conv, MatMul, Pool, Lrn, Map, Lookup, Move, Reshape)
 ]

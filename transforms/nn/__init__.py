@@ -1,1 +1,29 @@
-"""Passes on the `nn` dialect."""
+"""Passes on the `nn` dialect: `OPTIMIZE` runs before quantization, and `LEGALIZE` after it."""
+
+from xdsl.passes import ModulePass
+
+from .cancel_layouts import CancelLayouts
+from .canonicalize import Canonicalize
+from .fold_moves import FoldMoves
+from .fold_ports import FoldPorts
+from .fuse_maps import FuseMaps
+from .fuse_products import FuseProducts
+from .legalize import Legalize
+from .order_ops import OrderOps
+from .trace_moves import TraceMoves
+
+OPTIMIZE: tuple[ModulePass, ...] = (
+    Canonicalize(),
+    TraceMoves(),
+    CancelLayouts(),
+    Canonicalize(),
+    FoldPorts(),
+    FuseProducts(),
+    FoldMoves(),
+    FuseMaps(),
+    Canonicalize(),
+    FoldPorts(),
+)
+LEGALIZE: tuple[ModulePass, ...] = (Legalize(), OrderOps())
+
+PASSES = tuple(dict.fromkeys(type(step) for step in (*OPTIMIZE, *LEGALIZE)))

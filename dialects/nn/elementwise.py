@@ -1,0 +1,87 @@
+"""The kernels that compute each value from the values in its place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import expressions
+from ..arithmetic import Array, DType, Rescale, convert, look_up
+from ..expressions import Expression, Primitive
+from .kernels import Kernel, require
+from .tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    """An element-wise expression in float32, which may reduce along one `axis`.
+
+    Operands have the result's rank, and axes of size 1 broadcast. A reduction keeps its axis with
+    size 1. Each operand is converted on the way in, as `(x - zero_point) * multiplier` by its
+    entry in `sources`, if there are any. The result is multiplied by `result.multiplier`, and
+    rounded around its zero point. Those multipliers are float32.
+    """
+
+    mnemonic = "map"
+    body: Expression
+    axis: int | None = None
+    sources: tuple[Rescale, ...] = ()
+    result: Rescale = Rescale()
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        rank = len(result.shape)
+        require(operands and self.body, "expected an operand and a term")
+        require(all(len(x.shape) == rank for x in operands), "operands need the result's rank")
+        require(len(self.sources) in (0, len(operands)), "expected one source for each operand")
+        reduces = any(term.primitive in expressions.REDUCTIONS for term in self.body)
+        require(
+            self.axis in (range(rank) if reduces else [None]),
+            "a reduction, and only a reduction, needs an axis of the result",
+        )
+        shapes: list[tuple[int, ...]] = []
+        for position, term in enumerate(self.body):
+            leaf = term.primitive in (Primitive.INPUT, Primitive.CONSTANT)
+            arity = 0 if leaf else 2 if term.primitive in expressions.BINARY else 1
+            require(
+                len(term.operands) == arity and all(0 <= k < position for k in term.operands),
+                f"term {position} needs {arity} earlier terms",
+            )
+            if term.primitive is Primitive.INPUT:
+                require(0 <= term.value < len(operands), f"term {position} names no operand")
+                shapes.append(operands[int(term.value)].shape)
+                continue
+            sizes = [{shapes[k][axis] for k in term.operands} - {1} for axis in range(rank)]
+            require(all(len(s) <= 1 for s in sizes), f"term {position} does not broadcast")
+            reduced = self.axis if term.primitive in expressions.REDUCTIONS else None
+            shapes.append(
+                tuple(1 if a == reduced else max(s, default=1) for a, s in enumerate(sizes))
+            )
+        require(shapes[-1] == result.shape, f"the last term has the shape {list(shapes[-1])}")
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        inputs = [x.astype(np.float32, copy=False) for x in operands]
+        with np.errstate(all="ignore"):
+            for index, source in enumerate(self.sources):
+                inputs[index] = (inputs[index] - source.zero_point) * np.float32(source.multiplier)
+            values = expressions.evaluate(self.body, inputs, self.axis)
+            scaled = values * np.float32(self.result.multiplier)
+        return convert(scaled, result.dtype, self.result.zero_point)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Kernel):
+    """Any function of one INT8 value, as a table of 256 INT8 entries, from -128 up."""
+
+    mnemonic = "lookup"
+    table: Array
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        require([x.shape for x in operands] == [result.shape], "the shape must not change")
+        require(
+            self.table.shape == (256,)
+            and operands[0].dtype is result.dtype is DType.of(self.table) is DType.I8,
+            "a table has 256 INT8 entries, and maps INT8 to INT8",
+        )
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        return look_up(self.table, operands[0])

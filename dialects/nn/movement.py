@@ -1,0 +1,119 @@
+"""The kernels that rearrange values and compute nothing. `moves` builds the common ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arithmetic import Array
+from .kernels import Kernel, require
+from .tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Run:
+    """Along one axis, `count` outputs from `at` take the inputs `start`, `start + step`, ...
+
+    Each input is taken `repeat` times before the next.
+    """
+
+    at: int
+    count: int
+    start: int = 0
+    step: int = 1
+    repeat: int = 1
+
+    def indices(self) -> Array:
+        return self.start + self.step * (np.arange(self.count) // self.repeat)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The part of a move's result that comes from one operand.
+
+    Result axis `a` walks the operand's axis `axes[a]` as `runs[a]` say. The piece is every
+    combination of one position from each axis.
+    """
+
+    operand: int
+    axes: tuple[int, ...]
+    runs: tuple[tuple[Run, ...], ...]
+
+    def positions(self, axis: int) -> tuple[Array, Array]:
+        """Result positions along `axis`, and the operand positions that they take."""
+        runs = self.runs[axis]
+        return (
+            np.concatenate([np.arange(run.at, run.at + run.count) for run in runs]),
+            np.concatenate([run.indices() for run in runs]),
+        )
+
+
+@dataclass(frozen=True)
+class Move(Kernel):
+    """Rearranges values: transposes, slices, joins, pads, gathers, repeats and layout changes.
+
+    Pieces do not overlap. What they leave uncovered is `fill`, a stored value rather than a real
+    one. Operands have the result's rank and element type.
+    """
+
+    mnemonic = "move"
+    pieces: tuple[Piece, ...]
+    fill: float = 0.0
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        rank = len(result.shape)
+        require(
+            all((len(x.shape), x.dtype) == (rank, result.dtype) for x in operands),
+            "operands need the result's rank and element type",
+        )
+        require(
+            operands and {piece.operand for piece in self.pieces} == set(range(len(operands))),
+            "each piece names an operand, and each operand has a piece",
+        )
+        for piece in self.pieces:
+            require(
+                sorted(piece.axes) == list(range(rank)) and len(piece.runs) == rank,
+                "a piece needs a permutation of the axes, and runs for each",
+            )
+            for size, axis, runs in zip(result.shape, piece.axes, piece.runs, strict=True):
+                require(runs and all(min(r.count, r.repeat) >= 1 for r in runs), "a run is empty")
+                for run in runs:
+                    ends = (run.start, run.start + run.step * ((run.count - 1) // run.repeat))
+                    require(
+                        0 <= min(ends) <= max(ends) < operands[piece.operand].shape[axis]
+                        and 0 <= run.at <= size - run.count,
+                        "a run is out of bounds",
+                    )
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        moved = np.full(result.shape, self.fill, result.dtype.numpy)
+        for piece in self.pieces:
+            values = operands[piece.operand].transpose(piece.axes)
+            places: list[Array] = []
+            for axis in range(values.ndim):
+                at, taken = piece.positions(axis)
+                places.append(at)
+                if not np.array_equal(
+                    taken, range(operands[piece.operand].shape[piece.axes[axis]])
+                ):
+                    values = values.take(taken, axis)
+            spans = tuple(slice(at[0], at[-1] + 1) for at in places)
+            solid = all((np.diff(at) == 1).all() for at in places)
+            moved[spans if solid else np.ix_(*places)] = values
+        return moved
+
+
+@dataclass(frozen=True)
+class Reshape(Kernel):
+    """The same values in the same order, under the result's shape."""
+
+    mnemonic = "reshape"
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        require(
+            [(x.size, x.dtype) for x in operands] == [(result.size, result.dtype)],
+            "the size and element type must not change",
+        )
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        return operands[0].reshape(result.shape)

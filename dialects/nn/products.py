@@ -1,0 +1,163 @@
+"""The kernels of the MAC array: sums of products, and their way through write-back."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from .. import windows
+from ..arithmetic import Array, DType, WriteBack, multipliers, write_back
+from ..windows import Window
+from .kernels import Kernel, check_feature_maps, require
+from .tensors import Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Kernel):
+    """Sums of products that leave through the write-back path.
+
+    `bias` (i32 or f32) and `multipliers` have one value for each output channel. With
+    `write_back.residual`, the last operand is the residual. `table` has 256 INT8 entries.
+    """
+
+    bias: Array | None = None
+    multipliers: Array | None = None
+    write_back: WriteBack = WriteBack()
+    table: Array | None = None
+
+    factors: ClassVar[int]  # operands before the residual
+
+    @abstractmethod
+    def sums(self, operands: Sequence[Array], result: Tensor) -> Array: ...
+
+    def parameters(self, channels: int, operand: DType) -> tuple[Array, Array]:
+        """The bias and multipliers, with defaults filled in."""
+        zeros = np.zeros(channels, np.int32 if operand.is_integer else np.float32)
+        return (
+            zeros if self.bias is None else self.bias,
+            np.ones(channels, np.float32) if self.multipliers is None else self.multipliers,
+        )
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        steps = self.write_back
+        count = self.factors + bool(steps.residual)
+        require(len(operands) == count, f"expected {count} operands")
+        require(
+            not steps.residual or operands[-1].shape == result.shape,
+            "the residual must have the result's shape",
+        )
+        bias, scales = self.parameters(result.shape[-1], operands[0].dtype)
+        require(
+            bias.shape == scales.shape == result.shape[-1:],
+            "bias and multipliers need one value for each output channel",
+        )
+        require(
+            DType.of(bias) is (DType.I32 if operands[0].dtype.is_integer else DType.F32),
+            "the bias must have the type of the sums",
+        )
+        scalars = [step.multiplier for step in (steps.rounded, steps.residual) if step]
+        require(
+            result.dtype is DType.F32
+            or all(np.array_equal(multipliers(m), m) for m in (scales, scalars)),
+            "a multiplier has more than 22 significant bits",
+        )
+        if self.table is not None:
+            require(
+                self.table.shape == (256,) and DType.of(self.table) is result.dtype is DType.I8,
+                "a table has 256 INT8 entries and gives an INT8 result",
+            )
+            require(steps.clamp == WriteBack().clamp, "a table takes the place of the clamp")
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        bias, scales = self.parameters(result.shape[-1], DType.of(operands[0]))
+        residual = operands[-1] if self.write_back.residual else None
+        sums = self.sums(operands, result)
+        return write_back(sums, bias, scales, self.write_back, result.dtype, residual, self.table)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Product):
+    """A 2-D convolution in NHWC. A product with a constant matrix is one with a 1 x 1 kernel.
+
+    `weights` is `[output channels, kernel rows, kernel columns, input channels / groups]`, of the
+    operand's type, or i16 within ±255 where centred weights exceed INT8. The array has no zero
+    points: `pad_value` is the input's, and the bias makes up for it.
+    """
+
+    mnemonic = "conv"
+    factors = 1
+    weights: Array
+    window: Window = Window()
+    groups: int = 1
+    pad_value: int = 0
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == len(self.weights) > 1 and self.weights.shape[3] == 1
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        super().check(operands, result)
+        x = operands[0]
+        check_feature_maps(x, result, self.window)
+        require(
+            self.groups >= 1 and x.shape[3] % self.groups == result.shape[3] % self.groups == 0,
+            "groups must divide the input and output channels",
+        )
+        expected = (result.shape[3], *self.window.kernel, x.shape[3] // self.groups)
+        require(self.weights.shape == expected, f"weights must have the shape {list(expected)}")
+        stored = DType.of(self.weights)
+        require(
+            stored is x.dtype or (stored, x.dtype) == (DType.I16, DType.I8),
+            "weights must have the operand's type",
+        )
+        require(
+            stored is not DType.I16 or -256 <= self.weights.min() <= self.weights.max() <= 254,
+            "two INT8 passes reach only weights from -256 to 254",
+        )
+
+    def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
+        x, geometry = operands[0], (self.window, (result.shape[1], result.shape[2]), self.pad_value)
+        weights = self.weights
+        if self.is_depthwise:
+            return windows.convolve_depthwise(x, weights[..., 0].transpose(1, 2, 0), *geometry)
+        if weights.dtype == np.int16:  # each pass on its own is exact in float32
+            first = weights.clip(-128, 127)
+            passes = [first, weights - first]
+        else:
+            passes = [weights]
+        groups = [
+            sum(windows.convolve(part, w, *geometry) for w in terms)
+            for part, *terms in zip(
+                np.split(x, self.groups, -1),
+                *(np.split(w, self.groups) for w in passes),
+                strict=True,
+            )
+        ]
+        return np.concatenate(groups, -1) if self.groups > 1 else np.asarray(groups[0])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Product):
+    """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`.
+
+    In INT8 both have the zero point 0, since no bias could make up for another.
+    """
+
+    mnemonic = "matmul"
+    factors = 2
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        super().check(operands, result)
+        a, b = operands[0].shape, operands[1].shape
+        require(
+            len(a) == len(b) == 4 and (*a[:2], a[3]) == (*b[:2], b[3]),
+            "operands must be [N, H, M, K] and [N, H, C, K]",
+        )
+        require(result.shape == (*a[:3], b[2]), "the result must be [N, H, M, C]")
+        require(operands[0].dtype is operands[1].dtype, "operands must have one element type")
+
+    def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
+        a, b = (x.astype(np.float32) for x in operands[:2])
+        return windows.product(a, b, operands[0].dtype.kind == "i")

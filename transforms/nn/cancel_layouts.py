@@ -1,0 +1,164 @@
+"""The `nn-cancel-layouts` pass."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import nn
+from ...dialects.nn import Tensor
+from . import bodies, parts, ports, strides
+from .parts import Axes, Part, inverse
+from .reshaping import like, reshape_map, reshape_move
+from .rewriting import (
+    REARRANGING,
+    Builder,
+    apply_rules,
+    constant_of,
+    producer,
+    reshape_source,
+    rule,
+    shape_of,
+    transposition_of,
+    users,
+)
+
+
+def _transpose_map(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
+    """A map or lookup that gives `op`'s result once it is transposed by `axes`."""
+    kernel, back = op.kernel, inverse(axes)
+    if isinstance(kernel, nn.Map) and kernel.axis is not None:
+        kernel = replace(kernel, axis=axes[kernel.axis])
+    operands = [build.transpose(value, back) for value in op.inputs]
+    shape = tuple(op.tensor.shape[axis] for axis in back)
+    return build.op(kernel, operands, like(op, shape, operands), op.origin)
+
+
+def _transpose_move(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
+    """A move that permutes nothing, and gives `op`'s result once it is transposed by `axes`."""
+    assert isinstance(op.kernel, nn.Move)
+    back = inverse(axes)
+    found = [
+        Part(
+            build.transpose(part.source, tuple(part.axes[axis] for axis in back)),
+            tuple(range(len(axes))),
+            tuple(part.takes[axis] for axis in back),
+        )
+        for part in parts.of(op)
+    ]
+    result = like(op, tuple(op.tensor.shape[axis] for axis in back), [p.source for p in found])
+    return build.move(found, result, op.kernel.fill, op.origin)
+
+
+def leader(op: nn.KernelOp) -> int:
+    """The operand whose arrangement `op` should adopt: a large one, best a convolution's."""
+
+    def rank(index: int) -> tuple[bool, int, bool, bool]:
+        value = source = op.inputs[index]
+        while (step := producer(source, *REARRANGING)) and len(step.inputs) == 1:
+            source = step.inputs[0]
+        computed = constant_of(value) is None
+        anchored = producer(source, nn.Product, nn.Pool, nn.Lrn) is not None
+        return computed, Tensor.of(value).size, anchored, source is not value
+
+    return max(range(len(op.inputs)), key=rank)
+
+
+def below_reshape(op: nn.KernelOp, lead: SSAValue, build: Builder) -> SSAValue | None:
+    """`op` under the shape that its operand `lead` had before it was reshaped."""
+    old, new = shape_of(lead), shape_of(reshape_source(lead))
+    if old == new:
+        return None
+    if isinstance(op.kernel, nn.Move):
+        return reshape_move(op, old, new, build)
+    if isinstance(op.kernel, nn.Map | nn.Lookup) and old == bodies.domain(op):
+        return reshape_map(op, new, build)
+    return None
+
+
+def _sink(op: nn.KernelOp, index: int, build: Builder) -> SSAValue | None:
+    """`op` with the transpositions and reshapes of operand `index` applied to its result."""
+    lead = op.inputs[index]
+    axes = (transposition_of(lead) or (lead, tuple(range(len(shape_of(lead))))))[1]
+    if isinstance(op.kernel, nn.Move):
+        walked = next(piece.axes for piece in op.kernel.pieces if piece.operand == index)
+        axes = tuple(axes[axis] for axis in walked)
+
+    def further(value: SSAValue) -> SSAValue:
+        inner = value.owner
+        if inner in build.made and isinstance(inner, nn.KernelOp) and index < len(inner.inputs):
+            return _sink(inner, index, build) or value
+        return value
+
+    if transposition_of(op.result):
+        return None
+    if axes != tuple(range(len(axes))):
+        rearrange = _transpose_move if isinstance(op.kernel, nn.Move) else _transpose_map
+        return build.transpose(further(rearrange(op, axes, build)), axes)
+    if inner := below_reshape(op, lead, build):
+        return _reshape_first(further(inner), op.tensor.shape, build)
+    return None
+
+
+def _reshape_first(value: SSAValue, shape: nn.Shape, build: Builder) -> SSAValue:
+    """A reshape of `value`, put before the transposition that makes `value` if it can be."""
+    found = transposition_of(reshape_source(value))
+    if found and (swapped := strides.reshape_first(shape_of(found[0]), found[1], shape)):
+        return build.transpose(build.reshape(found[0], swapped[0]), swapped[1])
+    return build.reshape(value, shape)
+
+
+@rule(nn.Kernel)
+def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
+    if isinstance(kernel, nn.Reshape):
+        if not transposition_of(reshape_source(op.result)):
+            return None
+        return _reshape_first(op.inputs[0], op.tensor.shape, build)
+    if found := transposition_of(op.result):
+        return build.transpose(*found) if transposition_of(found[0]) else None
+    if isinstance(kernel, nn.Map | nn.Lookup | nn.Move):
+        return _sink(op, leader(op), build)
+    return None
+
+
+def _wanted_axes(argument: SSAValue) -> Axes | None:
+    """The first permutation that `argument` meets, behind maps and moves that have none."""
+    pending, seen = deque([argument]), {argument}
+    while pending:
+        value = pending.popleft()
+        for op in users(value):
+            if not isinstance(op, nn.KernelOp) or op.result in seen:
+                continue
+            if isinstance(op.kernel, nn.Move):
+                for part in parts.of(op):
+                    if part.source is value and part.permutes:
+                        return part.axes
+            if isinstance(op.kernel, nn.Map | nn.Move):
+                pending.append(op.result)
+                seen.add(op.result)
+    return None
+
+
+@dataclass(frozen=True)
+class CancelLayouts(ModulePass):
+    """Pushes transpositions and reshapes towards the results, so that they meet and cancel.
+
+    Maps and moves work in any layout, so each takes that of its leading operand, together with its
+    constants and its reduction's axis. A transposition passes a reshape that only splits axes or
+    merges neighbours. An argument that is transposed further on arrives that way, by its port.
+
+    What remains stands just before an op that needs it, or a result: see `nn-fuse` and
+    `nn-fold-ports`. A sum may come to be made in another order, so this precedes quantization.
+    """
+
+    name = "nn-cancel-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for boundary in ports.boundaries(op):
+            for index, argument in enumerate(boundary.arguments):
+                if axes := _wanted_axes(argument):
+                    boundary.transpose_argument(index, axes)
+        apply_rules(op, sink, once=True)

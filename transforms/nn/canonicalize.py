@@ -1,0 +1,172 @@
+"""The `nn-canonicalize` pass."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.expressions import Primitive
+from . import bodies, parts, strides
+from .parts import Part
+from .rewriting import (
+    Builder,
+    apply_rules,
+    constant_of,
+    producer,
+    reshape_source,
+    rule,
+    shape_of,
+    transposition_of,
+    users,
+)
+
+
+class EraseDead(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if isinstance(op, nn.KernelOp) and not op.result.uses:
+            Builder(rewriter).erase_unused([op])
+
+
+@rule(nn.Kernel)
+def fold_constants(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
+    known: list[Array] = []
+    for value in op.inputs:
+        if (array := constant_of(value)) is None:
+            return None
+        known.append(array)
+    if not known:
+        return None
+    return build.op(nn.Constant(np.array(kernel.evaluate(known, op.tensor))), [], op.tensor)
+
+
+def _same(a: object, b: object) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(np.asarray(a), np.asarray(b))
+    return a == b
+
+
+@rule(nn.Kernel)
+def reuse_twin(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
+    """Of two ops that compute the same, the later one gives way."""
+    for twin in users(op.inputs[0]) if op.inputs else ():
+        if (
+            twin is not op
+            and isinstance(twin, nn.KernelOp)
+            and (twin.name, tuple(twin.inputs)) == (op.name, tuple(op.inputs))
+            and replace(twin.tensor, layout=None) == replace(op.tensor, layout=None)
+            and all(map(_same, vars(kernel).values(), vars(twin.kernel).values()))
+            and twin.is_before_in_block(op)
+        ):
+            return twin.result
+    return None
+
+
+@rule(nn.Reshape)
+def fold_reshapes(op: nn.KernelOp, kernel: nn.Reshape, build: Builder) -> SSAValue | None:
+    source = reshape_source(op.result)
+    if source is op.inputs[0] and shape_of(source) != op.tensor.shape:
+        return None
+    return build.reshape(op.inputs[0], op.tensor.shape)
+
+
+@rule(nn.Move)
+def drop_copy(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    source, axes = transposition_of(op.result) or (None, ())
+    return source if axes == tuple(range(len(axes))) else None
+
+
+@rule(nn.Move)
+def reshape_instead(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    """A transposition that moves only axes of size 1 is a reshape."""
+    found = transposition_of(op.result)
+    if found and len(strides.transposed(shape_of(found[0]), found[1])) <= 1:
+        return build.reshape(found[0], op.tensor.shape)
+    return None
+
+
+def _composed(outer: nn.KernelOp, inner: nn.KernelOp) -> tuple[list[Part], float] | None:
+    """The parts and fill of `outer` if it reads past `inner`. A move has only one fill."""
+    assert isinstance(outer.kernel, nn.Move) and isinstance(inner.kernel, nn.Move)
+    own, earlier = parts.of(outer), parts.of(inner)
+    fills = [
+        kernel.fill
+        for kernel, found in ((outer.kernel, own), (inner.kernel, earlier))
+        if not parts.cover(found)
+    ]
+    if len(set(fills)) > 1:
+        return None
+    found: list[Part] = []
+    for part in own:
+        found += parts.compose(part, earlier) if part.source is inner.result else [part]
+    return parts.merged(found), fills[0] if fills else 0.0
+
+
+def _extra_cost(outer: Operation, inner: nn.KernelOp) -> float:
+    """What `outer` pays for reading past `inner`."""
+    if not (isinstance(outer, nn.KernelOp) and isinstance(outer.kernel, nn.Move)):
+        return np.inf
+    if not (composed := _composed(outer, inner)):
+        return np.inf
+    own = parts.of(outer)
+    if all(part.only_picks_channels for part in (*own, *parts.of(inner))):
+        return 0  # nn-order-channels makes such moves cheap, and sees no further than one
+    return parts.cost(composed[0]) - parts.cost(own)
+
+
+@rule(nn.Move)
+def compose_moves(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    """Reads past another move, if that is free, or costs all its users no more than it saves."""
+    for value in op.inputs:
+        inner = producer(value, nn.Move)
+        if not inner:
+            continue
+        if (first := transposition_of(value)) and (second := transposition_of(op.result)):
+            return build.transpose(first[0], tuple(first[1][axis] for axis in second[1]))
+        worthwhile = _extra_cost(op, inner) <= 0 or (
+            sum(_extra_cost(user, inner) for user in users(value)) <= parts.cost(parts.of(inner))
+        )
+        if worthwhile and (composed := _composed(op, inner)):
+            return build.move(composed[0], op.tensor, composed[1], op.origin)
+    return None
+
+
+@rule(nn.Map)
+def tidy_map(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    if kernel.axis is not None and bodies.domain(op)[kernel.axis] == 1:
+        flat = replace(kernel, body=bodies.without_reductions(kernel.body), axis=None)
+        return build.op(flat, op.inputs, op.tensor, op.origin)
+    if not bodies.is_plain(op):
+        return None
+    tidy, operands = bodies.join([op])
+    if not operands:
+        return None
+    is_copy = [term.primitive for term in tidy.body] == [Primitive.INPUT]
+    if is_copy and op.tensor.quantization is None:
+        return operands[0]
+    if len(operands) == len(op.inputs) and len(tidy.body) == len(kernel.body):
+        return None
+    return build.op(tidy, operands, op.tensor, op.origin)
+
+
+RULES = (EraseDead(), fold_constants, fold_reshapes, drop_copy, compose_moves, tidy_map, reuse_twin)
+
+
+@dataclass(frozen=True)
+class Canonicalize(ModulePass):
+    """Simplifies a graph, float or quantized, without changing any value.
+
+    Dead and repeated ops go, and so do copies. Ops on constants become constants, and a map's
+    scalar operands become terms of its body. A reshape of a reshape is one reshape. A move of a
+    move is one move, unless that would copy more than the two do.
+    """
+
+    name = "nn-canonicalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, *RULES)

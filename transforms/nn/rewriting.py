@@ -1,0 +1,217 @@
+"""What the `nn` patterns share: ways to look at values, and a builder that keeps origins right."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.module import segments
+from ...dialects.nn import Layout, Origin, Shape, Tensor, moves
+from . import parts
+from .parts import Axes, Part
+
+K = TypeVar("K", bound=nn.Kernel)
+
+REARRANGING = (nn.Move, nn.Reshape)
+PERMUTED_LAYOUTS: dict[tuple[Layout | None, Axes], Layout] = {
+    (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
+    (Layout.NHWC, (0, 3, 1, 2)): Layout.NCHW,
+}
+
+
+def producer(value: SSAValue, *kinds: type[nn.Kernel]) -> nn.KernelOp | None:
+    """The op that makes `value`, if its kernel is of one of `kinds`."""
+    op = value.owner
+    return op if isinstance(op, nn.KernelOp) and isinstance(op.kernel, kinds) else None
+
+
+def kernel_of(value: SSAValue, kind: type[K]) -> K | None:
+    op = value.owner
+    return op.kernel if isinstance(op, nn.KernelOp) and isinstance(op.kernel, kind) else None
+
+
+def constant_of(value: SSAValue) -> Array | None:
+    kernel = kernel_of(value, nn.Constant)
+    return kernel.value if kernel else None
+
+
+def shape_of(value: SSAValue) -> Shape:
+    return Tensor.of(value).shape
+
+
+def users(value: SSAValue) -> list[Operation]:
+    """Each op that reads `value`, once; `func.return` counts."""
+    return list(dict.fromkeys(use.operation for use in value.uses))
+
+
+def is_private(value: SSAValue) -> bool:
+    """Whether `value` may vanish into its user: it has only one, and is no rounding point."""
+    return len(users(value)) == 1 and Tensor.of(value).quantization is None
+
+
+def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
+    """The operand and axes of the move that makes `value`, if it only permutes axes."""
+    op, move = producer(value, nn.Move), kernel_of(value, nn.Move)
+    if op and move and len(move.pieces) == 1:
+        shape, axes = shape_of(op.inputs[0]), move.pieces[0].axes
+        same_size = op.tensor.size == Tensor.of(op.inputs[0]).size
+        if same_size and move.pieces == moves.transpose(shape, axes).pieces:
+            return op.inputs[0], axes
+    return None
+
+
+def reshape_source(value: SSAValue) -> SSAValue:
+    """`value`, or what it is a reshape of."""
+    while op := producer(value, nn.Reshape):
+        value = op.inputs[0]
+    return value
+
+
+def annotate(op: nn.KernelOp, nodes: Sequence[str], tensor: str = "") -> None:
+    """Adds `nodes` to the origin of `op`, and names its tensor if it has no name."""
+    old = op.origin
+    new = Origin(tuple(dict.fromkeys([*old.nodes, *nodes])), old.tensor or tensor, old.macs)
+    if new != old:
+        op.source = nn.OriginAttr(new)
+
+
+class Builder:
+    """Adds ops at a rewriter's insertion point, folding rearrangements as it goes."""
+
+    def __init__(self, rewriter: PatternRewriter) -> None:
+        self.rewriter = rewriter
+        self.made: list[nn.KernelOp] = []
+
+    def op(
+        self,
+        kernel: nn.Kernel,
+        inputs: Sequence[SSAValue],
+        result: Tensor,
+        origin: Origin = Origin(),
+    ) -> SSAValue:
+        self.made.append(self.rewriter.insert(nn.build(kernel, inputs, result, origin)))
+        return self.made[-1].result
+
+    def constant(self, value: Array, like: SSAValue) -> SSAValue:
+        result = replace(Tensor.of(like), shape=value.shape, layout=None)
+        return self.op(nn.Constant(np.array(value, order="C")), [], result)
+
+    def reshape(self, value: SSAValue, shape: Shape, layout: Layout | None = None) -> SSAValue:
+        tensor, source = Tensor.of(value), reshape_source(value)
+        if shape_of(source) == shape:
+            return source
+        if tensor.shape == shape:
+            return value
+        if (known := constant_of(source)) is not None:
+            return self.constant(known.reshape(shape), value)
+        return self.op(nn.Reshape(), [source], replace(tensor, shape=shape, layout=layout))
+
+    def transpose(self, value: SSAValue, axes: Axes) -> SSAValue:
+        if earlier := transposition_of(value):
+            value, axes = earlier[0], tuple(earlier[1][axis] for axis in axes)
+        if axes == tuple(range(len(axes))):
+            return value
+        if (known := constant_of(value)) is not None:
+            return self.constant(known.transpose(axes), value)
+        tensor = Tensor.of(value)
+        shape = tuple(tensor.shape[axis] for axis in axes)
+        result = replace(tensor, shape=shape, layout=PERMUTED_LAYOUTS.get((tensor.layout, axes)))
+        return self.op(moves.transpose(tensor.shape, axes), [value], result)
+
+    def move(
+        self, found: Sequence[Part], result: Tensor, fill: float = 0.0, origin: Origin = Origin()
+    ) -> SSAValue:
+        """The simplest op that puts `found` together, or none if they are one whole tensor."""
+        found = parts.merged(found)
+        if not found:
+            return self.op(nn.Constant(np.full(result.shape, fill, result.dtype.numpy)), [], result)
+        if found[0].touched == () and not found[0].permutes:
+            return found[0].source
+        return self.op(*parts.to_move(found, fill), result, origin)
+
+    def commit(self, op: nn.KernelOp, value: SSAValue) -> None:
+        """Replaces `op` by `value`. The nodes of the ops that vanish go to a neighbour."""
+        name, layout = op.origin.tensor, op.tensor.layout
+        readers = [user for user in users(op.result) if isinstance(user, nn.KernelOp)]
+        tensor = Tensor.of(value)
+        if layout and tensor.layout not in (layout, Layout.NHWC):
+            value = self.rewriter.replace_value_with_new_type(
+                value, replace(tensor, layout=layout).type
+            )
+        self.rewriter.replace_all_uses_with(op.result, value)
+        nodes = self.erase_unused([*self.made, op])
+        owner = value.owner
+        if isinstance(owner, nn.KernelOp):
+            annotate(owner, (), name)
+        named = [made for made in self.made if made.parent and made.origin.nodes]
+        claimed = {node for made in named for node in made.origin.nodes}
+        for heir in (*reversed(named), owner, *readers):
+            if isinstance(heir, nn.KernelOp) and not isinstance(heir.kernel, nn.Constant):
+                annotate(heir, [node for node in nodes if node not in claimed])
+                break
+
+    def erase_unused(self, ops: Sequence[Operation]) -> list[str]:
+        """Erases those of `ops` that nothing reads, and what only they read. Gives their nodes."""
+        nodes: list[str] = []
+        pending: list[object] = list(ops)
+        while pending:
+            op = pending.pop()
+            if isinstance(op, nn.KernelOp) and op.parent and not op.result.uses:
+                nodes[:0] = op.origin.nodes
+                pending += [value.owner for value in op.inputs]
+                self.rewriter.erase(op)
+        return nodes
+
+
+Rewrite = Callable[[nn.KernelOp, K, Builder], SSAValue | None]
+
+
+@dataclass(frozen=True)
+class Rule(RewritePattern, Generic[K]):
+    """A pattern on one kind of kernel. `rewrite` builds the op's replacement, or declines."""
+
+    kind: type[K]
+    rewrite: Rewrite[K]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if isinstance(op, nn.KernelOp) and isinstance(op.kernel, self.kind):
+            builder = Builder(rewriter)
+            if (value := self.rewrite(op, op.kernel, builder)) is not None:
+                builder.commit(op, value)
+
+
+def rule(kind: type[K]) -> Callable[[Rewrite[K]], Rule[K]]:
+    return lambda rewrite: Rule(kind, rewrite)
+
+
+def apply_rules(
+    module: ModuleOp, *rules: RewritePattern, once: bool = False, backwards: bool = False
+) -> None:
+    """Applies the first rule that matches to each op, until none does or, with `once`, once."""
+    pattern = GreedyRewritePatternApplier(list(rules), dce_enabled=False)
+    walker = PatternRewriteWalker(pattern, apply_recursively=not once, walk_reverse=backwards)
+    for segment in nn_segments(module):
+        if walker.rewrite_region(segment.body):
+            segment.update_function_type()
+
+
+def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
+    """The segments that have not been lowered any further."""
+    return [
+        segment
+        for segment in segments(module)
+        if segment.body.blocks
+        and all(isinstance(op, nn.KernelOp | func.ReturnOp) for op in segment.body.block.ops)
+    ]
