@@ -1,0 +1,164 @@
+"""Runs a compiled model, with the calls of an onnxruntime session."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from math import prod
+from pathlib import Path
+from typing import Any, Self
+
+from ..backend.loadable import Loadable
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import Signature
+from ..errors import Error
+from ..progress import track
+from ..simulator.report import report
+from ..simulator.trace import trace
+from .device import DeviceOptions
+from .registry import device_factory
+from .samples import Data, Samples, load_samples
+from .scheduler import Runtime
+from .task_graph import Tensors
+
+VALUES_PER_REQUEST = 1 << 22  # bounds the host memory of a long run
+ONNX_TYPES = {"float32": "float", "float64": "double", "object": "string"}
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output, as onnxruntime describes it. None is a size that varies."""
+
+    name: str
+    shape: list[int | None]
+    type: str
+
+    @classmethod
+    def of(cls, tensor: Signature) -> Self:
+        shape = [None if size < 0 else size for size in tensor.shape]
+        return cls(tensor.name, shape, f"tensor({ONNX_TYPES.get(tensor.dtype, tensor.dtype)})")
+
+
+class Session:
+    """A model, loaded on a device. Any thread may call it.
+
+    `device` is a registered name, or the `runtime` of another session, whose device is then
+    shared. `sess_options` and `providers` are accepted for onnxruntime's sake, and ignored.
+    """
+
+    def __init__(
+        self,
+        loadable: Loadable | str | os.PathLike[str] | bytes,
+        sess_options: object = None,
+        providers: object = None,
+        *,
+        device: str | Runtime = "simulator",
+        jitter: int | None = None,
+        observe: Sequence[str] = (),
+        dump_folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(loadable, bytes):
+            loadable = Loadable.from_bytes(loadable)
+        self.loadable = (
+            loadable if isinstance(loadable, Loadable) else Loadable.load(Path(loadable))
+        )
+        options = DeviceOptions(jitter, tuple(observe), Path(dump_folder) if dump_folder else None)
+        self._owns_runtime = isinstance(device, str)
+        if isinstance(device, str):
+            device = Runtime(device_factory(device)(self.loadable.target, options))
+        elif options != DeviceOptions():
+            raise Error("a shared runtime's device has its options already; give them to it")
+        self.runtime = device
+        self._graph = device.load(self.loadable)
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.inputs]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.outputs]
+
+    def get_providers(self) -> list[str]:
+        return [type(self.runtime.device).__name__]
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Data, run_options: object = None
+    ) -> list[Array]:
+        """The named outputs, or all. Samples are concatenated along axis 0, in any number."""
+        names = self._output_names(output_names)
+        samples = load_samples(input_feed, self.loadable.manifest)
+        outputs = samples.join(list(self._stream(samples)))
+        return [outputs[name] for name in names]
+
+    def run_samples(self, samples: Samples) -> Tensors:
+        """Like `run`, by name, and with a progress bar on a terminal."""
+        return samples.join(list(track(self._stream(samples), "Running", len(samples))))
+
+    def submit(self, output_names: Sequence[str] | None, input_feed: Data) -> Future[list[Array]]:
+        """Like `run`, without waiting. The inputs are checked and copied before it returns."""
+        names = self._output_names(output_names)
+        samples = load_samples(input_feed, self.loadable.manifest)
+        copies = ({name: x.copy() for name, x in inputs.items()} for inputs in samples)
+        graph, chunks = self._graph, list(self._chunks(copies))
+
+        async def request() -> list[Array]:
+            outputs = samples.join([each for chunk in chunks for each in await graph.run(chunk)])
+            return [outputs[name] for name in names]
+
+        return self.runtime.submit(request)
+
+    def report(self) -> dict[str, Any]:
+        """Simulated cycles and traffic of one pass."""
+        return report(self.loadable, self.runtime.device.options.jitter)
+
+    def trace(self) -> dict[str, Any]:
+        """One pass as Chrome trace events, and all that the device's observation points saw."""
+        device = self.runtime.device
+        events = trace(self.loadable, device.options.jitter)
+        return events | {"traceEvents": events["traceEvents"] + device.observations()}
+
+    def close(self) -> None:
+        """Lets the pending requests finish, then unloads the model."""
+        if not self._graph.closed:
+            self.runtime.wait(self.runtime.submit(self._graph.close))
+        if self._owns_runtime:
+            self.runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _output_names(self, wanted: Sequence[str] | None) -> list[str]:
+        names = [tensor.name for tensor in self.loadable.manifest.outputs]
+        if unknown := [name for name in wanted or () if name not in names]:
+            raise Error(
+                f"the model has no output {unknown[0]!r}; "
+                f"give None, or a list out of {', '.join(map(repr, names))}"
+            )
+        return list(wanted or names)
+
+    def _chunks(self, passes: Iterator[Tensors]) -> Iterator[list[Tensors]]:
+        manifest = self.loadable.manifest
+        values = sum(abs(prod(tensor.shape)) for tensor in manifest.inputs + manifest.outputs)
+        fitting = 1 << (VALUES_PER_REQUEST // max(values, 1) // 2).bit_length()
+        while chunk := list(islice(passes, min(fitting, self.runtime.device.passes_per_job))):
+            yield chunk
+
+    def _stream(self, samples: Samples) -> Iterator[Tensors]:
+        """The outputs of each pass, reading only as far ahead as keeps the pipeline full."""
+        device = self.runtime.device
+        ahead = deque[Future[list[Tensors]]]()
+        try:
+            for chunk in self._chunks(iter(samples)):
+                ahead.append(self.runtime.submit(partial(self._graph.run, chunk)))
+                if len(ahead) > device.copy_channels:
+                    yield from self.runtime.wait(ahead.popleft())
+            while ahead:
+                yield from self.runtime.wait(ahead.popleft())
+        finally:
+            for future in ahead:
+                future.cancel()

@@ -1,0 +1,119 @@
+"""A loaded model, whose steps start as soon as those that they depend on have finished."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from ..backend.loadable import Loadable
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import HostStep, Manifest
+from ..errors import Error
+from .device import Device
+from .host_kernels import host_function
+from .pipeline import Pipeline
+
+Tensors = dict[str, Array]
+
+
+def dependences(manifest: Manifest) -> dict[int, set[int]]:
+    """For each step, those that make its inputs."""
+    maker: dict[str, int] = {}
+    graph: dict[int, set[int]] = {}
+    for index, step in enumerate(manifest.steps):
+        inputs, outputs = (
+            [tensor if isinstance(tensor, str) else tensor.tensor.name for tensor in side]
+            for side in (step.inputs, step.outputs)
+        )
+        graph[index] = {maker[name] for name in inputs if name in maker}
+        maker |= dict.fromkeys(outputs, index)
+    return graph
+
+
+class TaskGraph:
+    """Lives on the device's event loop."""
+
+    def __init__(self, loadable: Loadable, device: Device[Any], pipeline: Pipeline) -> None:
+        self._manifest, self._device, self._pipeline = loadable.manifest, device, pipeline
+        self._dependences = dependences(loadable.manifest)
+        self._programs = {program.header.name: program for program in loadable.programs}
+        self._host_functions = {
+            index: host_function(step)
+            for index, step in enumerate(loadable.manifest.steps)
+            if isinstance(step, HostStep)
+        }
+        self.closed, self._runs, self._idle = False, 0, asyncio.Event()
+        self._loaded: dict[str, object] = {}
+        try:
+            for name, program in self._programs.items():
+                self._loaded[name] = device.load(program)
+        except Error:
+            self._unload()
+            raise
+
+    async def close(self) -> None:
+        while self._runs:
+            await self._idle.wait()
+        self.closed = True
+        self._unload()
+
+    async def run(self, passes: Sequence[Mapping[str, Array]]) -> list[Tensors]:
+        """The model's outputs for the inputs of each pass."""
+        if self.closed:
+            raise Error("the session is closed; make a new one")
+        known = [dict(inputs) for inputs in passes]
+        self._runs += 1
+        self._idle.clear()
+        try:
+            await self._run_steps(known)
+        finally:
+            self._runs -= 1
+            if not self._runs:
+                self._idle.set()
+        names = [output.name for output in self._manifest.outputs]
+        return [{name: tensors[name] for name in names} for tensors in known]
+
+    def _unload(self) -> None:
+        while self._loaded:
+            self._device.unload(self._loaded.popitem()[1])
+
+    async def _run_steps(self, known: list[Tensors]) -> None:
+        counts = TopologicalSorter(self._dependences)
+        counts.prepare()
+        running: dict[asyncio.Task[None], int] = {}
+        while counts.is_active():
+            running |= {asyncio.create_task(self._step(i, known)): i for i in counts.get_ready()}
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in [task for task in running if task.done()]:
+                if error := task.exception():
+                    # The other steps hold buffers, which the device may still be writing.
+                    await asyncio.gather(*running, return_exceptions=True)
+                    raise error
+                counts.done(running.pop(task))
+
+    async def _step(self, index: int, known: list[Tensors]) -> None:
+        step = self._manifest.steps[index]
+        if isinstance(step, HostStep):
+            results = [self._host_functions[index](tensors) for tensors in known]
+        else:
+            program = self._programs[step.segment]
+            forms = [(placement.shape, placement.dtype) for placement in program.header.inputs]
+            outputs = await self._pipeline.run(
+                self._loaded[step.segment],
+                max(1, len(program.cores)),
+                lambda: [
+                    np.stack([port.to_device(each[port.tensor.name], *form) for each in known])
+                    for port, form in zip(step.inputs, forms, strict=True)
+                ],
+            )
+            results = [
+                {
+                    p.tensor.name: p.to_host(x[i % len(x)])
+                    for p, x in zip(step.outputs, outputs, strict=True)
+                }
+                for i in range(len(known))
+            ]
+        for tensors, made in zip(known, results, strict=True):
+            tensors |= made
