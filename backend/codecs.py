@@ -52,6 +52,8 @@ class Codec(NamedTuple):
 
 
 def integer(width: int, signed: bool = False, short: int = 0) -> Codec:
+    """In two's complement. With `short`, a leading zero chooses that width, and a one `width`."""
+
     def span(bits: int) -> tuple[int, int]:
         low = -(1 << bits >> 1) if signed else 0
         return low, low + (1 << bits) - 1
@@ -81,6 +83,18 @@ def integer(width: int, signed: bool = False, short: int = 0) -> Codec:
     return Codec(pack, unpack, width + bool(short), layout)
 
 
+def positive(width: int) -> Codec:
+    """One less than the value, so that no bits stand for zero."""
+    less_one = integer(width)
+
+    def pack(value: int) -> Packed:
+        if not 1 <= value <= 1 << width:
+            raise FieldError(f"{value} is not in 1..{1 << width}")
+        return less_one.pack(value - 1)
+
+    return Codec(pack, lambda reader: less_one.unpack(reader) + 1, width, f"u{width}+1")
+
+
 def float32() -> Codec:
     def pack(value: float) -> Packed:
         try:
@@ -103,7 +117,8 @@ def one_of(values: Sequence[Any], name: str) -> Codec:
 
     def pack(value: Any) -> Packed:
         if value not in codes:
-            raise FieldError(f"{value} is not one of {', '.join(map(str, values))}")
+            rule = f"be one of {', '.join(map(str, values))}" if width or name else "be left out"
+            raise FieldError(f"{value} must {rule}")
         return codes[value], width
 
     def unpack(reader: Reader) -> Any:
@@ -204,27 +219,27 @@ def _fixed_tuple(codecs: Sequence[Codec]) -> Codec:
     return joined(fields, tuple, tuple, f"({', '.join(codec.layout for codec in codecs)})")
 
 
-def operand_fields(memory: Memory, max_strides: int, target: Target) -> dict[str, Codec]:
-    """What follows the choice of memory. Only an SRAM has windows."""
-    if memory in SRAMS:
+def operand_fields(memory: Memory, kind: In, target: Target) -> dict[str, Codec]:
+    """What follows the choice of memory. A field with only one possible value takes no bits."""
+    in_sram = memory in SRAMS
+    if in_sram:
         address = integer((sram_bytes(target, memory) - 1).bit_length())
         stride = integer(SizeBits().bits(target) + 1, signed=True, short=10)
-        window = optional(_fixed_tuple([address, integer(int(address.widest) + 1)]), None)
     else:
         address = integer(target.dram.address_bits, short=20)
         stride = integer(target.dram.address_bits, signed=True, short=14)
-        window = one_of([None], "")
+    window = _fixed_tuple([address, positive(int(address.widest))])
     return {
         "address": address,
-        "strides": listed(stride, max_strides) if max_strides else one_of([()], ""),
-        "window": window,
+        "strides": listed(stride, kind.max_strides) if kind.max_strides else one_of([()], ""),
+        "window": optional(window, None) if in_sram and kind.wraps else one_of([None], ""),
         "register": optional(integer(ScalarRegisterBits().bits(target)), 0),
     }
 
 
 def _operand(kind: In, target: Target) -> Codec:
     def in_memory(memory: Memory) -> Codec:
-        fields = operand_fields(memory, kind.max_strides, target)
+        fields = operand_fields(memory, kind, target)
         return joined(fields, attrgetter(*fields), lambda values: Operand(memory, *values), "")
 
     memory_code = one_of(kind.memories, "memory").pack

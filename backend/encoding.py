@@ -27,7 +27,8 @@ from . import codecs
 from .codecs import FieldError, Packed, Reader
 from .messages import describe
 
-FRAME_BITS = 4  # around a lone instruction: no extensions, a slot, no further slot, no scalar
+EMPTY_BITS = 3  # no extensions, no slots, no scalar
+EXTENSION_BITS = 15
 
 
 class Encoding:
@@ -37,33 +38,37 @@ class Encoding:
         self.instruction = codecs.union(INSTRUCTIONS, target)
         self.slots = codecs.listed(self.instruction, len(set(SLOTS.values())))
         self.scalar = codecs.optional(codecs.union(SCALARS, target), None)
-        self.extensions = codecs.optional(codecs.integer(15), 0)
+        self.extensions = codecs.optional(codecs.integer(EXTENSION_BITS), 0)
         self.buffer_bytes = target.fetch.buffer_bytes
         fixed = [kind for kind in INSTRUCTIONS if codecs.codec_for(kind, target).widest < inf]
-        bits = int(codecs.union(fixed, target).widest) + FRAME_BITS
+        bits = int(codecs.union(fixed, target).widest) + 1 + EMPTY_BITS
         self.bundle_bytes = round_up(ceil_div(bits, 8), target.dram.beat_bytes)
-        self.slot_bits = lru_cache(maxsize=1 << 15)(self._slot_bits)
+        self._target_name = target.name
 
-    def _slot_bits(self, instruction: Instruction) -> int:
-        return 1 + self.instruction.pack(instruction)[1]
+    def bits(self, part: Instruction | Scalar, layers: Sequence[Layer] = ()) -> int:
+        """What a part adds to an empty bundle. `layers` give names to a refusal."""
+        try:
+            if isinstance(part, Instruction):
+                return self.instruction.pack(part)[1] + 1
+            return self.scalar.pack(part)[1] - 1
+        except FieldError as error:
+            raise self._refusal([part], layers, error) from None
 
-    def length(self, content_bits: int) -> int:
-        """How many bundle lengths slots and a scalar of this many bits take."""
-        room = 8 * self.bundle_bytes
-        if content_bits < room:
-            return 1
-        return ceil_div(content_bits + int(self.extensions.widest), room)
+    def length(self, bits: int) -> int:
+        """How many bundle lengths it takes to hold parts that add this many bits."""
+        room = 8 * self.bundle_bytes - EMPTY_BITS
+        return 1 if bits <= room else 1 + ceil_div(bits + EXTENSION_BITS - room, room + EMPTY_BITS)
 
-    def content_bits(self, slots: Iterable[Instruction], scalar: Scalar | None) -> int:
-        return sum(map(self.slot_bits, slots)) + 1 + self.scalar.pack(scalar)[1]
-
-    def encode(self, bundle: Bundle) -> bytes:
-        content, width = _concatenated(
-            self.slots.pack(bundle.slots), self.scalar.pack(bundle.scalar)
-        )
-        length = self.length(width)
-        self._check(bundle, length)
-        bits, _ = _concatenated(self.extensions.pack(length - 1), (content, width))
+    def encode(self, bundle: Bundle, layers: Sequence[Layer] = ()) -> bytes:
+        try:
+            content = _concatenated(self.slots.pack(bundle.slots), self.scalar.pack(bundle.scalar))
+            length = self.length(content[1] + 1 - EMPTY_BITS)
+            self._check(bundle, length)
+        except FieldError as error:
+            for part in parts_of(bundle):
+                self.bits(part, layers)  # so that the refusal names only the part at fault
+            raise self._refusal(parts_of(bundle), layers, error) from None
+        bits, _ = _concatenated(self.extensions.pack(length - 1), content)
         return bits.to_bytes(length * self.bundle_bytes, "little")
 
     def decode(self, code: bytes, start: int) -> tuple[Bundle, int]:
@@ -75,7 +80,7 @@ class Encoding:
             raise FieldError("it runs past the end of the code or of the instruction buffer")
         reader = Reader(int.from_bytes(code[start:stop], "little"), 8 * (stop - start))
         self.extensions.unpack(reader)
-        room = reader.left
+        room = reader.left + 1 - EMPTY_BITS
         bundle = Bundle(self.slots.unpack(reader), self.scalar.unpack(reader))
         if reader.bits or self.length(room - reader.left) != length:
             raise FieldError("its fields do not match its length")
@@ -89,6 +94,16 @@ class Encoding:
             raise FieldError(
                 f"it is longer than the instruction buffer ({self.buffer_bytes} bytes)"
             )
+
+    def _refusal(
+        self, parts: Sequence[Instruction | Scalar], layers: Sequence[Layer], error: FieldError
+    ) -> Error:
+        what = " and ".join(describe(part, layers) for part in parts)
+        return Error(f"cannot encode {what} for {self._target_name!r}: {error}")
+
+
+def parts_of(bundle: Bundle) -> tuple[Instruction | Scalar, ...]:
+    return (*bundle.slots, bundle.scalar) if bundle.scalar else bundle.slots
 
 
 def _concatenated(first: Packed, second: Packed) -> Packed:
@@ -105,25 +120,17 @@ def bundle_bytes(target: Target) -> int:
     return encoding_of(target).bundle_bytes
 
 
-def encoded_bytes(item: Item, target: Target, layers: Sequence[Layer] = ()) -> int:
+def encoded_bytes(item: Item, target: Target) -> int:
     """The bytes of a bundle with its extensions: a multiple of `bundle_bytes`."""
-    encoding, bundle = encoding_of(target), as_bundle(item)
-    try:
-        bits = encoding.content_bits(bundle.slots, bundle.scalar)
-    except FieldError as error:
-        raise _refusal(bundle, target, layers, error) from None
+    encoding = encoding_of(target)
+    bits = sum(map(encoding.bits, parts_of(as_bundle(item))))
     return encoding.length(bits) * encoding.bundle_bytes
 
 
 def encode_core(items: Iterable[Item], target: Target, layers: Sequence[Layer] = ()) -> bytes:
     """The code of one core. `layers` give names to a refusal."""
-    encoding, code = encoding_of(target), bytearray()
-    for bundle in map(as_bundle, items):
-        try:
-            code += encoding.encode(bundle)
-        except FieldError as error:
-            raise _refusal(bundle, target, layers, error) from None
-    return bytes(code)
+    encoding = encoding_of(target)
+    return b"".join(encoding.encode(as_bundle(item), layers) for item in items)
 
 
 def decode_core(code: bytes, target: Target) -> tuple[Bundle, ...]:
@@ -136,15 +143,3 @@ def decode_core(code: bytes, target: Target) -> tuple[Bundle, ...]:
             raise Error(f"bundle {len(bundles)} does not decode: {error}") from None
         bundles.append(bundle)
     return tuple(bundles)
-
-
-def _refusal(bundle: Bundle, target: Target, layers: Sequence[Layer], error: FieldError) -> Error:
-    culprits = bundle.slots
-    for instruction in bundle.slots:
-        try:
-            encoding_of(target).instruction.pack(instruction)
-        except FieldError:
-            culprits = (instruction,)
-            break
-    what = " and ".join(describe(part, layers) for part in culprits) or "a scalar"
-    return Error(f"cannot encode {what} for {target.name!r}: {error}")

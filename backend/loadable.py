@@ -77,7 +77,7 @@ class Loadable:
             tuple(encode_core(core, target, program.header.layers) for core in program.cores)
             for program in programs
         )
-        manifest = manifest or _default_manifest(headers)
+        manifest = manifest or default_manifest(headers)
         return cls(target, manifest, headers, code, dict(sections or {}))
 
     @classmethod
@@ -140,7 +140,7 @@ def _sections_of(module: ModuleOp) -> dict[str, bytes]:
     return sections
 
 
-def _default_manifest(headers: Sequence[Header]) -> Manifest:
+def default_manifest(headers: Sequence[Header]) -> Manifest:
     numbers = {"input": count(), "output": count()}
 
     def ports(role: str, placements: Sequence[Placement]) -> tuple[Port, ...]:

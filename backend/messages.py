@@ -1,11 +1,13 @@
-"""How refusals name an instruction and a place."""
+"""How refusals name an instruction."""
 
 from collections.abc import Sequence
 
-from ..dialects.npu import Instruction, Layer
+from ..dialects.npu import Instruction, Layer, Scalar
 
 
-def describe(instruction: Instruction, layers: Sequence[Layer]) -> str:
+def describe(part: Instruction | Scalar, layers: Sequence[Layer]) -> str:
     """As in `conv of layer 'stem'`. Quoting keeps a model's control characters off the terminal."""
-    nodes = layers[instruction.layer].nodes if instruction.layer < len(layers) else ()
-    return f"{instruction.mnemonic} of layer {nodes[0] if nodes else instruction.layer!r}"
+    if isinstance(part, Scalar):
+        return part.mnemonic
+    nodes = layers[part.layer].nodes if part.layer < len(layers) else ()
+    return f"{part.mnemonic} of layer {nodes[0] if nodes else part.layer!r}"

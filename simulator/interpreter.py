@@ -7,7 +7,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
-from ..backend.loadable import _default_manifest as default_manifest
+from ..backend.loadable import default_manifest
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import Manifest
 from ..dialects.module import manifest_of, segments, target_of

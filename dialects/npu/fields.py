@@ -50,10 +50,11 @@ class ScalarRegisterBits(Bits):
 
 @dataclass(frozen=True)
 class In:
-    """The memories that an operand may name, and how many strides it may have."""
+    """The memories that an operand may name, how many strides it may have, and whether a window."""
 
     memories: tuple[Memory, ...]
     max_strides: int = 3
+    wraps: bool = True
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ Signals = Annotated[tuple[Event, ...], AtMost(lambda target: target.events.max_s
 
 Act = Annotated[Operand, In((Memory.ACT,))]
 Weight = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0)]
+Table = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0, wraps=False)]
 Acc = Annotated[Operand, In((Memory.ACC,), max_strides=0)]
 Dram = Annotated[Operand, In(DRAM)]
+StridedAcc = Annotated[Operand, In((Memory.ACC,), max_strides=2)]
 StridedWeight = Annotated[Operand, In((Memory.WEIGHT,))]
 Destination = Annotated[Operand, In((Memory.ACT, *WRITABLE_DRAM))]
 

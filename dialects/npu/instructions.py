@@ -23,7 +23,9 @@ from .fields import (
     Shape,
     Signals,
     Size,
+    StridedAcc,
     StridedWeight,
+    Table,
     Waits,
     Weight,
 )
@@ -286,11 +288,12 @@ class Drain(Instruction):
 
     `parameters` holds two words for each channel: its bias, of the sums' type, and its packed
     multiplier. `residual` is a feature map of `residual_dtype`, used if `write_back` says so.
+    With a row and a column stride, `sums` is part of a larger tile.
     """
 
     mnemonic = "drain"
     ENGINE = Engine.STORE
-    sums: Acc
+    sums: StridedAcc
     parameters: Weight
     destination: Destination
     extent: Extent
@@ -299,12 +302,14 @@ class Drain(Instruction):
     dtype: DType = DType.I8
     residual: Act | None = None
     residual_dtype: DType = DType.I8
-    table: Weight | None = None
+    table: Table | None = None
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
+        rows, columns, channels = self.extent
+        sums = (rows, columns, channels * SUM_BYTES)
         reads = [
-            Access(self.sums, (prod(self.extent) * SUM_BYTES,)),
-            Access(self.parameters, (self.extent[2] * PARAMETER_BYTES,)),
+            Access(self.sums, sums if self.sums.strides else (prod(sums),)),
+            Access(self.parameters, (channels * PARAMETER_BYTES,)),
         ]
         if self.residual:
             reads.append(feature_map(target, self.residual, self.extent, self.residual_dtype))
@@ -434,7 +439,7 @@ class Lookup(Instruction):
     ENGINE = Engine.VECTOR
     source: Act
     destination: Act
-    table: Weight
+    table: Table
     shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:

@@ -1,0 +1,97 @@
+"""Holds the transfers of all cores against each other, beat by beat.
+
+Every run starts on a beat, so two that touch one beat both touch its first byte, and what has been
+written of a beat is always its beginning. Keeping state for whole beats therefore loses nothing.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...dialects.arithmetic import Array
+from ...dialects.npu import Access, Header, Memory
+from ...dialects.npu.operands import WRITABLE_DRAM
+from ...errors import Error
+from ...targets import Target
+from ...targets.cost import ceil_div
+from ..descriptors import region_bytes
+from ..transfers import separate_runs
+from .operations import Operation, place
+
+
+class _Trail(NamedTuple):
+    """What one lane has done to a region: for each beat, the last of `operations` to touch it."""
+
+    operations: dict[int, Operation]  # by their last tick
+    ticks: Array
+
+
+class Dram:
+    """Operations must come in an order in which they can run. The host has written all inputs."""
+
+    def __init__(self, header: Header, target: Target) -> None:
+        self._header, self._beat = header, target.dram.beat_bytes
+        sizes = region_bytes(header)
+        self._written = {
+            memory: np.zeros(ceil_div(sizes[memory], self._beat), np.uint8)
+            for memory in WRITABLE_DRAM
+        }
+        self._trails = {memory: dict[tuple[int, bool], _Trail]() for memory in WRITABLE_DRAM}
+
+    def record(self, operation: Operation, access: Access) -> None:
+        memory = access.operand.memory
+        if memory not in WRITABLE_DRAM:
+            return
+        beats, covered = self._beats(access)
+        written, trails = self._written[memory], self._trails[memory]
+
+        def first_address(where: Array) -> int:
+            return int(beats(np.arange(len(written), dtype=np.uint32))[where].min()) * self._beat
+
+        for (lane, writes), trail in trails.items():
+            passed = operation.clock[lane]
+            if (writes or access.writes) and next(reversed(trail.operations)) > passed:
+                ticks = beats(trail.ticks)
+                if (last := int(ticks.max())) > passed:
+                    other = trail.operations[last]
+                    raise operation.race(access, first_address(ticks == last), other, writes)
+        if access.writes:
+            np.maximum(beats(written), covered, out=beats(written))
+        elif (missing := beats(written) < covered).any():
+            address = first_address(missing)
+            raise operation.unwritten(access, address + int(written[address // self._beat]))
+        if (key := (operation.lane, access.writes)) not in trails:
+            trails[key] = _Trail({}, np.zeros(len(written), np.int32))
+        trails[key].operations[operation.end] = operation
+        beats(trails[key].ticks)[...] = operation.end
+
+    def check_outputs(self) -> None:
+        written = self._written[Memory.OUTPUT]
+        bytes_written = (np.arange(self._beat, dtype=np.uint8) < written[:, None]).ravel()
+        for index, tensor in enumerate(self._header.outputs):
+            address, strides = tensor.operand.address, (*tensor.operand.strides, 1)
+            shape = (*tensor.shape[:-1], tensor.shape[-1] * tensor.dtype.bytes)
+            own = as_strided(bytes_written[address:], shape, strides)
+            if not own.all():
+                address += int(np.dot(np.unravel_index(own.argmin(), shape), strides))
+                raise Error(f"nothing writes {place(Memory.OUTPUT, address)}, in output {index}")
+
+    def _beats(self, access: Access) -> tuple[Callable[[Array], Array], Array]:
+        """Views an array that has a value for each beat as `[*runs, beats of a run]`.
+
+        With it comes the number of bytes that a run covers of each of its beats.
+        """
+        axes, run = separate_runs(access)
+        covered = np.full(ceil_div(run, self._beat), self._beat, np.uint8)
+        covered[-1] = (run - 1) % self._beat + 1
+        shape = (*(count for count, _ in axes), len(covered))
+        steps = (*(stride // self._beat for _, stride in axes), 1)
+        first = access.operand.address // self._beat
+
+        def view(values: Array) -> Array:
+            size = values.itemsize
+            return np.ndarray(shape, values.dtype, values, first * size, [s * size for s in steps])
+
+        return view, covered

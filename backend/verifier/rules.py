@@ -1,0 +1,212 @@
+"""What each instruction, and each bundle, must obey whatever runs before it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import isfinite, prod
+
+from ...dialects.arithmetic import DType, Rescale
+from ...dialects.npu import (
+    DRAM,
+    SRAMS,
+    Access,
+    Drain,
+    Fill,
+    Header,
+    Instruction,
+    LoadWeight,
+    Lrn,
+    Mac,
+    Memory,
+    Operand,
+    Pool,
+    Vector,
+    sram_bytes,
+)
+from ...dialects.npu.footprint import footprint, ports
+from ...dialects.npu.vector_check import check_vector
+from ...errors import Error
+from ...targets import Target
+from ...targets.cost import ceil_div
+from ..descriptors import region_bytes
+from ..transfers import is_aligned, loses_last_beat, separate_runs
+from .operations import Operation, place
+from .sram import first_common_byte
+
+MAX_WORKING_VALUES = 1 << 26
+MAX_POOL_TAPS = 1 << 28
+ARRAY_TYPES = (DType.I8, DType.F16)
+
+
+class Rules:
+    def __init__(self, header: Header, target: Target) -> None:
+        self.header, self._target = header, target
+        self._sizes = region_bytes(header) | {m: sram_bytes(target, m) for m in SRAMS}
+        self._sound_accesses = set[Access]()  # tiles use the same few buffers again and again
+
+    def check_bundle(self, operations: Sequence[Operation]) -> None:
+        """Also gives each operation its accesses."""
+        for operation in operations:
+            try:
+                operation.accesses = self._checked_accesses(operation.instruction)
+            except Error as error:
+                raise operation.fault(str(error)) from None
+        if len(operations) > 1:
+            held = [(ports(each.instruction, self._target), each) for each in operations]
+            for (first_ports, first), (second_ports, second) in combinations(held, 2):
+                if first_ports & second_ports:
+                    raise second.fault(f"port conflict: {self._shared_port(first, second)}")
+
+    def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
+        _require(instruction.layer < len(self.header.layers), "the program has no such layer")
+        _check_fields(instruction, self._target)
+        accesses = instruction.accesses(self._target)
+        for access in accesses:
+            if access not in self._sound_accesses:
+                for problem in self._problems(access):
+                    raise Error(f"{access.operand}: {problem}")
+                self._sound_accesses.add(access)
+        if isinstance(instruction, LoadWeight) and instruction.compressed:
+            self._check_compressed(instruction)
+        if not isinstance(instruction, Mac):  # which writes only sums, in place
+            _check_no_overlap(accesses)
+        return accesses
+
+    def _problems(self, access: Access) -> Iterator[str]:
+        """Only the first is asked for, so each test can count on those before it."""
+        operand, shape, writes = access
+        size = self._sizes[operand.memory]
+        if len(operand.strides) != len(shape) - 1 or min(shape) < 1:
+            yield f"malformed operand: it does not describe a shape of {list(shape)}"
+        if prod(shape) > max(size, MAX_WORKING_VALUES):
+            yield f"malformed operand: it covers over {MAX_WORKING_VALUES:,} bytes"
+        reaches = [(n - 1) * stride for n, stride in zip(shape, operand.strides, strict=False)]
+        low = operand.address + sum(reach for reach in reaches if reach < 0)
+        high = operand.address + sum(reach for reach in reaches if reach > 0) + shape[-1]
+        if operand.window:
+            if high - low > size:
+                yield f"out of range: it spans {high - low} bytes, and {operand.memory} has {size}"
+            low, high = operand.window[0], sum(operand.window)
+        if low < 0 or high > size:
+            yield f"out of range: it reaches bytes {low} to {high - 1}, and there are {size}"
+        if operand.memory in DRAM and not is_aligned(access, self._target):
+            yield f"misaligned: each run must start on a multiple of {self._target.dram.beat_bytes}"
+        if loses_last_beat(access, self._target):
+            multiple = self._target.errata.dma_drops_last_beat
+            yield f"DMA erratum: a transfer of a multiple of {multiple} bytes loses its last beat"
+        if writes and _repeats_a_byte(access):
+            yield "malformed operand: its runs overlap, so it writes a byte twice"
+
+    def _check_compressed(self, load: LoadWeight) -> None:
+        _require(load.source.memory is Memory.CONSTANTS, "compressed weights must be constants")
+        size, start = prod(load.shape), load.source.address
+        mask = self.header.constants[start : start + ceil_div(size, 8)]
+        non_zero = (int.from_bytes(mask, "little") & ((1 << size) - 1)).bit_count()
+        needed = ceil_div(size, 8) + non_zero
+        _require(needed <= load.compressed, f"{load.source}: its mask asks for {needed} bytes")
+
+    def _shared_port(self, first: Operation, second: Operation) -> str:
+        bank = self._target.sram.bank_bytes
+
+        def held(operation: Operation) -> set[tuple[Memory, int, bool]]:
+            return {
+                (access.operand.memory, start, access.writes)
+                for access in operation.accesses
+                if access.operand.memory in SRAMS
+                for start in range(0, self._sizes[access.operand.memory], bank)
+                if footprint(access).overlaps(
+                    footprint(Access(Operand(Memory.ACT, start), (bank,)))
+                )
+            }
+
+        memory, start, writes = min(held(first) & held(second))
+        verb = "writes" if writes else "reads"
+        return f"{first.instruction.mnemonic} also {verb} the bank at {place(memory, start)}"
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Error(otherwise)
+
+
+def _repeats_a_byte(access: Access) -> bool:
+    if access.operand.memory in SRAMS:
+        return footprint(access).mask.bit_count() < prod(access.shape)
+    axes, span = separate_runs(access)  # a mask could be as long as DRAM, so ask that axes nest
+    for stride, count in sorted((abs(stride), count) for count, stride in axes):
+        if stride < span:
+            return True
+        span += (count - 1) * stride
+    return False
+
+
+def _check_no_overlap(accesses: Sequence[Access]) -> None:
+    """An engine streams, so it could overwrite what it has yet to read."""
+    for first, second in combinations(accesses, 2):
+        if second.writes and (memory := first.operand.memory) is second.operand.memory:
+            read, written = footprint(first), footprint(second)
+            if read.overlaps(written):
+                where = place(memory, first_common_byte(read, written))
+                raise Error(f"two of its operands overlap at {where}, and it writes one of them")
+
+
+def _check_fields(instruction: Instruction, target: Target) -> None:
+    match instruction:
+        case Mac():
+            _require(instruction.dtype in ARRAY_TYPES, "the array takes i8 or f16")
+            _check_map(instruction.input, instruction.extent[2], instruction.dtype, target)
+            _check_window(instruction)
+        case Drain():
+            _check_drain(instruction, target)
+        case Pool():
+            _check_map(instruction.input, instruction.extent[2], instruction.input_dtype, target)
+            _check_map(instruction.output, instruction.extent[2], instruction.dtype, target)
+            _check_window(instruction)
+            _check_multipliers(instruction.rescale)
+            taps = prod((*instruction.size, *instruction.window.kernel, instruction.extent[2]))
+            _require(taps <= MAX_POOL_TAPS, f"it pools over {MAX_POOL_TAPS:,} values")
+        case Lrn():
+            rows, columns, channels = instruction.extent
+            in_nhwc = len(instruction.input.strides) == len(instruction.output.strides) == 2
+            _require(in_nhwc, "it works on NHWC, with two strides")
+            padded = rows * columns * (channels + instruction.rule.size)
+            _require(instruction.rule.size and padded <= MAX_WORKING_VALUES, "its size is wrong")
+            _check_multipliers(instruction.source, instruction.result)
+        case Fill():
+            whole = instruction.shape and instruction.shape[-1] % instruction.dtype.bytes == 0
+            _require(whole, "its runs must hold whole values")
+        case Vector():
+            check_vector(instruction, target)
+        case _:
+            pass
+
+
+def _check_map(operand: Operand, channels: int, dtype: DType, target: Target) -> None:
+    if len(operand.strides) == 3 and channels * dtype.bytes % target.array.depth:
+        raise Error(f"{operand}: NC1HWC0 needs whole blocks of {target.array.depth} bytes")
+
+
+def _check_window(instruction: Mac | Pool) -> None:
+    window, (rows, columns) = instruction.window, instruction.size
+    _require(min(*window.kernel, *window.stride, *window.dilation) > 0, "its window is empty")
+    padded = window.extent(0, rows) * window.extent(1, columns) * instruction.extent[2]
+    _require(padded <= MAX_WORKING_VALUES, "its window covers too many values")
+
+
+def _check_multipliers(*rescales: Rescale | None) -> None:
+    finite = all(isfinite(rescale.multiplier) for rescale in rescales if rescale)
+    _require(finite, "a multiplier is not finite")
+
+
+def _check_drain(drain: Drain, target: Target) -> None:
+    steps, channels = drain.write_back, drain.extent[2]
+    _require(drain.sums_dtype in (DType.I32, DType.F32), "sums are i32 or f32")
+    _require(drain.dtype in ARRAY_TYPES, "values leave the accumulators as i8 or f16")
+    _require(drain.dtype is DType.I8 or not drain.table, "only i8 goes through a table")
+    _require(
+        bool(drain.residual) == bool(steps.residual), "a residual needs an operand and a scale"
+    )
+    _require(steps.clamp[0] <= steps.clamp[1], "its clamp is empty")
+    _check_multipliers(steps.rounded, steps.residual)
+    _check_map(drain.destination, channels, drain.dtype, target)
+    if drain.residual:
+        _check_map(drain.residual, channels, drain.residual_dtype, target)

@@ -1,0 +1,51 @@
+"""Holds the accesses to one SRAM against each other, byte by byte."""
+
+from collections import defaultdict
+
+from ...dialects.npu import Access
+from ...dialects.npu.footprint import Footprint, footprint
+from .operations import Operation
+
+History = list[tuple[Operation, Footprint]]
+
+
+def first_common_byte(first: Footprint, second: Footprint) -> int:
+    common = first.mask << first.start & second.mask << second.start
+    return (common & -common).bit_length() - 1
+
+
+class Sram:
+    """Operations must come in an order in which they can run.
+
+    Queues are short, so only the last few accesses of a lane can be unordered with a new one.
+    """
+
+    def __init__(self) -> None:
+        self._written = 0
+        self._reads = defaultdict[int, History](list)
+        self._writes = defaultdict[int, History](list)
+
+    def record(self, operation: Operation, access: Access) -> None:
+        touched = footprint(access)
+        self._check_races(operation, access, touched, True)
+        if access.writes:
+            self._check_races(operation, access, touched, False)
+            self._written |= touched.mask << touched.start
+        elif self._written >> touched.start & touched.mask != touched.mask:
+            unwritten = Footprint(0, touched.stop, ~self._written)
+            raise operation.unwritten(access, first_common_byte(touched, unwritten))
+        (self._writes if access.writes else self._reads)[operation.lane].append(
+            (operation, touched)
+        )
+
+    def _check_races(
+        self, operation: Operation, access: Access, touched: Footprint, with_writes: bool
+    ) -> None:
+        for lane, history in (self._writes if with_writes else self._reads).items():
+            passed = operation.clock[lane]
+            for other, theirs in reversed(history):
+                if other.end <= passed:
+                    break
+                if other is not operation and touched.overlaps(theirs):
+                    address = first_common_byte(touched, theirs)
+                    raise operation.race(access, address, other, with_writes)

@@ -1,0 +1,94 @@
+"""Packs instructions into bundles."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...backend.encoding import Encoding, encoding_of
+from ...dialects.npu import SLOTS, Barrier, Bundle, Header, Instruction, Item, Slot
+from ...dialects.npu.footprint import ports
+from ...targets import Target
+from .cores import is_straight, rewrite_cores
+
+
+@dataclass(frozen=True)
+class BundlePass(ModulePass):
+    """Packs each core's instructions, which must already have their events, into bundles.
+
+    The order of issue is kept. An instruction joins the open bundle if its slot is free, its bits
+    fit, and it needs no SRAM port that another slot holds. Otherwise it moves to a new bundle,
+    which later instructions may join. A barrier takes the scalar part, and closes its bundle.
+
+    A bundle issues only when all its queues have room. That cannot deadlock while every earlier
+    wait has been given its signal, so a waiter may share a bundle with its signaller. While a
+    wait is ahead of its signal, each instruction gets a bundle of its own.
+
+    A core that already has a bundle or a loop is left alone.
+    """
+
+    name = "npu-bundle"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite_cores(op, _bundle)
+
+
+class Part(NamedTuple):
+    """An instruction or a barrier, with the bits that it adds to a bundle, and its ports."""
+
+    item: Instruction | Barrier
+    bits: int
+    ports: int
+
+
+def _bundle(items: tuple[Item, ...], header: Header, target: Target) -> Iterable[Item] | None:
+    if not is_straight(items):
+        return None
+    encoding = encoding_of(target)
+    parts = [
+        Part(item, encoding.bits(item, header.layers), held_ports(item, target)) for item in items
+    ]
+    groups = [[part] for part in parts] if has_early_wait(items) else [parts]
+    return [bundle for group in groups for bundle in pack(group, encoding)]
+
+
+def held_ports(item: Instruction | Barrier, target: Target) -> int:
+    return ports(item, target) if isinstance(item, Instruction) else 0
+
+
+def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:
+    """Whether a wait is issued before the signal that it takes."""
+    counters = Counter[int]()
+    for part in parts:
+        if isinstance(part, Instruction):
+            for event in part.wait:
+                if not counters[event]:
+                    return True
+                counters[event] -= 1
+            for event in part.signal:
+                counters[event] += 1
+    return False
+
+
+def pack(parts: Iterable[Part], encoding: Encoding) -> Iterator[Bundle]:
+    """Bundles of neighbouring parts. Sharing one never costs an extension."""
+    slots: dict[Slot, Instruction] = {}
+    bits = held = 0
+    for item, more_bits, needed in parts:
+        fits = encoding.length(bits + more_bits) == encoding.length(max(bits, more_bits))
+        slot_taken = isinstance(item, Instruction) and SLOTS[item.engine] in slots
+        if slots and (slot_taken or held & needed or not fits):
+            yield Bundle(tuple(slots.values()))
+            slots, bits, held = {}, 0, 0
+        if isinstance(item, Barrier):
+            yield Bundle(tuple(slots.values()), item)
+            slots, bits, held = {}, 0, 0
+        else:
+            slots[SLOTS[item.engine]] = item
+            bits, held = bits + more_bits, held | needed
+    if slots:
+        yield Bundle(tuple(slots.values()))

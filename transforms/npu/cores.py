@@ -1,0 +1,29 @@
+"""What the passes that rewrite a whole core at once have in common."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeGuard, cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
+
+from ...dialects.module import target_of
+from ...dialects.npu import Barrier, CoreOp, Header, Instruction, Item, programs
+from ...targets import Target
+
+Straight = tuple[Instruction | Barrier, ...]
+Rewrite = Callable[[tuple[Item, ...], Header, Target], Iterable[Item] | None]
+
+
+def is_straight(items: tuple[Item, ...]) -> TypeGuard[Straight]:
+    """Whether the code has no bundles, loops or address arithmetic yet."""
+    return all(isinstance(item, Instruction | Barrier) for item in items)
+
+
+def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
+    """Replaces the code of each core by what `rewrite` returns, unless that is None."""
+    target = target_of(module)
+    for program in programs(module):
+        for core in list(program.body.ops):
+            items = rewrite(cast(CoreOp, core).items, program.header.data, target)
+            if items is not None:
+                Rewriter.replace_op(core, CoreOp.of(items))
