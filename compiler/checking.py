@@ -7,10 +7,9 @@ from xdsl.passes import ModulePass
 from ..dialects import nn
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import Manifest
-from ..dialects.module import manifest_of
 from ..errors import Error
 from ..runtime.samples import Data, load_samples
-from ..simulator.interpreter import interpret
+from ..simulator.interpreter import interpret, manifest_for
 from ..transforms import quantize
 from .quantization import is_quantized
 
@@ -25,9 +24,7 @@ class ResultChecker:
     """
 
     def __init__(self, module: ModuleOp, data: Data | None = None) -> None:
-        manifest = manifest_of(module)
-        if manifest is None:
-            raise Error("checking results needs a whole model, with its nn.manifest attribute")
+        manifest = manifest_for(module)
         self._passes = [random_inputs(manifest)] if data is None else load_samples(data, manifest)
         self._expect(module)
 

@@ -84,15 +84,14 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
 
 
 def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array]":
-    from ...dialects.module import manifest_of
     from ...runtime.samples import load_samples
-    from ...simulator.interpreter import interpret
+    from ...simulator.interpreter import manifest_for, segments_of
+    from ...simulator.steps import run_manifest
 
-    manifest = manifest_of(module)
-    if manifest is None:
-        raise Error(f"{args.model}: has no nn.manifest attribute to name its inputs and outputs")
+    manifest, segments = manifest_for(module), segments_of(module)
     samples = load_samples(args.input, manifest)
-    return samples.join([interpret(module, inputs) for inputs in track(samples, "Interpreting")])
+    passes = track(samples, "Interpreting")
+    return samples.join([run_manifest(manifest, segments, [inputs])[0] for inputs in passes])
 
 
 def _npz(arrays: Mapping[str, "Array"]) -> bytes:
