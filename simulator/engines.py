@@ -12,7 +12,7 @@ import numpy as np
 from ..dialects import arithmetic, npu, windows
 from ..dialects.arithmetic import Array, DType
 from ..targets import Target
-from . import vector_engine
+from .vector_engine import run_vector
 
 
 def execute(instruction: npu.Instruction, reads: Sequence[Array], target: Target) -> list[Array]:
@@ -35,7 +35,7 @@ def execute(instruction: npu.Instruction, reads: Sequence[Array], target: Target
             value = arithmetic.convert(np.array([instruction.value]), instruction.dtype)
             return [np.tile(value, prod(instruction.shape) // value.itemsize)]
         case npu.Vector():
-            return _run_vector(instruction, reads, target)
+            return [data.copy() for data in run_vector(instruction, reads, target)]
         case _:
             return []
 
@@ -104,11 +104,3 @@ def _pool(pool: npu.Pool, source: Array) -> Array:
 def _normalize(lrn: npu.Lrn, source: Array) -> Array:
     x = _typed(source, lrn.extent, lrn.input_dtype)
     return windows.normalize(x, lrn.rule, lrn.source, lrn.result, lrn.dtype)
-
-
-def _run_vector(vector: npu.Vector, reads: Sequence[Array], target: Target) -> list[Array]:
-    operands, results = iter(reads), list[Array]()
-    vector_engine.execute(
-        vector, target, lambda _: next(operands), lambda _, data: results.append(data.copy())
-    )
-    return results

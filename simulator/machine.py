@@ -17,7 +17,7 @@ from .placements import pack, unpack
 from .steps import Segment
 from .timeline import Timeline
 from .timing import Simulation
-from .values import Memories, Script
+from .values import Log, Memories, Script
 
 MOST_PASSES_AT_ONCE = 8  # more would push a tile's temporaries out of the host's caches
 MOST_BYTES_AT_ONCE = 256 << 20
@@ -50,7 +50,7 @@ class Machine:
         batches: list[list[Array]] = []
         for first in range(0, len(inputs[0]) if inputs else 1, step):
             memories = self.load([x[first : first + step] for x in inputs])
-            self._play(memories)
+            self.play(memories)
             batches.append(unpack(header.outputs, memories[0][Memory.OUTPUT]))
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
@@ -87,7 +87,7 @@ class Machine:
             {memory: data.reshape(1, data.size) for memory, data in {**regions, **own}.items()}
             for own in srams or poisoned_srams(self.target)
         ]
-        self._play(memories, until)
+        self.play(memories, until)
 
     def state(self, cycle: int, srams: Sequence[Mapping[Memory, Array]]) -> tuple[CoreState, ...]:
         """The state of each core at the end of `cycle`, or at an earlier fault."""
@@ -99,9 +99,10 @@ class Machine:
     def script(self) -> Script:
         return Script(self.program.header, self.target, self._timing[0])
 
-    def _play(self, memories: Memories, until: int | None = None) -> None:
+    def play(self, memories: Memories, until: int | None = None, log: Log | None = None) -> None:
+        """`Script.play`, with the state of the machine added to a fault."""
         try:
-            self.script.play(memories, until)
+            self.script.play(memories, until, log)
             if (fault := self._timing[1]) and (until is None or fault.cycle <= until):
                 raise fault
         except Fault as fault:

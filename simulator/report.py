@@ -1,7 +1,6 @@
 """The figures of one pass of a loadable, in all and layer by layer."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -33,7 +32,7 @@ class LayerFigures:
     layer: Layer
     cycles: int
     dram_bytes: int
-    causes: Mapping[Cause, int]
+    causes: Counter[Cause]
 
 
 def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:

@@ -12,12 +12,13 @@ from ..errors import Error
 from .host import run_host_step
 
 Tensors = Mapping[str, Array]
+Form = tuple[tuple[int, ...], DType]  # the shape and type that a segment takes in one pass
 
 
 class Segment(NamedTuple):
     """A segment at any stage. `run` takes and gives arrays with a leading axis of passes."""
 
-    inputs: Sequence[tuple[tuple[int, ...], DType]]
+    inputs: Sequence[Form]
     run: Callable[[Sequence[Array]], Sequence[Array]]
 
 
@@ -41,17 +42,29 @@ def run_step(
     segment = segments.get(step.segment)
     if not segment or len(segment.inputs) != len(step.inputs):
         raise Error(f"there is no segment {step.segment!r} with {len(step.inputs)} arguments")
+    results = segment.run(to_arguments(step, segment.inputs, passes))
+    return from_results(step, results, len(passes))
+
+
+def to_arguments(step: NpuStep, forms: Sequence[Form], passes: Sequence[Tensors]) -> list[Array]:
+    """The host's work before a segment."""
     arguments = [
         np.stack([port.to_device(tensors[port.tensor.name], *form) for tensors in passes])
-        for port, form in zip(step.inputs, segment.inputs, strict=True)
+        for port, form in zip(step.inputs, forms, strict=True)
     ]
     for port, values in zip(step.inputs, arguments, strict=True):
         _warn_of_overflow(port.tensor.name, values, passes)
-    results = list(zip(step.outputs, segment.run(arguments), strict=True))
+    return arguments
+
+
+def from_results(
+    step: NpuStep, results: Sequence[Array], pass_count: int
+) -> list[dict[str, Array]]:
+    """The host's work after a segment. One with no arguments runs once for all passes."""
+    outputs = list(zip(step.outputs, results, strict=True))
     return [
-        # A segment with no arguments runs once for all passes.
-        {port.tensor.name: port.to_host(values[index % len(values)]) for port, values in results}
-        for index in range(len(passes))
+        {port.tensor.name: port.to_host(values[index % len(values)]) for port, values in outputs}
+        for index in range(pass_count)
     ]
 
 

@@ -19,6 +19,7 @@ from .memory import POISON, Location
 from .timeline import Operation, Timeline
 
 Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
+Log = dict[int, list[Array]]
 
 
 class Task(NamedTuple):
@@ -47,7 +48,7 @@ class Script:
         self,
         memories: Memories,
         until: int | None = None,
-        log: dict[int, list[Array]] | None = None,
+        log: Log | None = None,
     ) -> None:
         """Runs through the cycle `until`. `log` gets the bytes that each of `tasks` leaves."""
         results: dict[int, list[Array]] = {}

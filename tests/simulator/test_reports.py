@@ -1,0 +1,157 @@
+"""Reports, traces, profiles and the RTL export of programs whose timing is plain to see."""
+
+from collections import Counter
+from dataclasses import replace
+from html import escape
+
+import numpy as np
+import pytest
+from machine_programs import EDGE32, acc, act, constants, program, result, source, weight
+
+from npuc.backend.encoding import bundle_bytes
+from npuc.backend.loadable import Loadable
+from npuc.dialects import npu
+from npuc.dialects.arithmetic import DType
+from npuc.dialects.npu import Barrier, Bundle, Engine, Layer, Memory, Nop, Placement
+from npuc.dialects.windows import Window
+from npuc.simulator.attribution import Cause, account
+from npuc.simulator.occupancy import occupancy
+from npuc.simulator.report import report
+from npuc.simulator.rtl import export_rtl
+from npuc.simulator.timing import simulate_timing
+from npuc.simulator.trace import trace
+from npuc.targets import load_target
+from npuc.tools import cli
+
+NAME = "<b>[red]=1+1"
+LAYERS = (
+    Layer((NAME, "relu\x1b[31m"), "conv", macs=17 * 32 * 16, least_bytes=1088, notes=("$x$ <i>",)),
+    Layer(("out",), "copy"),
+)
+LOAD = npu.LoadAct(source(), act(), (544,), signal=(0,))  # 100 + 32 cycles
+WEIGHTS = npu.LoadWeight(constants(), weight(), (1088,), wait=(0,), signal=(1,))  # 100 + 64
+CONV = npu.Conv(act(0, 544, 32), weight(), acc(), (1, 17, 32), (1, 17), 32)  # 32 + 32
+DRAIN = npu.Drain(acc(), weight(), act(8192, 544, 32), (1, 17, 32), wait=(2,))  # 17 + 16
+STORE = npu.Store(act(8192), result(), (544,), layer=1)  # 116 + 32
+CHAIN = (LOAD, WEIGHTS, replace(CONV, wait=(1,), signal=(2,)), DRAIN, STORE)
+CODE_BYTES = 5 * bundle_bytes(EDGE32)
+FETCH = 100 + -(-CODE_BYTES // 17)
+CYCLES = FETCH + 132 + 164 + 64 + 33 + 148
+
+
+def loadable(target=EDGE32, segments=1):
+    tensor = Placement(source(0, 0, 0, 0), (1, 1, 1, 544), DType.I8)
+    code = program(*CHAIN, layers=LAYERS, inputs=(tensor,))
+    renamed = [replace(code, header=replace(code.header, name=f"s{n}")) for n in range(segments)]
+    return Loadable.from_programs(target, renamed)
+
+
+def causes(*items, target=EDGE32):
+    timeline = simulate_timing(program(*items, layers=LAYERS), target)
+    found = Counter()
+    for (_, cause), cycles in account(timeline, target).items():
+        found[cause] += cycles
+    assert found.total() == timeline.cycles * target.cores
+    return found
+
+
+def test_a_wait_is_followed_back_through_what_was_waited_for():
+    assert causes(*CHAIN) == {
+        Cause.FETCH: FETCH,
+        Cause.ACTIVATIONS: 132,
+        Cause.WEIGHTS: 164,
+        Cause.BUSY: 64,
+        Cause.WRITE_BACK: 33 + 148,
+    }
+
+
+def test_work_that_the_array_does_not_wait_for_is_no_cause():
+    short = npu.Fill(act(), (32 * 47,), 0.0, signal=(5,))
+    long = npu.Fill(act(), (32 * 400,), 0.0)
+    load = replace(LOAD, destination=act(65536))
+    found = causes(Bundle((short, load)), replace(CONV, wait=(5,)), long)
+    assert Cause.ACTIVATIONS not in found
+    assert found[Cause.ENGINE] == 64 + (417 - 64)
+
+
+def test_conflicts_queues_and_barriers_are_causes():
+    reader = npu.Store(act(), act(8192), (3200,))
+    assert causes(reader, CONV)[Cause.BANK] == 116 - 1
+    assert causes(reader, Barrier((Engine.STORE,)), CONV)[Cause.BARRIER] > 116
+    slow = npu.Fill(act(8192), (64000,), 0.0)
+    assert causes(slow, *[Nop(Engine.VECTOR)] * 5, CONV)[Cause.QUEUE] > 2017
+    window = Window((1, 3))
+    wide = npu.Depthwise(act(0, 0, 128), weight(), acc(), (1, 12, 128), (1, 10), window=window)
+    assert causes(wide)[Cause.LANE] == 10 * 4 * (3 - 1)
+
+
+def test_an_unused_core_is_idle_throughout():
+    assert causes(*CHAIN, target=load_target("edge32x2"))[Cause.OTHER_CORE] == CYCLES
+
+
+@pytest.mark.parametrize(("name", "peak"), [("edge32", 1024), ("edge32x2", 2048)])
+def test_report(name, peak):
+    figures = report(loadable(load_target(name), segments=2))
+    traffic = CODE_BYTES + 544 + 1088
+    assert figures.pop("layers") == 2 * [
+        {
+            "nodes": list(LAYERS[0].nodes),
+            "cycles": CYCLES - 148,
+            "macs": 8704,
+            "dram_bytes": traffic,
+        },
+        {"nodes": ["out"], "cycles": 148, "macs": 0, "dram_bytes": 544},
+    ]
+    assert figures == {
+        "cycles": 2 * CYCLES,
+        "macs": 2 * 8704,
+        "mac_utilization": pytest.approx(8704 / peak / CYCLES),
+        "dram_bytes": 2 * (traffic + 544),
+        "arena_bytes": 1 << 16,
+        "program_bytes": 2 * CODE_BYTES,
+        "host_ops": [],
+    }
+
+
+def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():
+    events = [e for e in trace(loadable(segments=2))["traceEvents"] if e["ph"] == "X"]
+    engines = ["fetch", "load_act", "load_weight", "mac", "store", "store"]
+    assert [event["args"]["engine"] for event in events] == 2 * engines
+    fetch, _, _, mac, drain, store = (event["args"] for event in events[6:])
+    assert (fetch["start"], store["end"]) == (CYCLES, 2 * CYCLES)
+    assert (mac["macs"], drain["values"], store["dram_bytes"]) == (8704, 544, 544)
+    assert (events[3]["name"], events[3]["dur"]) == (NAME, 0.064)
+
+
+def test_bytes_are_live_from_their_write_to_their_last_read():
+    timeline = simulate_timing(loadable().programs[0], EDGE32)
+    levels = dict(occupancy(timeline, EDGE32, Memory.ACC))
+    mac = FETCH + 132 + 164
+    assert levels == {mac: 544 * 4, mac + 64: 544 * 4, mac + 64 + 33: 0}
+
+
+def test_names_stay_text_in_the_terminal_and_the_page(tmp_path, capsys):
+    loadable().save(tmp_path / "m.npu")
+    assert cli.run(["profile", str(tmp_path / "m.npu"), "-o", str(tmp_path / "m.html")]) == 0
+    printed, page = capsys.readouterr().out, (tmp_path / "m.html").read_text("utf-8")
+    assert f"{NAME} + relu\\x1b[31m" in printed
+    assert f"{CYCLES} simulated cycles" in printed
+    assert "$x$ <i>" in printed
+    assert escape(NAME) in page
+    assert not any(text in page for text in ("<b>", "<i>", "\x1b", 'src="http', 'href="http'))
+    assert page.count("<svg") == 3
+
+
+def test_the_rtl_export_holds_what_each_instruction_writes():
+    x = np.arange(544).astype(np.int8).reshape(1, 1, 1, 544)
+    files = export_rtl(loadable(), {"input0": x})
+
+    def memory(name):
+        lines = files[f"segment0_{name}.hex"].decode().splitlines()[1:]
+        return b"".join(int(line, 16).to_bytes(32, "little") for line in lines)
+
+    assert memory("code0") == loadable().code[0][0]
+    assert memory("input")[:544] == memory("results")[:544] == x.tobytes()
+    load, _, mac, *_ = np.frombuffer(memory("index"), "<u4").reshape(5, 8).tolist()
+    assert load == [0, 0, 0, FETCH + 132, 0, 0, 0, 544]
+    assert mac == [0, 2, 2, FETCH + 132 + 164 + 64, 2, 0, 17 + 34, 544 * 4]

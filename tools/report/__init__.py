@@ -1,0 +1,1 @@
+"""What `npuc profile` shows: its figures and findings, for the terminal and as a page."""

@@ -1,0 +1,98 @@
+"""Draws a profile as SVG. Layers go by their numbers, so no name from a model gets into a chart."""
+
+from io import StringIO
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from ...dialects.npu import SRAMS, sram_bytes
+from ...simulator.occupancy import occupancy
+from ...simulator.report import peak_cycles
+from ...simulator.trace import TRACKS
+from .profile import Profile
+
+WIDTH_INCHES = 12
+LAYERS_LABELLED = 8
+SRAM_NAMES = ("activation", "weight", "accumulator")
+
+
+def timeline(profile: Profile) -> str:
+    """A track for each engine that works, in a colour that changes with the layer."""
+    tracks: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
+    first_layer = 0
+    for launch in profile.launches:
+        for op in launch.timeline.operations:
+            bar = (launch.offset + op.start, op.end - op.start, first_layer + op.layer)
+            tracks.setdefault((op.core, TRACKS.index(op.engine)), []).append(bar)
+        first_layer += len(launch.program.header.layers)
+    axes, labels = _time_axes(profile, 1 + 0.35 * len(tracks))[0], list[str]()
+    for row, ((core, track), bars) in enumerate(sorted(tracks.items())):
+        spans, colours = [bar[:2] for bar in bars], [f"C{bar[2] % 10}" for bar in bars]
+        axes.broken_barh(spans, (row - 0.4, 0.8), facecolors=colours, rasterized=True)
+        prefix = f"core {core} " if profile.target.cores > 1 else ""
+        labels.append(f"{prefix}{TRACKS[track]} {profile.share(sum(n for _, n in spans)):.0%}")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.invert_yaxis()
+    return _svg(axes.figure)
+
+
+def sram_occupancy(profile: Profile) -> str:
+    panels = _time_axes(profile, 4.5, len(SRAMS))
+    for axes, memory, name in zip(panels, SRAMS, SRAM_NAMES, strict=True):
+        levels = [
+            (launch.offset + cycle, live / 1024)
+            for launch in profile.launches
+            for cycle, live in occupancy(launch.timeline, profile.target, memory)
+        ]
+        cycles, kibibytes = np.array(levels).reshape(-1, 2).T
+        axes.fill_between(cycles, kibibytes, step="post", linewidth=0, rasterized=True)
+        size = sram_bytes(profile.target, memory) / 1024
+        axes.set(ylim=(0, size), yticks=(0, size / 2, size), ylabel=f"{name}\nlive KiB")
+    return _svg(panels[0].figure)
+
+
+def roofline(profile: Profile) -> str:
+    """A point for each layer, in INT8 MACs; an FP16 one counts twice."""
+    target = profile.target
+    peak = target.array.depth * target.array.width * target.cores
+    layers = [(n, row) for n, row in enumerate(profile.layers) if row.layer.macs and row.cycles]
+    layers.sort(key=lambda pair: -pair[1].cycles)
+    macs = np.array([peak_cycles(row.layer, target) * peak for _, row in layers])
+    cycles = np.array([row.cycles for _, row in layers])
+    traffic = np.array([max(row.dram_bytes, 1) for _, row in layers])
+    intensity, speed, ridge = macs / traffic, macs / cycles, peak / target.dram.bytes_per_cycle
+    roof = np.array([intensity.min(initial=ridge / 4) / 2, ridge, intensity.max(initial=ridge) * 2])
+    axes = _figure(4).subplots()
+    axes.loglog(roof, np.minimum(roof * target.dram.bytes_per_cycle, peak), color="0.3")
+    axes.scatter(intensity, speed, s=10 + 250 * cycles / cycles.max(initial=1), alpha=0.5)
+    for (number, _), *point in zip(layers[:LAYERS_LABELLED], intensity, speed, strict=False):
+        axes.annotate(str(number), point, ha="center", va="center", fontsize=8)
+    axes.set(xlabel="MACs per byte of DRAM traffic", ylabel="MACs per cycle")
+    axes.grid(alpha=0.3)
+    return _svg(axes.figure)
+
+
+def _figure(height: float) -> Any:
+    return Figure((WIDTH_INCHES, height), dpi=150, layout="constrained")
+
+
+def _time_axes(profile: Profile, height: float, rows: int = 1) -> list[Any]:
+    """Panels above each other. All such charts have the same margins, so that they line up."""
+    figure = _figure(height)
+    figure.set_layout_engine("none")
+    figure.subplots_adjust(0.14, 0.55 / height, 0.98, 1 - 0.1 / height)
+    panels = list(figure.subplots(rows, sharex=True, squeeze=False)[:, 0])
+    panels[-1].set(xlim=(0, max(profile.cycles, 1)), xlabel="cycle")
+    panels[-1].xaxis.set_major_formatter(EngFormatter())
+    return panels
+
+
+def _svg(figure: Any) -> str:
+    text = StringIO()
+    with matplotlib.rc_context({"svg.hashsalt": "npuc"}):  # the same page each time
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=no_metadata)
+    return text.getvalue()[text.getvalue().index("<svg") :]

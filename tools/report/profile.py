@@ -1,0 +1,116 @@
+"""The figures of a profile, and the tables that the terminal and the page both show."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ...backend.loadable import Loadable
+from ...dialects.manifest import HostNode, HostStep
+from ...simulator.attribution import Cause
+from ...simulator.report import Launch, LayerFigures, launches, layer_figures, peak_cycles
+from ...targets import Target, cost
+
+BUS_BOUND = 0.8  # a layer whose bytes keep the bus this busy is limited by DRAM
+NODES_SHOWN = 3
+
+
+class Table(NamedTuple):
+    """A whole number is a count, and any other number a share."""
+
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str | int | float, ...]]
+
+
+def spell(cell: str | int | float) -> str:
+    if isinstance(cell, str):
+        return cell
+    return f"{cell:,}" if isinstance(cell, int) else f"{cell:.1%}"
+
+
+@dataclass(frozen=True)
+class Profile:
+    target: Target
+    launches: list[Launch]
+    layers: list[LayerFigures]
+    host_nodes: list[HostNode]
+
+    @classmethod
+    def of(cls, loadable: Loadable) -> Self:
+        runs, steps = launches(loadable), loadable.manifest.steps
+        layers = [row for launch in runs for row in layer_figures(launch, loadable.target)]
+        host_nodes = [node for step in steps if isinstance(step, HostStep) for node in step.nodes]
+        return cls(loadable.target, runs, layers, host_nodes)
+
+    @property
+    def cycles(self) -> int:
+        return sum(row.cycles for row in self.layers)
+
+    @property
+    def causes(self) -> Counter[Cause]:
+        return sum((row.causes for row in self.layers), Counter[Cause]())
+
+    def share(self, cycles: float) -> float:
+        return cycles / max(self.cycles, 1)
+
+    def utilization(self, row: LayerFigures) -> float:
+        return peak_cycles(row.layer, self.target) / max(row.cycles, 1)
+
+    def unfilled(self, row: LayerFigures) -> float:
+        """Cycles in which the array ran beyond what the layer's MACs take at the peak rate."""
+        return row.causes[Cause.BUSY] / self.target.cores - peak_cycles(row.layer, self.target)
+
+    def limit(self, row: LayerFigures) -> str:
+        """What takes the largest part of the layer's cycles."""
+        if not row.cycles:
+            return "hidden"
+        cause = max(row.causes.keys() - {Cause.OTHER_CORE}, key=lambda c: (row.causes[c], c))
+        if cause is Cause.BUSY:
+            return "array" if self.unfilled(row) < peak_cycles(row.layer, self.target) else "lanes"
+        is_transfer = cause in (Cause.ACTIVATIONS, Cause.WEIGHTS, Cause.WRITE_BACK)
+        if is_transfer and cost.bus_cycles(self.target, row.dram_bytes) > BUS_BOUND * row.cycles:
+            return f"DRAM: {cause}"
+        return cause
+
+    def summary(self) -> str:
+        traffic = sum(row.dram_bytes for row in self.layers)
+        peak = sum(peak_cycles(row.layer, self.target) for row in self.layers)
+        least = sum(row.layer.least_bytes for row in self.layers)
+        return (
+            f"{self.cycles:,} simulated cycles on {self.target.name}, or "
+            f"{self.cycles / self.target.clock_mhz / 1000:.3f} ms. "
+            f"MAC utilization {self.share(peak):.1%}. {traffic:,} bytes of DRAM traffic "
+            f"(least possible {least:,}), {self.share(cost.bus_cycles(self.target, traffic)):.0%} "
+            "of what the bus could carry."
+        )
+
+    def layer_table(self) -> Table:
+        columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "utilization")
+        rows: list[tuple[str | int | float, ...]] = [
+            (
+                *(number, _nodes(row), row.layer.kind, row.layer.group, row.cycles),
+                *(self.utilization(row), row.dram_bytes, row.layer.least_bytes, self.limit(row)),
+            )
+            for number, row in enumerate(self.layers)
+            if row.layer.nodes or row.cycles or row.dram_bytes
+        ]
+        return Table("Layers", (*columns, "DRAM bytes", "least", "limited by"), rows)
+
+    def cause_table(self) -> Table:
+        causes = self.causes
+        busy, total = causes.pop(Cause.BUSY, 0), self.cycles * self.target.cores
+        counts = [
+            (str(Cause.BUSY), busy),
+            *((f"idle: {cause}", cycles) for cause, cycles in causes.most_common()),
+            ("total" if self.target.cores == 1 else f"total of {self.target.cores} cores", total),
+        ]
+        rows: list[tuple[str | int | float, ...]] = [
+            (name, cycles, cycles / max(total, 1)) for name, cycles in counts
+        ]
+        return Table("Where the array's cycles go", ("cause", "cycles", "share"), rows)
+
+
+def _nodes(row: LayerFigures) -> str:
+    names = [name for name in row.layer.nodes if name] or [row.name]
+    more = [f"{len(names) - NODES_SHOWN} more"] if len(names) > NODES_SHOWN else []
+    return " + ".join(names[:NODES_SHOWN] + more)
