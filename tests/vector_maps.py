@@ -3,7 +3,6 @@
 import numpy as np
 
 from npuc.dialects import nn, npu
-from npuc.dialects.arithmetic import DType
 from npuc.dialects.expressions import Primitive, Term
 from npuc.simulator.vector_engine import run_vector
 from npuc.targets import load_target, validate_target
@@ -28,6 +27,11 @@ def body(*terms):
 
 SOFTMAX = body(
     ("input", 0), ("reduce_max", 0), ("sub", 0, 1), ("exp", 2), ("reduce_sum", 3), ("div", 3, 4)
+)
+LAYER_NORM = body(
+    *(("input", 0), ("reduce_sum", 0), ("constant", 1 / 256), ("mul", 1, 2), ("sub", 0, 3)),
+    *(("mul", 4, 4), ("reduce_sum", 5), ("mul", 6, 2), ("constant", 0.125), ("add", 7, 8)),
+    *(("sqrt", 9), ("div", 4, 10), ("input", 1), ("mul", 11, 12), ("input", 2), ("add", 13, 14)),
 )
 MULTIPLY = body(("input", 0), ("input", 1), ("mul", 0, 1))
 
@@ -79,6 +83,6 @@ def check_against_nn(kernel, shapes, dtypes, target, padding=0, seed=0):
     rng = np.random.default_rng(seed)
     operands = [random_values(rng, s, t) for s, t in zip(shapes[:-1], dtypes, strict=False)]
     instruction, views = lower(kernel, shapes, dtypes, target, padding)
-    expected = kernel.evaluate(operands, nn.Tensor(shapes[-1], DType(dtypes[-1])))
+    expected = kernel.evaluate(operands, nn.Tensor(shapes[-1], dtypes[-1]))
     np.testing.assert_array_equal(execute(instruction, views, operands, target), expected)
     return instruction

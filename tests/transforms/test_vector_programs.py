@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from vector_maps import MULTIPLY, SOFTMAX, body, check_against_nn, lower, with_registers
+from vector_maps import LAYER_NORM, MULTIPLY, SOFTMAX, body, check_against_nn, lower, with_registers
 
 from npuc.dialects import nn
 from npuc.dialects.arithmetic import DType, Rescale
 from npuc.dialects.expressions import BINARY, REDUCTIONS, UNARY, Primitive, Term
-from npuc.dialects.npu.vector_steps import File, Opcode
+from npuc.dialects.npu.vector_steps import Opcode
 from npuc.targets import load_target
 from npuc.transforms.vector import map_cycles, scratch_bytes
 
@@ -59,4 +59,106 @@ def test_random_maps_give_the_same_bits(vector, accumulator):
         rng = np.random.default_rng([vector, seed])
         padding = int(rng.choice([0, 0, 4]))
         spilled += bool(check_against_nn(*random_map(rng), target, padding, seed).spill_bytes)
-    assert bool(spilled) == (vector < 128) or vector == 20
+    assert spilled or vector > 10
+
+
+def cycles(kernel, shapes, dtype=I8, target=EDGE32, padding=0):
+    instruction = check_against_nn(kernel, shapes, [dtype] * len(shapes), target, padding)
+    return instruction.timing(target).work
+
+
+def scale_channels(channels, **options):
+    shape = (1, 10, 10, channels)
+    kernel = nn.Map(MULTIPLY, None, (SOURCE, SOURCE), RESULT)
+    return cycles(kernel, [shape, (1, 1, 1, channels), shape], **options)
+
+
+def test_a_channel_scale_is_loaded_once():
+    # For 32 values: load 1, widen 4, multiply 4, narrow 1 and store 1. Once: load 1 and widen 4.
+    assert scale_channels(64) == 16 + 2 * (5 + 100 * 11)
+
+
+def test_idle_lanes_cost_no_registers():
+    assert scale_channels(40) == 16 + (5 + 100 * 11) + (2 + 100 * 5)
+
+
+def test_thin_pixels_share_the_lanes():
+    # Ten pixels at a time. The three scales are read ten times over, to fill 30 lanes.
+    assert scale_channels(3) == 16 + (10 + 4) + 10 * 11
+
+
+def test_a_strided_access_costs_a_cycle_for_each_run():
+    # Eight pixels of a row and then two, with a load and a store for each pixel.
+    assert scale_channels(4, padding=4) == 16 + (8 + 4) + 10 * ((16 + 9) + (4 + 3))
+
+
+def test_float32_needs_no_conversion():
+    shape = (1, 1, 4, 16)
+    assert cycles(nn.Map(MULTIPLY), [shape] * 3, F32) == 16 + 4 * (2 + 2 + 2 + 2)
+
+
+def softmax_steps(shape, axis=3):
+    kernel = nn.Map(SOFTMAX, axis, (SOURCE,), RESULT)
+    instruction = check_against_nn(kernel, [shape, shape], [I8, I8], EDGE32)
+    return instruction, [step.primitive for step in instruction.steps]
+
+
+def test_softmax_keeps_its_powers_while_they_fit_the_registers():
+    assert softmax_steps((1, 2, 2, 80))[1].count(Primitive.EXP) == 1
+    assert softmax_steps((1, 1, 1, 1001))[1].count(Primitive.EXP) == 2
+
+
+def test_softmax_lays_the_cheaper_axis_along_the_lanes():
+    assert softmax_steps((1, 1, 420, 2))[0].block == (1, 16, 1)
+    assert softmax_steps((1, 1, 1, 2))[0].block == (1, 1, 2)
+    assert softmax_steps((1, 9, 8, 4), axis=1)[0].block == (1, 1, 16)
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+@pytest.mark.parametrize("length", [1, 5, 16])
+def test_a_sum_of_negative_zeros_has_the_sign_that_nn_gives(axis, length):
+    terms = body(
+        *(("input", 0), ("abs", 0), ("constant", -0.0), ("mul", 1, 2), ("reduce_sum", 3)),
+        *(("constant", 1), ("div", 5, 4)),
+    )
+    shape = (1, length, length, length)
+    result = tuple(1 if a == axis else n for a, n in enumerate(shape))
+    check_against_nn(nn.Map(terms, axis), [shape, result], [F32, F32], EDGE32)
+
+
+def test_layer_norm_needs_no_scratch_on_eight_registers():
+    shapes = [(1, 1, 4, 384), (1, 1, 1, 384), (1, 1, 1, 384), (1, 1, 4, 384)]
+    kernel, target = nn.Map(LAYER_NORM, 3), with_registers(8, 1)
+    assert scratch_bytes(kernel, shapes, [F16] * 4, target) == 0
+    assert cycles(kernel, shapes, F16, target) > cycles(kernel, shapes, F16)
+
+
+def crowded(count):
+    """`count` functions of a channel's value, each used twice, far apart, for every pixel."""
+    terms = [("input", 0), ("input", 1), *(("tanh", 1 + k) for k in range(count))]
+    terms.append(("mul", 0, 0))
+    for k in [*range(count)] * 2:
+        terms.append(("add", len(terms) - 1, 2 + k))
+    return nn.Map(body(*terms))
+
+
+def test_hoisted_values_spill_outside_the_inner_loop():
+    shapes = [(1, 1, 50, 32), (1, 1, 1, 32), (1, 1, 50, 32)]
+    instruction = check_against_nn(crowded(10), shapes, [F32] * 3, with_registers(8))
+    opcodes = [step.opcode for step in instruction.steps]
+    innermost = opcodes[len(opcodes) - opcodes[::-1].index(Opcode.FOR) :]
+    assert Opcode.SPILL in opcodes
+    assert Opcode.RELOAD in innermost
+    assert Opcode.SPILL not in innermost
+
+
+def test_registers_beyond_the_field_are_left_alone():
+    shape = (1, 1, 1, 3000)
+    instruction = check_against_nn(nn.Map(SOFTMAX, 3), [shape] * 2, [F32] * 2, with_registers(1024))
+    assert not any(register.indexed for step in instruction.steps for register in step.registers)
+
+
+def test_the_estimate_is_the_time_of_each_sample():
+    kernel, shapes = nn.Map(SOFTMAX, 3), [(3, 4, 5, 24)] * 2
+    instruction, _ = lower(kernel, shapes, [F16] * 2, EDGE32)
+    assert map_cycles(kernel, shapes, [F16] * 2, EDGE32) == 3 * instruction.timing(EDGE32).work

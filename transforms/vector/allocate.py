@@ -29,7 +29,8 @@ class _Life:
 
     start: int
     stop: int
-    traffic: int = 0  # steps that an eviction would add to the running program
+    repeatable: bool
+    traffic: int  # steps that an eviction would add to the running program
 
 
 def allocate(ops: Sequence[Op], sizes: Mapping[File, int]) -> Allocation | None:
@@ -71,8 +72,8 @@ def _lives(ops: Sequence[Op]) -> dict[Value, _Life]:
                 loops[-1][1].update(used)
         for value in op.values:
             if value not in lives:
-                saved = op.step.opcode in REPEATABLE
-                lives[value] = _Life(position, position, -op.count if saved else op.count)
+                again = op.step.opcode in REPEATABLE
+                lives[value] = _Life(position, position, again, -op.count if again else op.count)
             else:
                 lives[value].stop = position
                 lives[value].traffic += op.count
@@ -89,6 +90,9 @@ def _scan(
     evicted: set[Value] = set()
     active: list[Value] = []
 
+    def can_go(value: Value) -> bool:
+        return value.spillable and bool(lives[value].repeatable or sizes[File.SPILL])
+
     def price(value: Value) -> float:
         life = lives[value]
         return life.traffic / (life.stop - life.start)
@@ -101,7 +105,7 @@ def _scan(
                 places[value] = place
                 active.append(value)
                 break
-            victims = [x for x in (*active, value) if x.spillable and x.file is value.file]
+            victims = [x for x in (*active, value) if can_go(x) and x.file is value.file]
             if not victims:
                 return (places, evicted) if evicted else None
             evicted.add(min(victims, key=price))

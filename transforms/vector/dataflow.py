@@ -16,8 +16,7 @@ CHANNELS = 2  # the axis of a tile
 class Node:
     """A step that has no registers yet, but for the input of a load.
 
-    `axes` are those along which its value changes. `stage` is the longest chain of reductions that
-    leads to it, and `need` how many values are live at once while it is computed (Sethi-Ullman).
+    `axes` are those along which its value changes.
     """
 
     step: Step
@@ -31,10 +30,12 @@ class Node:
 
     @cached_property
     def stage(self) -> int:
+        """The longest chain of reductions that leads to it."""
         return max((source.stage for source in self.sources), default=0) + self.reduces
 
     @cached_property
     def need(self) -> int:
+        """How many values are live at once while it is computed: its Sethi-Ullman number."""
         needs = [] if self.reduces else sorted((x.need for x in self.sources), reverse=True)
         return max((need + held for held, need in enumerate(needs)), default=1)
 
@@ -62,12 +63,13 @@ def build_graph(
     `inputs` has the type and the axes of each of `used_operands`.
     """
     axis, operands = reduced_axis(kernel), used_operands(kernel)
-    known: dict[tuple[Step, tuple[Node, ...]], Node] = {}
+    known: dict[tuple[str, tuple[Node, ...]], Node] = {}
 
     def node(step: Step, *sources: Node, dtype: DType = DType.F32) -> Node:
         axes = frozenset[int]().union(*(source.axes for source in sources))
         axes -= {axis} if step.opcode is Opcode.ACCUMULATE else set[int]()
-        return known.setdefault((step, sources), Node(step, sources, dtype, axes))
+        # By its text, since 0.0 equals -0.0.
+        return known.setdefault((repr(step), sources), Node(step, sources, dtype, axes))
 
     loaded: dict[int, Node] = {}
     for number, (operand, (stored, axes)) in enumerate(zip(operands, inputs, strict=True)):

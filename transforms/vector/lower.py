@@ -8,7 +8,7 @@ from ...dialects import nn, npu
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import LANES, Primitive
 from ...dialects.npu.vector import AXES, Routine, Stream, routine_cycles
-from ...dialects.npu.vector_steps import REGISTER_BYTES, File, file_size
+from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, file_size
 from ...errors import Error
 from ...targets import Target
 from .allocate import Allocation, allocate
@@ -19,6 +19,7 @@ from .schedule import Reuse, schedule
 Shapes = Sequence[Sequence[int]]
 
 PLAIN = Reuse(hoist=False)
+FEWEST_REGISTERS = 8
 SPARE_SLOTS = 8  # if a map spills at all, faster programs may spill this much more
 
 
@@ -67,15 +68,33 @@ def lower_map(
     return [instruction]
 
 
-def scratch_bytes(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
-    """The most that any tile spills. `shapes` and `dtypes` are the operands', then the result's."""
-    return _spill_slots(kernel, _dense(shapes, dtypes), target) * REGISTER_BYTES
+def scratch_bytes(
+    kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target | None
+) -> int:
+    """The most that any tile spills; with no target, on the fewest registers that one may have.
+
+    `shapes` and `dtypes` are the operands', and then the result's.
+    """
+    files = _Files.of(target) if target else _Files(FEWEST_REGISTERS, 1)
+    return _spill_slots(kernel, _dense(shapes, dtypes), files) * REGISTER_BYTES
 
 
 def map_cycles(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
     """The time for whole tensors, if each sample were one dense tile."""
     routine = _compile(kernel, _dense(shapes, dtypes), target)
     return shapes[-1][0] * (target.engines.startup_cycles + routine_cycles(routine, target))
+
+
+class _Files(NamedTuple):
+    """How many registers of each kind a program may use."""
+
+    vector: int
+    accumulator: int
+    spill: int = 1 << NUMBER_BITS
+
+    @staticmethod
+    def of(target: Target) -> "_Files":
+        return _Files(file_size(target, File.VECTOR), file_size(target, File.ACCUMULATOR))
 
 
 class _Tile(NamedTuple):
@@ -122,24 +141,22 @@ def _analyse(kernel: nn.Map, tiles: tuple[_Tile, ...]) -> tuple[Routine, list[No
 
 
 def _fit(
-    graph: list[Node], space: Routine, axis: int | None, reuse: Reuse, slots: int, target: Target
+    graph: list[Node], space: Routine, axis: int | None, reuse: Reuse, files: _Files
 ) -> Allocation | None:
-    sizes = {file: file_size(target, file) for file in (File.VECTOR, File.ACCUMULATOR)}
-    ops = schedule(graph, space, axis, reuse, sizes[File.ACCUMULATOR])
-    return allocate(ops, sizes | {File.SPILL: slots})
+    ops = schedule(graph, space, axis, reuse, files.accumulator)
+    return allocate(ops, dict(zip((File.VECTOR, File.ACCUMULATOR, File.SPILL), files, strict=True)))
 
 
 @lru_cache(maxsize=1024)
-def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> int:
+def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], files: _Files) -> int:
     """Enough for the plain program on register pairs, which is the same for every tile."""
     _, graph, axis = _analyse(kernel, tiles)
-    if len(graph) * 2 <= file_size(target, File.VECTOR):
-        return 0
-    most = file_size(target, File.SPILL)
     space = Routine((1, 1, LANES), (1, 1, LANES), (), tiles[-1].stream, ())
-    if not (plain := _fit(graph, space, axis, PLAIN, most, target)):
+    if _fit(graph, space, axis, PLAIN, files._replace(spill=0)):
+        return 0
+    if not (plain := _fit(graph, space, axis, PLAIN, files)):
         raise Error("an element-wise expression has too many live values for the vector engine")
-    return plain.spill_slots and min(plain.spill_slots + SPARE_SLOTS, most)
+    return min(plain.spill_slots + SPARE_SLOTS, files.spill)
 
 
 @lru_cache(maxsize=1024)
@@ -150,13 +167,14 @@ def _compile(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Routin
 def _candidates(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Iterator[Routine]:
     """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
     space, graph, axis = _analyse(kernel, tiles)
-    slots = _spill_slots(kernel, tiles, target)
+    files = _Files.of(target)
+    files = files._replace(spill=_spill_slots(kernel, tiles, files))
     reductions = [node.step.primitive for node in graph if node.reduces]
     reuses = [*(Reuse(True, sweep) for sweep in range(graph[-1].stage)), Reuse(True), PLAIN]
     for blocks in block_families(space.shape, axis, Primitive.ADD in reductions):
         for block, reuse in ((block, reuse) for block in blocks for reuse in reuses):
             blocked = space._replace(block=block)
-            if fitted := _fit(graph, blocked, axis, reuse, slots, target):
+            if fitted := _fit(graph, blocked, axis, reuse, files):
                 spill_bytes = fitted.spill_slots * REGISTER_BYTES
                 yield blocked._replace(steps=fitted.steps, spill_bytes=spill_bytes)
                 if reuse.hoist and not fitted.evictions:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from ...dialects.arithmetic import DType
 from ...dialects.expressions import LANES, Primitive
 from ...dialects.npu.vector import Routine
 from ...dialects.npu.vector_steps import (
@@ -44,8 +45,8 @@ class Op(NamedTuple):
 class Reuse(NamedTuple):
     """How far to trade registers for cycles.
 
-    With `hoist`, a step runs outside every loop that does not change its value. Sweeps from
-    `first_kept` on leave their values in indexed registers, so that later ones need not redo them.
+    A step runs outside a sweep that does not change its value and, with `hoist`, outside any such
+    loop. Sweeps from `first_kept` on leave their values in indexed registers for later ones.
     """
 
     hoist: bool
@@ -61,7 +62,7 @@ def schedule(
     # The fewer steps change along an axis, the more can leave its loop: so it goes further in.
     outer = [a for a in range(len(space.shape)) if a != swept and space.turns(a) > 1]
     outer.sort(key=lambda a: -sum(a in node.axes for node in graph))
-    nest = _Nest(space, reuse)
+    nest = _Nest(space, reuse.first_kept, 0 if reuse.hoist else len(outer))
     with nest.loops(outer):
         for stage in range(1, graph[-1].stage + 1):
             ready = [node for node in reductions if node.stage == stage]
@@ -82,8 +83,9 @@ class _Scope(NamedTuple):
 
 
 class _Nest:
-    def __init__(self, space: Routine, reuse: Reuse) -> None:
-        self.space, self.reuse = space, reuse
+    def __init__(self, space: Routine, first_kept: int | None, floor: int) -> None:
+        self.space, self.first_kept = space, first_kept
+        self.floor = floor  # how many of the outer loops no step leaves
         self.scopes = [_Scope(None, [], {})]
         self.sweeps = 0
         self.kept: dict[Node, Value] = {}
@@ -111,16 +113,13 @@ class _Nest:
             kept.turns, kept.spillable = self.space.turns(axis), False
             return kept
         sources = {x: self.value(x) for x in sorted(node.sources, key=lambda x: -x.need)}
-        depth = len(self.scopes) - 1
-        if self.reuse.hoist:
-            depth = max(
-                (
-                    level
-                    for level, scope in enumerate(self.scopes)
-                    if scope.axis in node.axes or any(x in scope.values for x in node.sources)
-                ),
-                default=0,
-            )
+        depth = max(
+            level
+            for level, scope in enumerate(self.scopes)
+            if level == self.floor
+            or scope.axis in node.axes
+            or any(source in scope.values for source in node.sources)
+        )
         value = self.scopes[depth].values[node] = self._new_value(node)
         self.append(node.step, value, *(sources[x] for x in node.sources), depth=depth)
         return value
@@ -133,7 +132,7 @@ class _Nest:
         with self.loops([axis]):
             for node, total in totals.items():
                 self.append(node.step, total, self.value(node.sources[0]))
-            if self.reuse.first_kept is not None and self.sweeps >= self.reuse.first_kept:
+            if self.first_kept is not None and self.sweeps >= self.first_kept:
                 self.kept |= self.scopes[-1].values
         self.sweeps += 1
         for node, total in totals.items():
@@ -150,5 +149,5 @@ class _Nest:
 
     def _new_value(self, node: Node) -> Value:
         width = registers_for(self.space.lanes, node.dtype)
-        converted = node.step.opcode in (Opcode.LOAD, Opcode.NARROW) and node.dtype != "f32"
+        converted = node.step.opcode in (Opcode.LOAD, Opcode.NARROW) and node.dtype is not DType.F32
         return Value(File.VECTOR, width, spillable=not converted)

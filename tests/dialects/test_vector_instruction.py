@@ -1,0 +1,136 @@
+"""Hand-written vector programs: their syntax, rules, time and meaning."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from xdsl.context import Context
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
+
+from npuc.backend.encoding import decode_core, encode_core
+from npuc.dialects import npu
+from npuc.dialects.arithmetic import DType
+from npuc.dialects.npu.vector_check import check_vector
+from npuc.dialects.npu.vector_steps import Opcode, Step
+from npuc.errors import Error
+from npuc.simulator.vector_engine import run_vector
+from npuc.targets import load_target
+
+MICRO8 = load_target("micro8")
+COPY = "for(axis1), for(axis2), v0 = load(in0), {}, store(v0), end, end"
+CENTRE = (
+    "v6 = splat(0.05), for(axis1), a0 = start(0.0), for(axis2), v0[i] = load(in0), "
+    "a0 = accumulate.add(v0[i]), end, a0 = fold.add(a0), v4 = read(a0), v4 = mul(v4, v6), "
+    "s0 = spill(v4), for(axis2), v4 = reload(s0), v4 = sub(v0[i], v4), store(v4), end, end"
+)
+
+
+def program(text, **fields):
+    """Steps on 3 pixels of 20 float32 channels."""
+    parser = Parser(Context(), text)
+    steps = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: Step.parse(parser))
+    source, result = (npu.Operand(npu.Memory.ACT, at, (0, 80, 4)) for at in (0, 256))
+    spills = npu.Operand(npu.Memory.ACT, 512)
+    instruction = npu.Vector(
+        (source,), (DType.F32,), result, DType.F32, (1, 3, 20), (1, 1, 16), tuple(steps), spills, 64
+    )
+    return replace(instruction, **fields)
+
+
+def run(instruction, values):
+    reads = [values.astype(np.float32).reshape(1, 1, 3, 20, 1).view(np.uint8)]
+    return [data.view(np.float32).ravel() for data in run_vector(instruction, reads, MICRO8)]
+
+
+@pytest.mark.parametrize(
+    "text", [CENTRE, "v2 = widen.i8(v1, 0.5, -3), v0 = narrow.f16(v2), a1 = start(-inf)"]
+)
+def test_steps_print_as_they_parse_and_survive_encoding(text):
+    instruction = program(text)
+    assert ", ".join(map(str, instruction.steps)) == text
+    (bundle,) = decode_core(encode_core([instruction], MICRO8), MICRO8)
+    assert bundle.slots == (instruction,)
+
+
+@pytest.mark.parametrize("text", ["v0 = fly(v1)", "a0 = add(v0, v2)", "v = neg(v0)", "neg(v0)"])
+def test_a_malformed_step_does_not_parse(text):
+    with pytest.raises(ParseError):
+        program(text)
+
+
+def test_a_program_computes_and_leaves_its_last_spill():
+    values = np.arange(60.0).reshape(3, 20)
+    spilled, result = run(program(CENTRE), values)
+    np.testing.assert_allclose(result, np.tile(np.arange(20) - 9.5, 3), atol=1e-5)
+    np.testing.assert_allclose(spilled, [49.5] * 16)
+
+
+def test_each_register_written_or_stored_takes_a_cycle():
+    sweep = 2 + 1  # registers for 16 lanes, and for the 4 that are left
+    pixel = 2 + 2 * sweep + 4 + 2 + 2 + 2 + 3 * sweep
+    assert program(CENTRE).timing(MICRO8).work == 16 + 2 + 3 * pixel
+
+
+def test_a_single_register_aliases_half_of_a_pair():
+    _, result = run(program(COPY.format("v2 = splat(0.0), v1 = narrow.f16(v2)")), np.ones(60))
+    np.testing.assert_array_equal(result, np.tile([1] * 8 + [0] * 8 + [1] * 4, 3))
+
+
+def test_overflowing_fp16_is_reported():
+    with pytest.raises(OverflowError):
+        run(program(COPY.format("v2 = narrow.f16(v0)")), np.full(60, 1e5))
+
+
+def test_idle_lanes_do_not_overflow():
+    steps = "v2 = splat(1.0e5), v2 = sub(v2, v0), v2 = narrow.f16(v2)"
+    assert run(program(COPY.format(steps)), np.full(60, 1e5))[1][0] == 1e5
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (COPY.format("v8 = neg(v0)"), "v8 does not exist"),
+        (COPY.format("v6[i] = neg(v0)"), "v9 does not exist"),
+        (COPY.format("a16 = start(0.0)"), "a16 does not exist"),
+        (COPY.format("s1 = spill(v0)"), "s2 does not exist"),
+        (COPY.format("v0 = load(in1)"), "in1 does not exist"),
+        (COPY.format("v3 = neg(v0)"), "even"),
+        (COPY.format("v0 = neg(v2)"), "v2 holds no value"),
+        (COPY.format("v0 = reload(s0)"), "s0 holds no value"),
+        (COPY.format("a0 = accumulate.add(v0)"), "a0 holds no value"),
+        (COPY.format("s0[i] = spill(v0)"), "can be indexed"),
+        (COPY.format("for(axis1), end"), "open loop"),
+        (COPY.format("store(v0)"), "one store"),
+        ("v2 = splat(1.0), " + COPY.format("v2 = add(v0, v2)"), "v2 would carry"),
+        (COPY.format("v2[i] = neg(v0), v0 = neg(v4)"), "v4 would carry"),
+        (COPY.format("v0 = neg(v0)") + ", v0 = neg(v0)", "v0 holds no value"),
+        (CENTRE.replace("add(v0[i]),", "add(v0[i]), v4 = read(a0),"), "a0 would carry"),
+        ("v0 = splat(1.0), a0 = start(0.0), a0 = accumulate.add(v0)", "in a loop"),
+        ("for(axis1), v0 = load(in0), end", "each axis of its input"),
+        ("v0 = splat(1.0), store(v0)", "each axis of the output"),
+        ("for(axis1)", "no end"),
+        ("end", "no loop is open"),
+    ],
+)
+def test_an_unsound_step_is_refused(text, message):
+    with pytest.raises(Error, match=message):
+        check_vector(program(text), MICRO8)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"input_dtypes": ()}, "one type"),
+        ({"spill_area": None}, "spill area"),
+        ({"output": npu.Operand(npu.Memory.ACT, 256)}, "three strides"),
+        ({"block": (1, 1, 0)}, "fit the shape"),
+        ({"block": (1, 2, 20)}, "at most 32 lanes"),
+        ({"block": (1, 2, 8)}, "outermost"),
+        ({"block": (1, 1, 20), "steps": program("a0 = start(0.0)").steps}, "16 lanes"),
+        ({"steps": (Step(Opcode.COMPUTE),)}, "opcode"),
+    ],
+)
+def test_unsound_fields_are_refused(fields, message):
+    with pytest.raises(Error, match=message):
+        check_vector(program(CENTRE, **fields), MICRO8)

@@ -1,0 +1,187 @@
+"""The `nn-split-reductions` pass."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import gcd, prod
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import nn
+from ...dialects.arithmetic import Rescale
+from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
+from ...dialects.nn import Origin, Shape, Tensor, moves
+from ...targets.cost import round_up
+from ..nn.bodies import live
+from ..nn.rewriting import Builder, apply_rules, rule, shape_of
+from .lower import scratch_bytes
+
+# Fixed figures, since a split changes the order of a sum: no result may depend on the target.
+SMALLEST_SRAM = 8192
+BEAT = 32
+SHORTEST_CHUNK = 2
+
+
+def _resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _tile_bytes(tensors: Sequence[Tensor], axis: int) -> int:
+    """The smallest tiles that hold all of `axis`, and start on whole beats in DRAM."""
+    last = len(tensors[0].shape) - 1
+    # Pixels thinner than a beat lie densely, so a tile takes several of them, with all channels.
+    thin = [tensor for tensor in tensors if tensor.shape[last] * tensor.dtype.bytes < BEAT]
+    pixels = max((BEAT // gcd(BEAT, t.shape[last] * t.dtype.bytes) for t in thin), default=1)
+    channels = max(BEAT // tensor.dtype.bytes for tensor in tensors)
+    total = 0
+    for tensor in tensors:
+        shape = tensor.shape
+        beside = prod(shape[:last] if axis == last else shape[axis + 1 : last])
+        depth = shape[last] if axis == last else shape[axis] * min(channels, shape[last])
+        total += round_up(min(pixels, beside) * depth * tensor.dtype.bytes, BEAT)
+    return total
+
+
+def _fits(kernel: nn.Map, tensors: Sequence[Tensor], axis: int) -> bool:
+    """Whether a map on these operands and result can run, a tile at a time, on any target."""
+    lengths = [tensor.shape[axis] for tensor in tensors]
+    if len(set(lengths) - {1}) > 1:  # one program sweeps one length
+        return False
+    shapes, dtypes = [(1, 1, 1, n) for n in lengths], [tensor.dtype for tensor in tensors]
+    spills = scratch_bytes(replace(kernel, axis=3), shapes, dtypes, None)
+    return max(lengths) <= SHORTEST_CHUNK or _tile_bytes(tensors, axis) + spills <= SMALLEST_SRAM
+
+
+def _result_shape(body: Expression, shapes: Sequence[Shape], axis: int) -> Shape:
+    found: list[Shape] = []
+    for term in body:
+        sources = [found[position] for position in term.operands]
+        if term.primitive is Primitive.INPUT:
+            sources = [shapes[int(term.value)]]
+        shape = tuple(map(max, zip((1,) * len(shapes[0]), *sources, strict=True)))
+        found.append(_resized(shape, axis, 1) if term.primitive in REDUCTIONS else shape)
+    return found[-1]
+
+
+@dataclass(frozen=True)
+class _Splitter:
+    """Builds the parts of one map. Each is matched in turn, and split again if it must be."""
+
+    op: nn.KernelOp
+    kernel: nn.Map
+    build: Builder
+
+    def map(
+        self, body: Expression, inputs: Sequence[SSAValue], axis: int, final: bool = False
+    ) -> SSAValue:
+        """A map of the terms and inputs that the last term needs. Unless `final`, to float32.
+
+        `inputs` stand for the op's own, and then any partial results.
+        """
+        body = live(body, len(body) - 1)
+        used = sorted({int(t.value) for t in body if t.primitive is Primitive.INPUT}) or [0]
+        shape = _result_shape(body, [shape_of(value) for value in inputs], axis)
+        sources = (*self.kernel.sources, *[Rescale()] * len(inputs))
+        kernel = nn.Map(
+            tuple(
+                replace(t, value=used.index(int(t.value))) if t.primitive is Primitive.INPUT else t
+                for t in body
+            ),
+            axis if any(term.primitive in REDUCTIONS for term in body) else None,
+            tuple(sources[index] for index in used) if self.kernel.sources else (),
+            self.kernel.result if final else Rescale(),
+        )
+        result = self.op.tensor if final else Tensor(shape)
+        origin = self.op.origin if final else Origin(self.op.origin.nodes)
+        return self.build.op(kernel, [inputs[index] for index in used], result, origin)
+
+    def peel(self, position: int, axis: int) -> SSAValue:
+        """The reduction at `position` as a map of its own, whose result the rest reads."""
+        body, inputs = self.kernel.body, self.op.inputs
+        total = self.map(body[: position + 1], inputs, axis)
+        read = Term(Primitive.INPUT, value=len(inputs))
+        return self.map(
+            (*body[:position], read, *body[position + 1 :]), [*inputs, total], axis, True
+        )
+
+    def in_chunks(self, axis: int) -> SSAValue:
+        """The one reduction, which is the last term: of each chunk, and then of their results."""
+        body, inputs = self.kernel.body, self.op.inputs
+        length = max(shape_of(value)[axis] for value in inputs)
+        size = self._chunk_size(axis, length)
+        count, rest = divmod(length, size)
+        chunks = [
+            self.build.reshape(
+                head, _resized(shape, axis, *((count, size) if shape[axis] > 1 else (1, 1)))
+            )
+            for head in self._sliced(axis, range(count * size))
+            for shape in [shape_of(head)]
+        ]
+        partial = self.map(body, chunks, axis + 1)
+        parts = [self.build.reshape(partial, _resized(self.op.tensor.shape, axis, count))]
+        reduction = body[-1].primitive
+        terms = [Term(Primitive.INPUT, value=len(inputs)), Term(reduction, (0,))]
+        if rest:
+            parts.append(self.map(body, self._sliced(axis, range(length - rest, length)), axis))
+            terms += [
+                Term(Primitive.INPUT, value=len(inputs) + 1),
+                Term(REDUCTIONS[reduction], (1, 2)),
+            ]
+        return self.map(tuple(terms), [*inputs, *parts], axis, final=True)
+
+    def _chunk_size(self, axis: int, length: int) -> int:
+        """A long chunk that fits; if possible one that leaves no rest, and fills whole beats."""
+        tensors = [*map(Tensor.of, self.op.inputs), Tensor(self.op.tensor.shape)]
+
+        def too_long(size: int) -> bool:
+            chunked = [
+                replace(t, shape=_resized(t.shape, axis, length // size, min(size, t.shape[axis])))
+                for t in tensors
+            ]
+            return not _fits(self.kernel, chunked, axis + 1)
+
+        sizes = range(SHORTEST_CHUNK, min(length, SMALLEST_SRAM))
+        sizes = sizes[: max(1, bisect(sizes, False, key=too_long))]
+        return max(sizes[len(sizes) // 8 :], key=lambda n: (not length % n, not n % BEAT, n))
+
+    def _sliced(self, axis: int, taken: range) -> list[SSAValue]:
+        def sliced(value: SSAValue) -> SSAValue:
+            tensor = Tensor.of(value)
+            if tensor.shape[axis] in (1, len(taken)):
+                return value
+            result = replace(tensor, shape=_resized(tensor.shape, axis, len(taken)))
+            move = moves.take(tensor.shape, {axis: taken})
+            return self.build.op(move, [value], result, Origin(self.op.origin.nodes))
+
+        return [sliced(value) for value in self.op.inputs]
+
+
+@rule(nn.Map)
+def split_reduction(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    axis, body = kernel.axis, kernel.body
+    if axis is None or _fits(kernel, [*map(Tensor.of, op.inputs), op.tensor], axis):
+        return None
+    splitter = _Splitter(op, kernel, build)
+    operands = {term.value for term in body if term.primitive is Primitive.INPUT}
+    if len(operands) < len(op.inputs) or live(body, len(body) - 1) != body:
+        return splitter.map(body, op.inputs, axis, final=True)
+    first = next(k for k, term in enumerate(body) if term.primitive in REDUCTIONS)
+    return splitter.in_chunks(axis) if first == len(body) - 1 else splitter.peel(first, axis)
+
+
+@dataclass(frozen=True)
+class SplitReductions(ModulePass):
+    """Splits each map whose reduced axis is too long for a tile in the smallest SRAM, of 8 KiB.
+
+    Reductions are peeled off, first to last, as maps with float32 results, until the rest fits or
+    is element-wise. One that is still too long reduces chunks of its axis, and then their results.
+    That changes the order of a sum, so the pass never looks at the target.
+    """
+
+    name = "nn-split-reductions"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, split_reduction)
