@@ -9,6 +9,7 @@ from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
 from .fuse_products import FuseProducts
 from .legalize import Legalize
+from .order_channels import OrderChannels
 from .order_ops import OrderOps
 from .trace_moves import TraceMoves
 
@@ -21,6 +22,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FuseProducts(),
     FoldMoves(),
     FuseMaps(),
+    OrderChannels(),
     Canonicalize(),
     FoldPorts(),
 )

@@ -26,6 +26,8 @@ from .rewriting import (
     users,
 )
 
+HORIZON = 16  # how many ops back to look for one whose layout is given
+
 
 def _transpose_map(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
     """A map or lookup that gives `op`'s result once it is transposed by `axes`."""
@@ -53,18 +55,25 @@ def _transpose_move(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
     return build.move(found, result, op.kernel.fill, op.origin)
 
 
+def _distance(value: SSAValue) -> int:
+    """How many maps lie between `value` and an op whose layout is given, such as a convolution."""
+    maps = 0
+    for _ in range(HORIZON):
+        op = producer(value, nn.Map, nn.Lookup, *REARRANGING)
+        if not op:
+            return maps if producer(value, nn.Kernel) else HORIZON
+        maps += not isinstance(op.kernel, REARRANGING)
+        value = next((x for x in op.inputs if constant_of(x) is None), op.inputs[0])
+    return HORIZON - 1
+
+
 def leader(op: nn.KernelOp) -> int:
     """The operand whose arrangement `op` should adopt: a large one, best a convolution's."""
-
-    def rank(index: int) -> tuple[bool, int, bool, bool]:
-        value = source = op.inputs[index]
-        while (step := producer(source, *REARRANGING)) and len(step.inputs) == 1:
-            source = step.inputs[0]
-        computed = constant_of(value) is None
-        anchored = producer(source, nn.Product, nn.Pool, nn.Lrn) is not None
-        return computed, Tensor.of(value).size, anchored, source is not value
-
-    return max(range(len(op.inputs)), key=rank)
+    ranks = [
+        (constant_of(value) is None, Tensor.of(value).size, -_distance(value))
+        for value in (op.inputs if len(op.inputs) > 1 else ())
+    ]
+    return ranks.index(max(ranks)) if ranks else 0
 
 
 def below_reshape(op: nn.KernelOp, lead: SSAValue, build: Builder) -> SSAValue | None:

@@ -1,5 +1,6 @@
 """The `nn-legalize` pass."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -24,6 +25,7 @@ from .reshaping import matching_axis
 from .rewriting import (
     Builder,
     apply_rules,
+    nn_segments,
     producer,
     reshape_source,
     rule,
@@ -33,6 +35,7 @@ from .rewriting import (
 )
 
 RANK = 4
+MAX_ROUNDS = 8
 Groups = list[Axes]  # neighbouring axes that become one
 
 
@@ -217,6 +220,21 @@ def _legalize_results(boundary: Boundary) -> None:
             build.erase_unused([old.owner])
 
 
+def _legalize(module: ModuleOp) -> None:
+    apply_rules(module, *canonicalize.RULES, canonicalize.reshape_instead, pad_in_conv)
+    for boundary in boundaries(module):
+        _legalize_arguments(boundary)
+    apply_rules(module, adopt_shape, legalize_map, legalize_move, once=True)
+    apply_rules(module, canonicalize.EraseDead(), canonicalize.fold_reshapes)
+    for boundary in boundaries(module):
+        _legalize_results(boundary)
+
+
+def _outline(module: ModuleOp) -> Counter[tuple[str, tuple[Shape, ...]]]:
+    ops = (op for segment in nn_segments(module) for op in segment.body.block.ops)
+    return Counter((op.name, tuple(map(shape_of, op.operands))) for op in ops)
+
+
 @dataclass(frozen=True)
 class Legalize(ModulePass):
     """Brings a graph to the form that tiling takes, without changing any value.
@@ -232,13 +250,10 @@ class Legalize(ModulePass):
     name = "nn-legalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, *canonicalize.RULES, canonicalize.reshape_instead, pad_in_conv)
-        for boundary in boundaries(op):
-            _legalize_arguments(boundary)
-        apply_rules(op, adopt_shape, legalize_map, legalize_move, once=True)
-        apply_rules(op, *canonicalize.RULES, legalize_move)
-        for boundary in boundaries(op):
-            _legalize_arguments(boundary)
-        apply_rules(op, canonicalize.EraseDead(), canonicalize.fold_reshapes)
-        for boundary in boundaries(op):
-            _legalize_results(boundary)
+        # One round makes a graph legal. A further one may save a reshape, and once none does,
+        # running the pass again changes nothing.
+        for _ in range(MAX_ROUNDS):
+            before = _outline(op)
+            _legalize(op)
+            if _outline(op) == before:
+                break

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
 
@@ -20,7 +20,7 @@ from .rewriting import Builder, constant_of, shape_of
 def _spans(shape: Shape) -> list[tuple[int, int]]:
     """For each axis, the number of positions in the axes before it, and up to it."""
     ends = list(accumulate(shape, mul, initial=1))
-    return list(zip(ends, ends[1:], strict=False))
+    return list(pairwise(ends))
 
 
 def matching_axis(old: Shape, axis: int, new: Shape) -> int | None:

@@ -1,0 +1,158 @@
+"""The `nn-order-channels` pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from . import parts
+from .fold_moves import with_outputs
+from .parts import Part
+from .rewriting import Builder, constant_of, nn_segments, shape_of, users
+
+
+@dataclass(eq=False)
+class Web:
+    """Values that must keep their channels in one order, and whether that order is given."""
+
+    values: dict[SSAValue, None] = field(default_factory=dict[SSAValue, None])
+    is_fixed: bool = False
+
+    @property
+    def ops(self) -> list[nn.KernelOp]:
+        near = (op for value in self.values for op in (value.owner, *users(value)))
+        return [op for op in dict.fromkeys(near) if isinstance(op, nn.KernelOp)]
+
+
+def _picks_channels(op: nn.KernelOp) -> bool:
+    last = len(op.tensor.shape) - 1
+    return isinstance(op.kernel, nn.Move) and any(last in p.touched for p in parts.of(op))
+
+
+def _tied_operands(op: Operation) -> list[SSAValue] | None:
+    """The operands whose order the result shares; `op` can adapt to any order of the others.
+
+    None if `op` can adapt to nothing.
+    """
+    if not isinstance(op, nn.KernelOp) or op.tensor.dtype is not DType.F32 or not op.tensor.shape:
+        return None
+    operands, shape = list(op.inputs), op.tensor.shape
+    match op.kernel:
+        case nn.Conv(groups=1):
+            return operands[1:]
+        case nn.Conv(is_depthwise=True) | nn.Pool():
+            return operands
+        case nn.Map(axis=axis) if axis != len(shape) - 1:
+            return [value for value in operands if shape_of(value)[-1] == shape[-1]]
+        case nn.Reshape() if shape_of(operands[0])[-1:] == shape[-1:]:
+            return operands
+        case nn.Move() if not any(part.permutes for part in parts.of(op)):
+            return [] if _picks_channels(op) else operands
+        case _:
+            return None
+
+
+def _find_webs(block: Block) -> dict[SSAValue, Web]:
+    webs: dict[SSAValue, Web] = {x: Web({x: None}, is_fixed=True) for x in block.args}
+    for op in block.ops:
+        webs |= {result: Web({result: None}) for result in op.results}
+        if (tied := _tied_operands(op)) is None:
+            for value in (*op.operands, *op.results):
+                webs[value].is_fixed = True
+            continue
+        for value in tied:
+            small, large = sorted((webs[value], webs[op.results[0]]), key=lambda w: len(w.values))
+            if small is not large and constant_of(value) is None:
+                large.values |= small.values
+                large.is_fixed |= small.is_fixed
+                webs |= dict.fromkeys(small.values, large)
+    return webs
+
+
+def _reordered_parts(move: nn.KernelOp, web: Web, order: Array) -> list[Part]:
+    """The parts of `move` once channel `i` of `web` is what was channel `order[i]`."""
+    places = np.append(np.argsort(order), -1)  # nothing, at -1, stays nothing
+    found: list[Part] = []
+    for part in parts.of(move):
+        take = places[part.takes[-1]] if part.source in web.values else part.takes[-1]
+        found.append(part.with_channels(take[order] if move.result in web.values else take))
+    return found
+
+
+def _orders(web: Web, moves: list[nn.KernelOp]) -> Iterator[Array]:
+    """The present order, that of each move that writes `web`, and one for all that read it."""
+    channels = shape_of(next(iter(web.values)))[-1]
+    yield np.arange(channels)
+    wanted: list[Array] = []
+    for move in moves:
+        found = parts.of(move)
+        if move.result in web.values:
+            keys = [np.where(p.takes[-1] < 0, np.inf, p.takes[-1]) for p in reversed(found)]
+            yield np.lexsort(keys)
+        for part in found:
+            if part.source in web.values:
+                at = np.flatnonzero(part.takes[-1] >= 0)
+                wanted.append(np.full(channels, np.inf))
+                wanted[-1][part.takes[-1][at]] = at
+    if wanted:
+        yield np.lexsort([*wanted[::-1], *np.isinf(wanted[::-1])])
+
+
+def _best_order(web: Web, webs: dict[SSAValue, Web]) -> Array | None:
+    moves = [op for op in web.ops if _picks_channels(op)]
+
+    def accesses(order: Array) -> int:
+        total = 0
+        for move in moves:
+            # A web further on has its turn later, and will follow what it is made from.
+            follows = webs[move.result] is not web and not webs[move.result].is_fixed
+            for part in _reordered_parts(move, web, order):
+                total += (part.with_channels(np.sort(part.takes[-1])) if follows else part).accesses
+        return total
+
+    best = min(_orders(web, moves), key=accesses)
+    return best if (np.diff(best) < 0).any() else None
+
+
+def _reorder(op: nn.KernelOp, web: Web, order: Array) -> None:
+    """Adapts `op`, in place, to the new `order` of the channels of `web`."""
+    kernel, tied = op.kernel, _tied_operands(op) or []
+    if isinstance(kernel, nn.Move) and _picks_channels(op):
+        kernel, op.operands = parts.to_move(_reordered_parts(op, web, order), kernel.fill)
+    if isinstance(kernel, nn.Conv) and kernel.groups == 1 and op.inputs[0] in web.values:
+        kernel = replace(kernel, weights=kernel.weights.take(order, -1))
+    if op.result in web.values:
+        if isinstance(kernel, nn.Conv):
+            kernel = with_outputs(kernel, order)
+        build = Builder(PatternRewriter(op))
+        for index, value in enumerate(op.inputs):
+            if value in tied and (known := constant_of(value)) is not None:
+                op.operands[index] = build.constant(known.take(order, -1), value)
+    op.parameters = op.ATTRIBUTE(kernel)
+
+
+@dataclass(frozen=True)
+class OrderChannels(ModulePass):
+    """Reorders the channels of float tensors, so that moves between them have few, long runs.
+
+    A dense convolution reads and writes its channels in any order, for the price of permuting its
+    weights. Depthwise convolutions, pools and maps pass an order on. So a shuffle between such ops
+    disappears, and a strided gather becomes a slice. Arguments and results keep their order.
+    """
+
+    name = "nn-order-channels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for segment in nn_segments(op):
+            webs = _find_webs(segment.body.block)
+            for web in dict.fromkeys(webs.values()):
+                if not web.is_fixed and (order := _best_order(web, webs)) is not None:
+                    for member in web.ops:
+                        _reorder(member, web, order)
