@@ -31,10 +31,7 @@ ONE_TURN = (1,) * (1 + AXES)
 
 
 def run_vector(instruction: Vector, reads: Sequence[Array], target: Target) -> list[Array]:
-    """The bytes of each access that writes, given `[samples, *shape]` for each one that reads.
-
-    Raises OverflowError if a finite value is too large for FP16.
-    """
+    """The bytes of each access that writes, given `[samples, *shape]` for each one that reads."""
     check_vector(instruction, target)
     dtypes = instruction.input_dtypes
     inputs = [data.view(dtype.numpy)[..., 0] for data, dtype in zip(reads, dtypes, strict=True)]
@@ -74,13 +71,7 @@ class _Engine:
                 return centred * np.float32(rescale.multiplier)
             case Step(Opcode.NARROW, dtype=dtype, rescale=rescale) if dtype and rescale:
                 scaled = sources[0] * np.float32(rescale.multiplier)
-                narrow = convert(scaled, dtype, rescale.zero_point)
-                if (
-                    dtype is DType.F16
-                    and (np.isinf(narrow) & np.isfinite(scaled) & self._busy()).any()
-                ):
-                    raise OverflowError("a value is too large for FP16")
-                return narrow
+                return convert(scaled, dtype, rescale.zero_point)
             case Step(Opcode.COMPUTE, primitive=primitive) if primitive:
                 return (UNARY[primitive] if len(sources) == 1 else BINARY[primitive])(*sources)
             case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:

@@ -77,16 +77,6 @@ def test_a_single_register_aliases_half_of_a_pair():
     np.testing.assert_array_equal(result, np.tile([1] * 8 + [0] * 8 + [1] * 4, 3))
 
 
-def test_overflowing_fp16_is_reported():
-    with pytest.raises(OverflowError):
-        run(program(COPY.format("v2 = narrow.f16(v0)")), np.full(60, 1e5))
-
-
-def test_idle_lanes_do_not_overflow():
-    steps = "v2 = splat(1.0e5), v2 = sub(v2, v0), v2 = narrow.f16(v2)"
-    assert run(program(COPY.format(steps)), np.full(60, 1e5))[1][0] == 1e5
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

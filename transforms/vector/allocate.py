@@ -73,10 +73,12 @@ def _lives(ops: Sequence[Op]) -> dict[Value, _Life]:
         for value in op.values:
             if value not in lives:
                 again = op.step.opcode in REPEATABLE
-                lives[value] = _Life(position, position, again, -op.count if again else op.count)
+                lives[value] = _Life(
+                    position, position, again, -op.repeats if again else op.repeats
+                )
             else:
                 lives[value].stop = position
-                lives[value].traffic += op.count
+                lives[value].traffic += op.repeats
             if loops:
                 loops[-1][1].add(value)
     return lives
@@ -137,9 +139,9 @@ def _evict(ops: Sequence[Op], evicted: set[Value]) -> Iterator[Op]:
             continue
         for value in brief:
             if fetch := fetches.get(value):
-                yield Op(fetch.step, (brief[value], *fetch.values), op.count)
+                yield Op(fetch.step, (brief[value], *fetch.values), op.repeats)
         yield op._replace(values=tuple(brief.get(value, value) for value in op.values))
         for value in made:
             slot = Value(File.SPILL, value.width)
             fetches[value] = Op(Step(Opcode.RELOAD), (slot,))
-            yield Op(Step(Opcode.SPILL), (slot, brief[value]), op.count)
+            yield Op(Step(Opcode.SPILL), (slot, brief[value]), op.repeats)

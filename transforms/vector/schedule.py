@@ -35,11 +35,11 @@ class Value:
 
 
 class Op(NamedTuple):
-    """`values` go before any registers that `step` has. It runs `count` times."""
+    """`values` go before any registers that `step` has. It runs `repeats` times."""
 
     step: Step
     values: tuple[Value, ...] = ()
-    count: int = 1
+    repeats: int = 1
 
 
 class Reuse(NamedTuple):
@@ -101,8 +101,8 @@ class _Nest:
 
     def append(self, step: Step, *values: Value, depth: int | None = None) -> None:
         scopes = self.scopes[: None if depth is None else depth + 1]
-        count = prod(self.space.turns(scope.axis) for scope in scopes if scope.axis is not None)
-        scopes[-1].ops.append(Op(step, values, count))
+        repeats = prod(self.space.turns(scope.axis) for scope in scopes if scope.axis is not None)
+        scopes[-1].ops.append(Op(step, values, repeats))
 
     def value(self, node: Node) -> Value:
         """The node's value, computed now unless it is at hand."""
