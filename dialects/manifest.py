@@ -36,6 +36,7 @@ class Port:
     scale: tuple[float, ...] = (1.0,)
     offset: tuple[float, ...] = (0.0,)
     axis: int = 0
+    saturation: float | None = None  # the share of calibration values beyond an input's range
 
     def _affine(self) -> tuple[Array, Array]:
         shape = (-1,) + (1,) * (len(self.tensor.shape) - 1 - self.axis)
@@ -83,12 +84,16 @@ class HostNode:
 
 @dataclass(frozen=True)
 class HostStep:
-    """Runs a self-contained ONNX `model` on the host. `nodes` are those that the report lists."""
+    """Runs a self-contained ONNX `model` on the host. `nodes` are those that the report lists.
+
+    The model takes one sample. It runs `batch` times, on equal parts of axis 0 of its tensors.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[HostNode, ...]
     model: bytes
+    batch: int = 1
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import HostStep
 from ..errors import Error
@@ -11,20 +13,34 @@ from ..errors import Error
 
 @lru_cache(maxsize=16)
 def _session(model: bytes) -> Any:
-    import onnxruntime  # pyright: ignore[reportMissingTypeStubs]
+    # Imported here, since most programs have no host step and onnx is slow to load.
+    import onnx
 
-    runtime: Any = onnxruntime
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    from ..dialects.host import open_session, stored_tensors
+
+    if any(tensor.external_data for tensor in stored_tensors(onnx.ModelProto.FromString(model))):
+        raise Error("they refer to a file outside the loadable")
+    return open_session(model)
+
+
+def _run(step: HostStep, tensors: Mapping[str, Array]) -> list[Array]:
+    session, outputs = _session(step.model), list(step.outputs)
+    if step.batch == 1:
+        return session.run(outputs, {name: tensors[name] for name in step.inputs})
+    samples = {
+        value.name: tensors[value.name].reshape(step.batch, *value.shape)
+        for value in session.get_inputs()
+    }
+    results = [
+        session.run(outputs, {name: values[sample, ...] for name, values in samples.items()})
+        for sample in range(step.batch)
+    ]
+    return [np.concatenate([np.atleast_1d(r[k]) for r in results]) for k in range(len(outputs))]
 
 
 def run_host_step(step: HostStep, tensors: Mapping[str, Array]) -> dict[str, Array]:
     try:
-        feeds = {name: tensors[name] for name in step.inputs}
-        results = _session(step.model).run(list(step.outputs), feeds)
+        return dict(zip(step.outputs, _run(step, tensors), strict=True))
     except Exception as error:  # onnxruntime's exceptions have no common base
         nodes = ", ".join(repr(node.node) for node in step.nodes[:3])
         raise Error(f"onnxruntime cannot run the host nodes {nodes}: {error}") from None
-    return dict(zip(step.outputs, results, strict=True))

@@ -1,0 +1,63 @@
+"""Wraps nodes in ONNX models of their own, for onnxruntime to run now or on the host."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from ..dialects.host import open_session
+from ..errors import Error
+from .graph import OLDEST_OPSET
+from .node import Node, nested_nodes, schema_of, type_of, value_of
+from .values import Value
+
+IR_VERSION = 10
+
+
+def wrap(
+    nodes: Sequence[onnx.NodeProto],
+    reads: Mapping[str, Value],
+    outputs: Iterable[str],
+    opsets: Mapping[str, int],
+) -> bytes:
+    """A model that holds the constants among `reads`, and takes the others as inputs."""
+    inputs = [helper.make_value_info(k, type_of(v)) for k, v in reads.items() if not v.is_constant]
+    stored = [numpy_helper.from_array(v.array, k) for k, v in reads.items() if v.is_constant]
+    results = [onnx.ValueInfoProto(name=name) for name in outputs]
+    graph = helper.make_graph(nodes, "host", inputs, results, stored)
+    # The oldest opset with the same meaning, since onnxruntime may not know the newest yet.
+    versions = {"": OLDEST_OPSET}
+    for proto in (inner for top in nodes for inner in nested_nodes(top)):
+        schema = schema_of(proto, opsets)
+        version = schema.since_version if schema else opsets.get(proto.domain, 1)
+        versions[proto.domain] = max(version, versions.get(proto.domain, 1))
+    imports = [helper.make_opsetid(*entry) for entry in versions.items()]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
+    return model.SerializeToString()
+
+
+def refusal(error: Exception) -> Error:
+    detail = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).partition("\n")[0]
+    return Error(f"onnxruntime cannot run it: {detail[:300]}")
+
+
+def session_for(node: Node) -> Any:
+    model = wrap([node.proto], node.reads, filter(None, node.proto.output), node.opsets)
+    try:
+        return open_session(model)
+    except Exception as error:
+        raise refusal(error) from None
+
+
+def host_outputs(node: Node) -> dict[str, Value]:
+    """The node's outputs on the host. Refuses a node that onnxruntime cannot run."""
+    outputs = session_for(node).get_outputs()
+    return {found.name: node.inferred.get(found.name) or _value(found) for found in outputs}
+
+
+def _value(output: Any) -> Value:
+    """An output of one of onnxruntime's own operators. It gives no axes for an unknown rank."""
+    element = onnx.TensorProto.DataType.Value(output.type.removeprefix("tensor(")[:-1].upper())
+    return value_of(helper.make_tensor_type_proto(element, output.shape or None))

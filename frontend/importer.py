@@ -1,0 +1,100 @@
+"""ONNX to `nn`: a manifest, and one function of float32 ops for each NPU segment."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+import onnx
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+
+from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep
+from ..dialects.module import set_manifest
+from ..errors import Error
+from .frames import take_raw_frames
+from .graph import tidy
+from .model_file import read_model
+from .partition import Stage, constants_step, find_stages, host_step, npu_step, signature
+from .signature import Shapes, copies_for, input_values
+from .translation import Translation, describe
+
+SOURCE_PRECISION = "nn.source_precision"
+
+
+def import_model(
+    model: str | PathLike[str] | onnx.ModelProto,
+    *,
+    input_shapes: Shapes | None = None,
+    batch: int | None = None,
+    outputs: Sequence[str] | None = None,
+    no_host: bool = False,
+    image: ImageFormat = ImageFormat(),
+    uint8_input: bool = False,
+) -> ModuleOp:
+    """Imports a model, for passes of `batch` samples and cut at the tensors `outputs`.
+
+    `no_host` refuses a model that needs the host. `image` says how photos become inputs; with
+    `uint8_input` the ports normalize by it, so that the model takes raw frames.
+    """
+    source = model if isinstance(model, onnx.ModelProto) else Path(model)
+    label = source if isinstance(source, Path) else "model"
+    batch = 1 if batch is None else batch
+    try:
+        graph = tidy(read_model(source), outputs)
+        inputs = input_values(graph.inputs, input_shapes or {})
+        copies = copies_for(batch, inputs)
+        translation = Translation(graph, inputs)
+        stages = find_stages(translation)
+        if no_host:
+            _refuse_host_work(stages)
+        steps, segments = _build_steps(translation, stages, copies)
+        manifest = Manifest(
+            tuple(signature(name, value, copies) for name, value in inputs.items()),
+            tuple(signature(name, translation.values[name], copies) for name in graph.outputs),
+            tuple(steps),
+            batch,
+            image,
+        )
+        for output in manifest.outputs:
+            if output.dtype == "object":
+                raise Error(f"the output {output.name!r} is not a tensor of numbers; use --outputs")
+        module = ModuleOp([*segments], {SOURCE_PRECISION: StringAttr(translation.precision)})
+        set_manifest(module, take_raw_frames(manifest) if uint8_input else manifest)
+    except Error as error:
+        raise Error(f"{label}: {error}") from error.__cause__
+    except MemoryError:
+        raise Error(f"{label}: its tensors do not fit in this computer's memory") from None
+    return module
+
+
+def source_precision(module: ModuleOp) -> str:
+    """What kind of model the module came from: "float32", "float16" or "quantized"."""
+    attribute = module.attributes.get(SOURCE_PRECISION)
+    return attribute.data if isinstance(attribute, StringAttr) else "float32"
+
+
+def _refuse_host_work(stages: Sequence[Stage]) -> None:
+    if left := [work for stage in stages for work in stage.work if work.reason]:
+        more = f" {len(left) - 1} more nodes need it too." if len(left) > 1 else ""
+        raise Error(
+            f"{describe(left[0].node.proto)} needs the host. {left[0].reason}{more}\n"
+            "Cut the model before it with --outputs, or leave out --no-host."
+        )
+
+
+def _build_steps(
+    translation: Translation, stages: Sequence[Stage], copies: int
+) -> tuple[list[NpuStep | HostStep], list[func.FuncOp]]:
+    values = translation.values
+    steps: list[NpuStep | HostStep] = []
+    segments: list[func.FuncOp] = []
+    for stage in stages:
+        if stage.on_npu:
+            step, segment = npu_step(f"segment{len(segments)}", stage, values, copies)
+            steps.append(step)
+            segments.append(segment)
+        else:
+            steps.append(host_step(stage, copies))
+    if constants := [k for k in dict.fromkeys(translation.graph.outputs) if values[k].is_constant]:
+        steps.append(constants_step(constants, values, copies))
+    return steps, segments

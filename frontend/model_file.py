@@ -1,0 +1,66 @@
+"""Reads an ONNX file with its external weights, and says what a file that is no model is."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ..dialects.host import stored_tensors
+from ..errors import Error
+
+# What people pass for a model: an offset, the bytes found there, and the way out.
+_OTHER_FORMATS = [
+    (0, b"version https://git-lfs", "is a Git LFS pointer, not a model; run `git lfs pull`"),
+    (4, b"TFL3", "is a TFLite model; convert it to ONNX first, for example with tf2onnx"),
+    (0, b"PK\x03\x04", "is a zip archive, such as a PyTorch checkpoint; export it to ONNX first"),
+]
+
+
+def read_model(source: Path | onnx.ModelProto) -> onnx.ModelProto:
+    """A model that holds all its weights."""
+    model = _parse(source) if isinstance(source, Path) else source
+    if not model.graph.output or not model.opset_import:
+        raise Error("has no outputs or no opset: it is truncated, or not an ONNX model")
+    for tensor in stored_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            if not isinstance(source, Path):
+                raise Error("its external weights are not loaded; pass the model's path instead")
+            _load_external(tensor, source.parent)
+    return model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot be read: {error.strerror}") from None
+    for offset, magic, message in _OTHER_FORMATS:
+        if data.startswith(magic, offset):
+            raise Error(message)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise Error("is truncated, or not an ONNX model; export or download it again") from None
+
+
+def _load_external(tensor: onnx.TensorProto, folder: Path) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    weights = f"its external weights {location!r}"
+    try:
+        path = (folder / location).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise Error(f"{weights} lie outside its folder; copy them beside the model")
+        if not path.is_file():
+            raise Error(f"{weights} are missing; put them beside the model")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if not 0 <= offset <= offset + length <= size:
+            raise Error(f"{weights} are truncated, or a Git LFS pointer; download them again")
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except (OSError, ValueError) as error:
+        raise Error(f"{weights} cannot be read: {error}") from None
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")

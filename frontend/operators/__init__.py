@@ -1,0 +1,27 @@
+"""The importers of ONNX operators. Loading a module registers those in it."""
+
+from . import (
+    convolution,
+    elementwise,
+    matrices,
+    movement,
+    normalization,
+    pooling,
+    qlinear,
+    quantized,
+    reductions,
+    resize,
+)
+
+__all__ = [
+    "convolution",
+    "elementwise",
+    "matrices",
+    "movement",
+    "normalization",
+    "pooling",
+    "qlinear",
+    "quantized",
+    "reductions",
+    "resize",
+]

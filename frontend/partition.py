@@ -1,0 +1,110 @@
+"""Turns a translation's stages into NPU segments and host steps, with ports between them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import helper
+from xdsl.dialects import func
+
+from ..dialects.manifest import HostNode, HostStep, NpuStep, Port, Signature
+from ..errors import Error
+from .batching import stacked, widen_segment
+from .emission import emit_segment
+from .host_models import wrap
+from .operators.quantized import zero_code
+from .translation import Translation, Work
+from .values import Value, upstream
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The nodes that run together, and the tensors that they give to later stages or the user."""
+
+    work: list[Work]
+    outputs: list[str]
+
+    @property
+    def on_npu(self) -> bool:
+        return self.work[0].stage % 2 == 1
+
+    @property
+    def reads(self) -> dict[str, Value]:
+        """What it takes from outside."""
+        made = {name for work in self.work for name in work.node.proto.output}
+        return {k: v for work in self.work for k, v in work.node.reads.items() if k not in made}
+
+
+def find_stages(translation: Translation) -> list[Stage]:
+    """The work that the outputs still need, now that shapes are folded."""
+    makers = translation.makers
+    wanted = dict.fromkeys(translation.graph.outputs)
+    by_stage: dict[int, list[Work]] = defaultdict(list)
+    needed = set(wanted)
+    for work in reversed(dict.fromkeys(makers.values())):
+        if needed.intersection(work.node.proto.output):
+            needed.update(work.node.reads)
+            by_stage[work.stage].append(work)
+    groups = _merge_host_stages([by_stage[stage][::-1] for stage in sorted(by_stage)])
+    stages: list[Stage] = []
+    for group in reversed(groups):
+        made = (name for work in group for name in work.node.proto.output)
+        stages.append(Stage(group, [name for name in made if name in wanted and name in makers]))
+        wanted |= dict.fromkeys(stages[-1].reads)
+    return stages[::-1]
+
+
+def _merge_host_stages(groups: list[list[Work]]) -> list[list[Work]]:
+    """Only the first host stage can be one that the NPU does not wait for. Then it joins the next."""
+    if len(groups) > 2 and groups[0][0].stage == 0:
+        made = {name for work in groups[0] for name in work.node.proto.output}
+        if made.isdisjoint(Stage(groups[1], []).reads):
+            return [groups[1], groups[0] + groups[2], *groups[3:]]
+    return groups
+
+
+def signature(name: str, value: Value, copies: int) -> Signature:
+    if copies > 1 and not value.is_static:
+        raise Error(f"the size of {name!r} depends on the data, so --batch cannot part its samples")
+    return Signature(name, stacked(value.shape, copies), value.dtype.name)
+
+
+def _port(value: Value, copies: int) -> Port:
+    port = Port(signature(value.name, value, copies))
+    if value.is_8_bit and value.grid:
+        offset = -zero_code(value.grid, value.dtype) * value.grid.scale
+        return replace(port, scale=(1 / value.grid.scale,), offset=(offset,))
+    return port
+
+
+def npu_step(
+    name: str, stage: Stage, values: Mapping[str, Value], copies: int
+) -> tuple[NpuStep, func.FuncOp]:
+    results = [values[output] for output in stage.outputs]
+    outside = dict.fromkeys(value for value in stage.reads.values() if not value.is_constant)
+    used = {x for made in upstream(results, lambda x: x not in outside) for x in made.operands}
+    arguments = [value for value in outside if value in used]
+    ports = (tuple(_port(value, copies) for value in side) for side in (arguments, results))
+    step = NpuStep(name, *ports)
+    if copies > 1:
+        arguments, results = widen_segment(arguments, results, copies)
+    return step, emit_segment(name, arguments, results)
+
+
+def host_step(stage: Stage, copies: int) -> HostStep:
+    nodes, reads = [work.node for work in stage.work], stage.reads
+    inputs = [
+        signature(k, value, copies).name for k, value in reads.items() if not value.is_constant
+    ]
+    reported = (
+        HostNode(w.node.proto.name, w.node.op_type, w.reason) for w in stage.work if w.reason
+    )
+    model = wrap([node.proto for node in nodes], reads, stage.outputs, nodes[0].opsets)
+    return HostStep(tuple(inputs), tuple(stage.outputs), tuple(reported), model, copies)
+
+
+def constants_step(names: Sequence[str], values: Mapping[str, Value], copies: int) -> HostStep:
+    """A step that computes nothing, and gives the outputs that are constant."""
+    stored = {f"stored {index}": values[name] for index, name in enumerate(names)}
+    nodes = [helper.make_node("Identity", [a], [b]) for a, b in zip(stored, names, strict=True)]
+    return HostStep((), tuple(names), (), wrap(nodes, stored, names, {"": 13}), copies)

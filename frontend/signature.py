@@ -1,0 +1,69 @@
+"""Settles the shapes of a model's inputs, and how many samples one pass takes."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from ..errors import Error
+from .node import value_of
+from .values import VARYING, Value, check_size
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def input_values(inputs: Sequence[onnx.ValueInfoProto], given: Shapes) -> dict[str, Value]:
+    """A symbol has the size that `given` has for it in any input, or else 1 on the first axis."""
+    declared = {value.name: value.type for value in inputs}
+    symbols: dict[str, int] = {}
+    for name, shape in given.items():
+        if name not in declared:
+            raise Error(f"has no input {name!r}; its inputs are {', '.join(map(repr, declared))}")
+        dims = declared[name].tensor_type.shape.dim
+        symbols |= {d.dim_param: n for d, n in zip(dims, shape, strict=False) if _is_symbol(d)}
+    return {name: _input(name, declared[name], given.get(name), symbols) for name in declared}
+
+
+def _is_symbol(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.dim_param not in ("", "?")
+
+
+def _input(
+    name: str, declared: onnx.TypeProto, given: Sequence[int] | None, symbols: Mapping[str, int]
+) -> Value:
+    value = value_of(declared)
+    if value.dtype.kind not in "fiub":
+        raise Error(f"the input {name!r} is not a tensor of numbers")
+    ranked, dims = declared.tensor_type.HasField("shape"), declared.tensor_type.shape.dim
+    spelled = f"[{', '.join(repr(d.dim_param or d.dim_value or '?') for d in dims)}]"
+    fixed = [size or VARYING for size in value.shape]  # some exporters write 0 for "any"
+    if given is None:
+        shape = [
+            symbols.get(dim.dim_param, VARYING if axis else 1) if size == VARYING else size
+            for axis, (dim, size) in enumerate(zip(dims, fixed, strict=False))
+        ]
+        if VARYING in shape or not ranked:
+            example = ",".join("SIZE" if size == VARYING else str(size) for size in shape)
+            raise Error(
+                f"the input {name!r} has no fixed shape{f' but {spelled}' if ranked else ''}; "
+                f"give one with --input-shape {repr(name)[1:-1]}={example or 'SIZES'}"
+            )
+    else:
+        shape = list(map(int, given))
+        agrees = all(size in (n, VARYING) for size, n in zip(fixed, shape, strict=False))
+        if min(shape, default=1) < 1 or (ranked and not (agrees and len(shape) == len(fixed))):
+            raise Error(
+                f"the input {name!r} has the shape {spelled}, which --input-shape cannot make "
+                f"{shape}; it sets symbolic sizes, and --batch the number of samples"
+            )
+    check_size(shape)
+    return Value(tuple(shape), value.dtype)
+
+
+def copies_for(batch: int, inputs: Mapping[str, Value]) -> int:
+    """How many times one pass must hold the model's own tensors, to take `batch` samples."""
+    if batch < 1:
+        raise Error(f"--batch must be at least 1, not {batch}")
+    own = next((value.shape[0] for value in inputs.values() if value.shape), 1)
+    if own != 1 and batch not in (1, own):
+        raise Error(f"takes {own} samples at once, so --batch {batch} does not apply to it")
+    return batch if own == 1 else 1

@@ -1,0 +1,160 @@
+"""Takes a graph node by node: folds it, imports it for the NPU, or leaves it to the host."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from ..dialects import nn
+from ..errors import Error
+from ..limits import MAX_FOLDED_BYTES
+from .folding import can_fold, fold
+from .graph import Graph, inline_branch
+from .host_models import host_outputs
+from .node import Node, names_read
+from .operators.quantized import expected_grid
+from .registry import Unsupported, convert
+from .values import Value, check_size, constant, copy, upstream
+
+SourcePrecision = Literal["float32", "float16", "quantized"]
+
+# What NumPy and ONNX raise for tensors and attributes that contradict each other.
+_MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """A node that runs. Even stages run on the host, and odd ones on the NPU."""
+
+    node: Node
+    stage: int
+    reason: str = ""  # why it is on the host, unless it only renames a tensor there
+
+
+@contextmanager
+def _blaming(subject: str) -> Generator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Error as error:
+        raise Error(f"{subject}: {error}") from None
+    except _MALFORMED as error:
+        raise Error(f"{subject}: is malformed: {error}") from error
+
+
+def describe(proto: onnx.NodeProto) -> str:
+    return f"node {proto.name!r} ({repr(proto.op_type)[1:-1]})"
+
+
+class Translation:
+    """The `values` of a graph's tensors, and the `makers` of those that are computed when it runs.
+
+    Each node takes the earliest stage that its inputs allow, which gives the fewest NPU segments.
+    """
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Value]) -> None:
+        self.graph = graph
+        self.values: dict[str, Value] = {}
+        self.makers: dict[str, Work] = {}
+        self._folded_bytes = 0
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for name, tensor in graph.stored.items():
+            with _blaming(f"constant {name!r}"):
+                check_size(tensor.dims)
+                self.values[name] = constant(numpy_helper.to_array(tensor))
+        self._pending: deque[onnx.NodeProto] = deque()
+        self._push(graph.nodes)
+        self._define_on_host(inputs)
+        while self._pending:
+            proto = self._pending.popleft()
+            with _blaming(describe(proto)):
+                reads = {name: self.values[name] for name in names_read(proto)}
+                self._translate(Node(proto, graph.opsets, reads))
+
+    @property
+    def precision(self) -> SourcePrecision:
+        on_npu = [(self.values[k], w.node) for k, w in self.makers.items() if w.stage % 2]
+        kinds = Counter(value.dtype.name for value, _ in on_npu)
+        if any(value.grid and "Q" in node.op_type for value, node in on_npu):
+            return "quantized"
+        return "float16" if kinds["float16"] else "float32"
+
+    def _push(self, nodes: list[onnx.NodeProto]) -> None:
+        self._pending.extendleft(reversed(nodes))
+        for proto in nodes:
+            for name in names_read(proto):
+                self._readers[name].append(proto)
+
+    def _translate(self, node: Node) -> None:
+        for value in node.inferred.values():
+            check_size(value.shape)
+        if node.op_type == "If" and node.inputs[0].is_constant:
+            self._push(inline_branch(node.proto, bool(node.inputs[0].array)))
+        elif can_fold(node):
+            self._fold(node)
+        elif node.op_type == "Identity" and self._stays_on_host(node.inputs[0]):
+            self._leave_to_host(node, "")
+        else:
+            try:
+                self._place_on_npu(node)
+            except Unsupported as reason:
+                self._leave_to_host(node, str(reason))
+
+    def _stays_on_host(self, value: Value) -> bool:
+        return not value.kernel and (value.name in self.makers or not value.is_float)
+
+    def _fold(self, node: Node) -> None:
+        made = sum(max(v.size, 0) * v.dtype.itemsize for v in node.inferred.values())
+        self._folded_bytes += max(0, made - sum(v.size * v.dtype.itemsize for v in node.inputs))
+        if self._folded_bytes > MAX_FOLDED_BYTES:
+            raise Error(f"computed constants exceed the limit of {MAX_FOLDED_BYTES:,} bytes")
+        self.values |= zip(filter(None, node.proto.output), fold(node), strict=True)
+
+    def _earliest(self, node: Node) -> int:
+        return max((self.makers[k].stage for k in node.reads if k in self.makers), default=0)
+
+    def _place_on_npu(self, node: Node) -> None:
+        results = convert(node)
+        for name in node.proto.output[len(results) :]:
+            if name in self._readers or name in self.graph.outputs:
+                raise Unsupported(f"The NPU does not compute its output {name!r}.")
+        work = Work(node, self._earliest(node) | 1)
+        for name, value in zip(node.proto.output, results, strict=False):
+            if value.is_constant:
+                self.values[name] = value
+            elif name:
+                self.values[name] = _claim(value if not value.name else copy(value), name, node)
+                self.makers[name] = work
+
+    def _leave_to_host(self, node: Node, reason: str) -> None:
+        try:
+            outputs = host_outputs(node)
+        except Error as error:
+            raise Error(f"{reason} And {error}".strip()) from None
+        stage = self._earliest(node)
+        self._define_on_host(outputs)
+        self.makers |= dict.fromkeys(outputs, Work(node, stage + stage % 2, reason))
+
+    def _define_on_host(self, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            grid = expected_grid(name, value, self._readers, self.values)
+            self.values[name] = replace(value, name=name, grid=grid)
+
+
+def _claim(value: Value, name: str, node: Node) -> Value:
+    """Makes `value` the node's output `name`, and the values behind it the node's work."""
+    for made in upstream([value], lambda v: bool(v.kernel) and not v.origin):
+        made.origin = nn.Origin((node.proto.name,), macs=made.macs)
+    value.name = name
+    if name in node.inferred:
+        value.dtype = node.inferred[name].dtype
+    elif value.is_float and node.inputs[0].is_float and node.op_type != "QuantizeLinear":
+        value.dtype = node.inputs[0].dtype
+    if value.is_float:
+        value.origin = nn.Origin((node.proto.name,), name, value.macs)
+    return value
