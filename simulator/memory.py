@@ -36,7 +36,7 @@ class _Piece(NamedTuple):
     address: int
 
     @property
-    def index(self) -> tuple[slice, ...]:
+    def slices(self) -> tuple[slice, ...]:
         boxes = zip(self.corner, self.shape, strict=True)
         return slice(None), *(slice(first, first + count) for first, count in boxes)
 
@@ -59,7 +59,7 @@ class Location:
             return self._view(memory, self._pieces[0])
         data = np.empty((len(memory), *self.shape), np.uint8)
         for piece in self._pieces:
-            data[piece.index] = self._view(memory, piece)
+            data[piece.slices] = self._view(memory, piece)
         return data
 
     def write(self, memory: Array, values: Array) -> None:
@@ -69,7 +69,7 @@ class Location:
             self._view(memory, self._pieces[0])[...] = data
             return
         for piece in self._pieces:
-            self._view(memory, piece)[...] = data[piece.index]
+            self._view(memory, piece)[...] = data[piece.slices]
 
     def as_bytes(self, values: Array) -> Array:
         return np.ascontiguousarray(values).view(np.uint8).reshape(-1, *self.shape)

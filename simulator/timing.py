@@ -4,17 +4,19 @@ The simulation jumps from one cycle in which something can change to the next. W
 operations end first, then waiting ones start, oldest first, and then each core issues a bundle.
 """
 
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
+from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
 from ..backend.encoding import bundle_bytes, encoded_bytes
 from ..backend.execution import unrolled
-from ..dialects.npu import Barrier, Engine, Instruction, Item, Program, Timing
+from ..dialects.npu import Barrier, Bundle, Engine, Instruction, Item, Program, Timing, as_bundle
 from ..dialects.npu.footprint import ports
 from ..errors import Error
 from ..targets import Target
@@ -62,13 +64,16 @@ class _Unit:
 class _Core:
     def __init__(self, index: int, items: Sequence[Item], target: Target) -> None:
         self.index = index
-        self.path = list(unrolled(items))
+        self.bundles = [as_bundle(item) for item in items]
+        self.upcoming = unrolled(self.bundles)
+        # Fetch needs the whole path ahead, but not the addresses, which are slow to work out.
+        self.path = [index for index, _ in unrolled([Bundle((), b.scalar) for b in self.bundles])]
         lengths, length = [encoded_bytes(item, target) for item in items], bundle_bytes(target)
-        self.buffer = InstructionBuffer((index for index, _ in self.path), lengths, target)
+        self.buffer = InstructionBuffer(self.path, lengths, target)
         self.issue_cycles = [each // length for each in lengths]  # extensions take a cycle each
         self.step = self.next_issue = self.held_ports = 0
         self.units = {engine: _Unit() for engine in Engine}
-        self.heads: list[_Job] = []  # first in the queue of an idle engine
+        self.heads: list[_Job] = []  # first in the queue of an idle engine; oldest first
         # A counter's value is the number of operations whose signals have not been taken yet.
         self.events = [deque[Operation]() for _ in range(target.events.count)]
         self.barrier: Barrier | None = None
@@ -77,13 +82,18 @@ class _Core:
     def is_drained(self, engines: Sequence[Engine]) -> bool:
         return not any(self.units[e].running or self.units[e].queue for e in engines)
 
+    def operation_at(self, step: int) -> Operation:
+        """Stands for a whole bundle, in a fetch or a fault."""
+        slots = self.bundles[self.path[step]].slots
+        return Operation(self.index, self.path[step], slots[0].layer if slots else 0, None)
+
     def registers(self) -> Registers:
         queues = {
             engine: tuple(job.operation.bundle for job in (unit.running, *unit.queue) if job)
             for engine, unit in self.units.items()
         }
         finished = self.step == len(self.path)
-        counter = len(self.issue_cycles) if finished else self.path[self.step][0]
+        counter = len(self.bundles) if finished else self.path[self.step]
         return Registers(counter, tuple(map(len, self.events)), queues)
 
 
@@ -154,10 +164,8 @@ class Simulation:
                 self._fetch(core, *request)
 
     def _fetch(self, core: _Core, length: int, step: int) -> None:
-        index, bundle = core.path[step]
-        layer = bundle.slots[0].layer if bundle.slots else 0
-        operation = Operation(core.index, index, layer, None, self._now)
-        self._start(_Job(core, operation, Timing(0, self._target.dram.latency, length)))
+        timing = Timing(0, self._target.dram.latency, length)
+        self._start(_Job(core, core.operation_at(step), timing))
 
     def _try_barrier(self, core: _Core, barrier: Barrier) -> None:
         if not barrier.all_cores:
@@ -177,12 +185,11 @@ class Simulation:
         if not core.buffer.holds(core.step):
             core.stall = Stall.FETCH
             return False
-        index, bundle = core.path[core.step]
-        for instruction in bundle.slots:
+        for instruction in core.bundles[core.path[core.step]].slots:
             if len(core.units[instruction.engine].queue) >= self._target.engines.queue_depth:
                 core.stall = Stall.QUEUE
                 return False
-        needed = 0
+        (index, bundle), needed = next(core.upcoming), 0
         for instruction in bundle.slots:
             needed |= self._enqueue(core, index, instruction, needed)
         if isinstance(bundle.scalar, Barrier):
@@ -214,7 +221,7 @@ class Simulation:
         return needed
 
     def _start_ready(self, core: _Core) -> None:
-        for job in sorted(core.heads, key=lambda job: job.age):
+        for job in tuple(core.heads):
             for event in job.wait:
                 if len(core.events[event]) < job.wait.count(event):
                     break
@@ -265,7 +272,7 @@ class Simulation:
         core.held_ports &= ~job.ports
         unit.running, unit.previous = None, operation
         if unit.queue:
-            core.heads.append(unit.queue[0])
+            insort(core.heads, unit.queue[0], key=attrgetter("age"))
         for event in job.signal:
             if len(core.events[event]) + 1 >> self._target.events.bits:
                 detail = f"event {event} is already at {len(core.events[event])}"
@@ -275,21 +282,21 @@ class Simulation:
 
     def _check_finished(self) -> None:
         """Nothing is running, so whatever still waits will wait for ever."""
-        stuck = [
-            (min(core.heads, key=lambda job: job.age), core) for core in self._cores if core.heads
-        ]
-        for job, core in stuck:
-            event = next(e for e in job.wait if len(core.events[e]) < job.wait.count(e))
-            detail = f"{job.operation.engine} waits for event {event}, which nothing can signal"
-            violation = Violation(FaultKind.DEADLOCK, detail)
-            raise Fault(violation, self._header, job.operation, self._now)
-        for core in self._cores:
-            if core.barrier:
-                index, bundle = core.path[core.step - 1]
-                layer = bundle.slots[0].layer if bundle.slots else 0
-                violation = Violation(FaultKind.DEADLOCK, "another core never reaches this barrier")
-                operation = Operation(core.index, index, layer, None)
-                raise Fault(violation, self._header, operation, self._now)
+        for core in sorted(self._cores, key=lambda core: not core.heads):
+            if core.heads:
+                job = core.heads[0]
+                event = next(e for e in job.wait if len(core.events[e]) < job.wait.count(e))
+                stuck = job.operation
+                detail = f"{stuck.engine} waits for event {event}, which nothing can signal"
+            elif core.barrier:
+                stuck = core.operation_at(core.step - 1)
+                detail = "another core never reaches this barrier"
+            elif core.step < len(core.path):
+                stuck = core.operation_at(core.step)
+                detail = "the bundle does not fit in the instruction buffer"
+            else:
+                continue
+            raise Fault(Violation(FaultKind.DEADLOCK, detail), self._header, stuck, self._now)
 
 
 def simulate_timing(program: Program, target: Target, jitter: int | None = None) -> Timeline:

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from machine_programs import EDGE32, acc, act, arena, constants, program, result, source, weight
 from xdsl.dialects.builtin import ModuleOp
 
+from npuc.backend.encoding import decode_core, encode_core
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType, pack_multipliers
 from npuc.dialects.module import set_target
 from npuc.dialects.npu import Access, Barrier, Engine, Memory, Placement
-from npuc.dialects.windows import PoolKind, Window
-from npuc.simulator.faults import Fault
+from npuc.dialects.windows import Normalization, PoolKind, Window
+from npuc.errors import Error
+from npuc.simulator.faults import Fault, FaultKind
 from npuc.simulator.interpreter import interpret
 from npuc.simulator.machine import Machine
 from npuc.simulator.memory import POISON, Location
@@ -201,3 +203,26 @@ def test_code_without_events_is_interpreted_in_order_with_cores_in_step():
     set_target(module, load_target("edge32x2"))
     x = codes(1, 1, 1, 32)
     assert (interpret(module, {"input0": x})["output0"] == x).all()
+
+
+@pytest.mark.filterwarnings("ignore:FP16 overflow")
+def test_code_with_any_one_bit_flipped_runs_or_is_refused():
+    x, ring = codes(1, 64), {"window": (0, 100)}
+    product, data = matrix_product(codes(8, 64), np.zeros(8, np.int32), 0.01)
+    others = [
+        npu.Pool(act(0, 16, 4), act(FAR, 8, 4), (4, 4, 4), (2, 2), PoolKind.MEAN, Window((2, 2))),
+        npu.Lrn(act(0, 16, 4), act(FAR, 16, 4), (4, 4, 4), Normalization(3, 1.0, 0.75, 1.0)),
+        npu.Depthwise(act(90, 16, 4, **ring), weight(), acc(), (4, 4, 4), (4, 4)),
+        npu.Fill(act(), (64,), 1.0),
+    ]
+    outcomes = set()
+    for instruction in [*product, *others]:
+        code = encode_core([replace(instruction, wait=())], EDGE32)
+        for bit in range(8 * len(code.rstrip(b"\0"))):
+            flipped = (int.from_bytes(code, "little") ^ 1 << bit).to_bytes(len(code), "little")
+            try:
+                transform(x, *decode_core(flipped, EDGE32), size=8, constants=data)
+                outcomes.add("ran")
+            except Error as error:
+                outcomes.add(getattr(error, "kind", "refused"))
+    assert outcomes >= {"ran", "refused", FaultKind.MALFORMED, FaultKind.OUT_OF_RANGE}

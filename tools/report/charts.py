@@ -3,7 +3,6 @@
 from io import StringIO
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -92,7 +91,7 @@ def _time_axes(profile: Profile, height: float, rows: int = 1) -> list[Any]:
 
 def _svg(figure: Any) -> str:
     text = StringIO()
-    with matplotlib.rc_context({"svg.hashsalt": "npuc"}):  # the same page each time
-        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(text, format="svg", metadata=no_metadata)
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -1,7 +1,7 @@
 """Writes a profile as one HTML page that needs no network."""
 
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from ..terminal import printable
@@ -11,7 +11,7 @@ from .profile import Profile, Table, spell
 
 
 def page(profile: Profile, title: str) -> str:
-    template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
     layers = profile.layer_table()
     notes = ("; ".join(profile.layers[int(row[0])].layer.notes) for row in layers.rows)
     rows = [(*row, note) for row, note in zip(layers.rows, notes, strict=True)]
