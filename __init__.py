@@ -8,15 +8,17 @@ from .errors import Error
 if TYPE_CHECKING:
     from .backend.loadable import Loadable
     from .compiler.driver import compile_model
+    from .compiler.quantization import QuantizationOptions
     from .runtime import Session
     from .targets import load_target
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Loadable", "Session", "compile_model", "load_target"]
+__all__ = ["Error", "Loadable", "QuantizationOptions", "Session", "compile_model", "load_target"]
 
 # Loaded on first use: running a model needs no compiler, and compiling one needs no runtime.
 _HOMES = {
     "Loadable": ".backend.loadable",
+    "QuantizationOptions": ".compiler.quantization",
     "Session": ".runtime",
     "compile_model": ".compiler.driver",
     "load_target": ".targets",

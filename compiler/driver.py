@@ -1,7 +1,8 @@
 """`compile_model`, and the stages that it goes through."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from xdsl.passes import ModulePass
 
 from ..backend.loadable import Loadable
 from ..backend.verifier import verify
+from ..dialects.calibration import calibration_of
 from ..dialects.manifest import ImageFormat
 from ..dialects.module import set_target
 from ..errors import Error
@@ -42,7 +44,19 @@ def compile_model(
     """
     schedule = Schedule(frozenset(disable))
     module = prepare(model, target, **import_options)
-    return build(quantized(module, precision, calib, quantization), schedule, tune)
+    with naming(model):
+        return build(quantized(module, precision, calib, quantization), schedule, tune)
+
+
+@contextmanager
+def naming(model: "str | Path | ModelProto") -> Generator[None]:
+    """Puts the model's file in front of a refusal: the IR does not know where it came from."""
+    try:
+        yield
+    except Error as error:
+        if isinstance(model, str | Path):
+            error.args = (f"{model}: {error}",)
+        raise
 
 
 def load_model(
@@ -83,7 +97,8 @@ def prepare(
     module = load_model(model, **options)
     if machine:
         set_target(module, machine)
-    if not is_quantized(module):
+    # A calibration describes the graph as it stands.
+    if not is_quantized(module) and calibration_of(module) is None:
         run_passes(module, [*plugin_lowerings(), *PIPELINES["nn-optimize"]()])
     return module
 

@@ -54,13 +54,13 @@ def run(args: argparse.Namespace) -> None:
     if args.level == 0:
         schedule = pipelines.UNOPTIMIZED
     module = driver.prepare(args.model, chosen_target(args), **import_options(args))
-    if args.emit != "float":
-        driver.quantized(module, args.precision, args.calib, quantization_options(args))
-    if args.emit == "tile":
-        pipelines.run_passes(module, pipelines.to_tile(schedule))
-    elif args.emit in ("npu", None):
-        loadable = driver.build(module, schedule, args.tune)
-        if args.emit is None:
-            loadable.save(args.output)
-            return
-    write_atomically(args.output, print_module(module).encode())
+    with driver.naming(args.model):
+        if args.emit != "float":
+            driver.quantized(module, args.precision, args.calib, quantization_options(args))
+        if args.emit == "tile":
+            pipelines.run_passes(module, pipelines.to_tile(schedule))
+        loadable = driver.build(module, schedule, args.tune) if args.emit in ("npu", None) else None
+    if loadable and not args.emit:
+        loadable.save(args.output)
+    else:
+        write_atomically(args.output, print_module(module).encode())

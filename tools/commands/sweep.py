@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> None:
 
     def quantized_ir(model: str, target: Target) -> bytes:
         module = driver.prepare(model, target, **arguments.import_options(args))
-        driver.quantized(module, args.precision, args.calib, quantization_options(args))
+        with driver.naming(model):
+            driver.quantized(module, args.precision, args.calib, quantization_options(args))
         return ir.print_module(module).encode()
 
     plot_path = args.plot or f"{args.output.removesuffix('.csv')}.svg"

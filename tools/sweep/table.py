@@ -60,10 +60,13 @@ def read_figures(path: str) -> dict[str, Figures]:
     if not Path(path).is_file():
         return {}
     try:
+        rows = csv.DictReader(read_bytes(path).decode("utf-8-sig").splitlines())
+        if rows.fieldnames and "fingerprint" not in rows.fieldnames:
+            raise KeyError("fingerprint")
         return {
             row["fingerprint"]: {key: _number(row[key]) for key in MEASURED}
             | {"slowest_layer": row["slowest_layer"]}
-            for row in csv.DictReader(read_bytes(path).decode("utf-8-sig").splitlines())
+            for row in rows
             if row["cycles"]
         }
     except (KeyError, TypeError, ValueError, csv.Error):
