@@ -1,1 +1,9 @@
-"""Passes that take float `nn` to INT8 and FP16."""
+"""From float32 `nn` to INT8 and FP16. Everything that data decided is read from the IR."""
+
+from .absorb_rounding import AbsorbRounding
+from .fuse_write_back import FuseWriteBack
+from .quantize import Quantize
+from .tabulate import Tabulate
+
+PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack)
+QUANTIZE = (Quantize(),)

@@ -1,0 +1,109 @@
+"""The calibrators: each turns a histogram into the range that INT8 is to cover."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ..dialects.arithmetic import Array
+from .calibration_statistics import Histogram
+
+Limits = tuple[float, float]
+Calibrator = Callable[[Histogram, bool], Limits]
+
+PERCENTILE = 99.99
+FRACTIONS = np.linspace(1, 1 / 16, 61)  # of each extreme; the widest comes first, and wins ties
+OUTLIER_WEIGHT = float(os.environ.get("KAPPA", 4))
+
+
+def min_max(histogram: Histogram, symmetric: bool) -> Limits:
+    return histogram.low, histogram.high
+
+
+def percentile(histogram: Histogram, symmetric: bool) -> Limits:
+    """Leaves out the furthest values on each side."""
+    counts, centres = histogram.counts, histogram.centres
+    spare = (counts.sum() + histogram.zeros) * (1 - PERCENTILE / 100)
+    kept = centres[(counts.cumsum() > spare) & (counts[::-1].cumsum()[::-1] > spare)]
+    if not len(kept):
+        return histogram.low, histogram.high
+    half = centres[0] - histogram.low
+    return min(float(kept[0] - half), 0), max(float(kept[-1] + half), 0)
+
+
+def _candidates(histogram: Histogram, symmetric: bool) -> tuple[Array, Array]:
+    """Lows and highs, as arrays that broadcast to all the ranges to try."""
+    if symmetric:
+        limits = FRACTIONS * max(histogram.high, -histogram.low)
+        return -limits, limits
+    return FRACTIONS[:, None] * histogram.low, FRACTIONS * histogram.high
+
+
+def _best(lows: Array, highs: Array, errors: Array) -> Limits:
+    lows, highs = np.broadcast_arrays(lows, highs)
+    return float(lows.flat[errors.argmin()]), float(highs.flat[errors.argmin()])
+
+
+def least_squares(histogram: Histogram, symmetric: bool, outlier_weight: float = 1) -> Limits:
+    """Weighs the squared error of rounding against that of saturation."""
+    counts, centres = histogram.counts, histogram.centres
+    lows, highs = _candidates(histogram, symmetric)
+    below = np.square(np.maximum(lows[..., None] - centres, 0)) @ counts
+    above = np.square(np.maximum(centres - highs[..., None], 0)) @ counts
+    rounding = counts.sum() * np.square((highs - lows) / 255) / 12
+    return _best(lows, highs, rounding + outlier_weight * (below + above))
+
+
+def least_divergence(histogram: Histogram, symmetric: bool) -> Limits:
+    """Loses the least information, by the Kullback-Leibler divergence.
+
+    Both ends shrink together. Any value that many elements share, as a flat background gives,
+    would outweigh the tails, so each count is first capped by those of its neighbours.
+    """
+    centres, counts = histogram.centres, histogram.counts
+    nearby = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9), axis=1)
+    counts = np.minimum(counts, 2 * nearby + 1)
+    if nearby.sum() < len(counts):  # too few values to have a distribution
+        return histogram.low, histogram.high
+    limits = _candidates(histogram, symmetric=True)[1]
+    lows, highs = np.maximum(-limits, histogram.low), np.minimum(limits, histogram.high)
+    steps = limits / 127 if symmetric else (highs - lows) / 255
+    errors = [
+        _divergence(counts, centres, *limit) for limit in zip(lows, highs, steps, strict=True)
+    ]
+    return _best(lows, highs, np.array(errors))
+
+
+def _divergence(counts: Array, centres: Array, low: float, high: float, step: float) -> float:
+    (inside,) = np.nonzero((centres >= low) & (centres <= high))
+    kept = counts[inside]
+    saturated = kept.copy()
+    saturated[0] += counts[: inside[0]].sum()
+    saturated[-1] += counts[inside[-1] + 1 :].sum()
+    codes = ((centres[inside] - low) / step).astype(np.intp)
+    used = saturated > 0
+    spread = np.bincount(codes, kept)[codes] / np.bincount(codes, used)[codes].clip(min=1)
+    p, q = saturated[used], spread[used].clip(min=1e-3)
+    return float(p @ np.log(p / q) / p.sum())
+
+
+CALIBRATORS: dict[str, Calibrator] = {
+    # Saturation hits the strongest responses, and its errors do not average out in the next sum.
+    "auto": partial(least_squares, outlier_weight=OUTLIER_WEIGHT),
+    "minmax": min_max,
+    "percentile": percentile,
+    "kl": least_divergence,
+    "mse": least_squares,
+}
+
+
+def without_flat_ends(limits: Limits, function: Callable[[Array], Array]) -> Limits:
+    """The part of a table's input range outside which `function` barely changes."""
+    x = np.linspace(*limits, 1024, dtype=np.float32)
+    y = function(x)
+    if not np.isfinite(y).all():
+        return limits
+    tolerance = np.ptp(y) / 2048
+    first, last = (int(np.argmax(np.abs(side - side[0]) > tolerance)) for side in (y, y[::-1]))
+    return min(float(x[max(first - 1, 0)]), 0), max(float(x[-max(last, 1)]), 0)

@@ -1,0 +1,165 @@
+"""What calibration gathers from the float model, in memory that does not grow with the samples."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from ..dialects import nn
+from ..dialects.arithmetic import Array
+from ..dialects.windows import patches
+from ..simulator.interpreter import interpret
+
+BINS = 2048
+LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
+COVARIANCE_VALUES = 1 << 22  # in one layer
+PATCHES = 4096  # that a layer's covariance is estimated from
+
+
+def observe(
+    module: ModuleOp, inputs: Mapping[str, Array], see: Callable[[SSAValue, Array], None]
+) -> dict[str, Array]:
+    """Runs one pass, and shows `see` each tensor that an op reads or makes, once."""
+    arguments: set[SSAValue] = set()
+
+    def see_op(op: nn.KernelOp, operands: Iterable[Array], result: Array) -> None:
+        for value, values in zip(op.inputs, operands, strict=True):
+            if isinstance(value, BlockArgument) and value not in arguments:
+                arguments.add(value)
+                see(value, values)
+        see(op.result, result)
+
+    with np.errstate(all="ignore"):
+        return interpret(module, inputs, see_op)
+
+
+class Extremes:
+    """Each channel's least and greatest value, and zero."""
+
+    def __init__(self, channels: int) -> None:
+        self.low, self.high = np.zeros(channels), np.zeros(channels)
+
+    def add(self, values: Array) -> None:
+        # NumPy reduces long rows much faster than it does a few channels.
+        rows = values.reshape(-1, prod(values.shape[-2:]))
+        channels = len(self.low)
+        self.low = np.minimum(self.low, rows.min(0).reshape(-1, channels).min(0))
+        self.high = np.maximum(self.high, rows.max(0).reshape(-1, channels).max(0))
+
+    @property
+    def magnitudes(self) -> Array:
+        return np.maximum(self.high, -self.low)
+
+
+class Levels:
+    """The distinct values of a tensor, as long as INT8 could tell them all apart."""
+
+    def __init__(self) -> None:
+        self._values: Array | None = np.zeros(1, np.float32)
+
+    def add(self, values: Array) -> None:
+        if self._values is not None:
+            merged = np.union1d(self._values, values)
+            self._values = merged if len(merged) <= 256 else None
+
+    def exact_range(self) -> tuple[float, float] | None:
+        """A range whose grid holds every value, as for pixels that were bytes."""
+        if self._values is None or len(self._values) < 64:
+            return None
+        values = self._values.astype(np.float64)
+        span = values[-1] - values[0]
+        steps = round(span / np.diff(values).min())
+        codes = values * steps / span
+        if steps > 255 or np.abs(codes - np.rint(codes)).max() > 0.01:
+            return None
+        below = (255 - steps) // 2 if values[0] < 0 else 0
+        low = values[0] - below * span / steps
+        return float(low), float(low + 255 * span / steps)
+
+
+class Histogram:
+    """Counts values between known limits. Zeros, which every grid holds, are counted apart."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+        self.counts, self.zeros = np.zeros(BINS), 0
+
+    @property
+    def centres(self) -> Array:
+        return self.low + (np.arange(BINS) + 0.5) * (self.high - self.low) / BINS
+
+    def add(self, values: Array, gains: Array) -> None:
+        per_unit = BINS / max(self.high - self.low, 1e-30)
+        first = np.float32(self.low * per_unit)
+        bins = values * (gains * per_unit).astype(np.float32) - first
+        counts = np.bincount(bins.clip(0, BINS - 1).astype(np.intp).ravel(), minlength=BINS)
+        zeros = int(np.count_nonzero(values == 0))
+        counts[min(int(-first), BINS - 1)] -= zeros
+        self.counts += counts
+        self.zeros += zeros
+
+    def share_outside(self, low: float, high: float) -> float:
+        outside = self.counts[(self.centres < low) | (self.centres > high)].sum()
+        return float(outside / max(self.counts.sum() + self.zeros, 1))
+
+
+class Moments:
+    """The mean and covariance of the patches that a convolution reads.
+
+    A patch is cut into blocks, each all the taps of some channels, and only values within a block
+    are related.
+    """
+
+    def __init__(self, conv: nn.Conv, result: nn.Tensor, passes: int) -> None:
+        self.conv, self._shape = conv, result.shape[:3]
+        self._taps, depth = prod(conv.window.kernel), conv.weights.shape[3]
+        largest = min(LARGEST_BLOCK, COVARIANCE_VALUES // (self._taps * depth * conv.groups))
+        widths = range(1, min(depth, largest // self._taps) + 1)
+        self._width = max((width for width in widths if depth % width == 0), default=0)
+        self._per_pass = min(-(-PATCHES // passes), prod(self._shape))
+        self._random = np.random.default_rng(0)
+        self.count = 0
+        self._centre: Array | None = None  # keeps float32 sums of squares from cancelling
+        self._sums: Array = np.zeros(())
+        self._products: Array | None = None
+
+    def add(self, x: Array) -> None:
+        view = patches(x, self.conv.window, (self._shape[1], self._shape[2]), 0)
+        chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
+        rows = view[np.unravel_index(chosen, self._shape)]
+        if self._centre is None:
+            self._centre = rows.mean(0)
+        rows -= self._centre
+        self.count += len(rows)
+        self._sums = self._sums + rows.sum(0)
+        if self._width:
+            blocks = self.to_blocks(rows)
+            products = blocks.swapaxes(1, 2) @ blocks
+            if self._products is None:
+                self._products = products
+            else:
+                self._products += products
+
+    def to_blocks(self, rows: Array) -> Array:
+        """`[rows, kernel rows, kernel columns, channels]` as `[blocks, rows, values]`."""
+        split = rows.reshape(len(rows), self._taps, -1, self._width).transpose(2, 0, 1, 3)
+        return np.ascontiguousarray(split).reshape(len(split), len(rows), -1)
+
+    def from_blocks(self, blocks: Array) -> Array:
+        split = blocks.reshape(*blocks.shape[:2], *self.conv.window.kernel, self._width)
+        return split.transpose(1, 2, 3, 0, 4).reshape(*split.shape[1:4], -1)
+
+    def mean(self, gains: Array) -> Array:
+        """`[kernel rows, kernel columns, channels]`."""
+        return (self._sums / self.count + self._centre) * gains
+
+    def covariance(self, gains: Array) -> Array | None:
+        """`[blocks, values, values]`, or None for a kernel too large to relate its taps."""
+        if self._products is None:
+            return None
+        mean = self.to_blocks(self._sums[None] / self.count)
+        scale = self.to_blocks(np.broadcast_to(gains, self._sums.shape)[None])
+        centred = self._products / self.count - mean * mean.swapaxes(1, 2)
+        return centred * scale * scale.swapaxes(1, 2)

@@ -1,0 +1,184 @@
+"""Measures a compiled model against its float original, layer by layer.
+
+The loadable records what its quantization went by, so the quantized `nn` module can be made again
+from the ONNX model. Its interpreter shows every layer, and the binary confirms its outputs.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import inf, log10
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
+
+from ..backend.loadable import Loadable
+from ..dialects import nn
+from ..dialects.arithmetic import Array, DType
+from ..dialects.calibration import set_calibration
+from ..dialects.module import segments
+from ..dialects.records import parse_record
+from ..errors import Error
+from ..simulator.interpreter import interpret, manifest_for
+from ..simulator.nn_interpreter import evaluate
+from ..transforms.quantize import AbsorbRounding, Quantize
+from ..transforms.quantize.encoding import Encoding
+from ..transforms.quantize.graph import kernel_ops
+from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
+from .calibration import model_digest
+from .calibration_statistics import observe
+
+Tensors = Mapping[str, Array]
+
+LONGEST_RECIPE = 1 << 29
+AGREEMENT_DB = 35  # FP16 sums depend on the tiling, so a binary may differ a little from `nn`
+MISMATCH = "the loadable was not compiled from this model by this version of npuc; compile it again"
+
+
+@dataclass
+class Distance:
+    """Sums the squares of a reference, and of the errors against it."""
+
+    signal: float = 0
+    noise: float = 0
+
+    def add(self, expected: Array, actual: Array) -> None:
+        finite = np.isfinite(expected)
+        reference = expected[finite].astype(np.float64)
+        errors = np.nan_to_num(reference - actual[finite], nan=inf, posinf=inf, neginf=inf)
+        self.signal += float(reference @ reference)
+        self.noise += float(errors @ errors)
+
+    @property
+    def relative_noise(self) -> float:
+        return self.noise / max(self.signal, 1e-60)
+
+    @property
+    def sqnr_db(self) -> float:
+        return -10 * log10(self.relative_noise) if self.noise else inf
+
+
+@dataclass
+class Layer:
+    """`own` compares the layer with its float nodes, when both read the compiled model's values."""
+
+    tensor: str
+    nodes: tuple[str, ...]
+    encoding: Encoding
+    accumulated: Distance = field(default_factory=Distance)
+    own: Distance = field(default_factory=Distance)
+    values: int = 0
+    saturated: int = 0
+
+    def add(self, expected: Array, unrounded: Array, actual: Array) -> None:
+        self.accumulated.add(expected, actual)
+        self.own.add(unrounded, actual)
+        self.values += actual.size
+        form = self.encoding
+        if form.dtype is DType.I8:
+            codes = unrounded * (form.gains / form.scale) + form.zero_point
+            self.saturated += int(np.count_nonzero(np.abs(codes + 0.5) > 128.5))
+
+
+class Comparison:
+    """Takes the optimized float module that `loadable` was compiled from."""
+
+    def __init__(self, module: ModuleOp, loadable: Loadable) -> None:
+        recipe = _recipe(loadable)
+        ours, theirs = manifest_for(module), loadable.manifest
+        if (ours.inputs, ours.outputs) != (theirs.inputs, theirs.outputs):
+            raise Error(MISMATCH)
+        self._float, self._quantized, self._loadable = module, module.clone(), loadable
+        if recipe.calibration:
+            if recipe.calibration.model not in ("", model_digest(module)):
+                raise Error(MISMATCH)
+            set_calibration(self._quantized, recipe.calibration)
+        elif not recipe.fp16:
+            AbsorbRounding().apply(Context(), module)
+        Quantize(recipe.fp16).apply(Context(), self._quantized)
+        lowering = Lowering(module, recipe)
+        by_name = {name: value for value, name in lowering.names.items()}
+        self._twins: dict[SSAValue, SSAValue] = {}
+        self._layers: dict[SSAValue, Layer] = {}
+
+        def pair(stored: SSAValue, real: SSAValue, nodes: tuple[str, ...]) -> None:
+            self._twins[stored] = real
+            self._layers[real] = Layer(lowering.names[real], nodes, lowering.encodings[real])
+
+        for new, old in zip(segments(self._quantized), segments(module), strict=True):
+            for stored, real in zip(new.args, old.args, strict=True):
+                pair(stored, real, ())
+        for op in kernel_ops(self._quantized):
+            if op.origin.tensor:
+                pair(op.result, by_name[op.origin.tensor], op.origin.nodes)
+        self.outputs = {output.name: Distance() for output in ours.outputs}
+        self.first_tensors: dict[str, Array] = {}
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer in self._layers.values() if layer.values]
+
+    def most_at_fault(self, count: int) -> list[Layer]:
+        noisy = (layer for layer in self.layers if layer.own.noise)
+        return sorted(noisy, key=lambda layer: layer.own.sqnr_db)[:count]
+
+    def add(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        """Compares one more pass. Returns the float model's outputs, and the compiled model's."""
+        is_first = not self.layers
+        expected: dict[SSAValue, Array] = {}
+        actual: dict[SSAValue, Array] = {}
+
+        def see(stored: SSAValue, values: Array) -> None:
+            if (real := self._twins.get(stored)) is None:
+                return
+            layer = self._layers[real]
+            decoded = layer.encoding.decode(values)
+            is_input = not isinstance(real.owner, nn.KernelOp)
+            layer.add(expected[real], expected[real] if is_input else _from(actual, real), decoded)
+            actual[real] = decoded
+            if is_first:
+                self.first_tensors[f"float/{layer.tensor}"] = expected[real]
+                self.first_tensors[f"compiled/{layer.tensor}"] = decoded
+
+        reference = observe(self._float, inputs, expected.__setitem__)
+        outputs = observe(self._quantized, inputs, see)
+        if is_first:
+            self._confirm(inputs, outputs)
+        for name, distance in self.outputs.items():
+            if reference[name].shape == outputs[name].shape:
+                distance.add(reference[name], outputs[name])
+        return reference, outputs
+
+    def _confirm(self, inputs: Tensors, outputs: Tensors) -> None:
+        for name, simulated in interpret(self._loadable.to_module(), inputs).items():
+            distance = Distance()
+            if simulated.dtype.kind == "f" and simulated.shape == outputs[name].shape:
+                distance.add(outputs[name], simulated)
+            if distance.sqnr_db < AGREEMENT_DB:
+                raise Error(MISMATCH)
+
+
+def _from(known: Mapping[SSAValue, Array], value: SSAValue) -> Array:
+    """Computes a float tensor from the nearest `known` ones."""
+    if value in known or not isinstance(op := value.owner, nn.KernelOp):
+        return known[value]
+    return evaluate(op, [_from(known, operand) for operand in op.inputs])
+
+
+def _recipe(loadable: Loadable) -> Recipe:
+    try:
+        text = zlib.decompressobj().decompress(loadable.sections[RECIPE], LONGEST_RECIPE).decode()
+        return parse_record(Parser(Context(), text), Recipe)
+    except (KeyError, ValueError, zlib.error, ParseError):
+        raise Error(
+            "the loadable has no record of its quantization; compile it from ONNX"
+        ) from None
+
+
+def top_classes(outputs: Sequence[Array], batch: int) -> Array:
+    """The class that the first output gives each sample of a pass."""
+    return outputs[0].reshape(batch, -1).argmax(1)

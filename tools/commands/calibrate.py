@@ -1,0 +1,39 @@
+"""Write a calibration table, to edit and to give to `compile --calib`."""
+
+import argparse
+
+from ...errors import Error
+from ..arguments import (
+    DATA_HELP,
+    add_import_arguments,
+    add_target_arguments,
+    chosen_target,
+    import_options,
+    require_new_outputs,
+)
+from ..quantization_flags import add_quantization_arguments, quantization_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.onnx")
+    parser.add_argument("--calib", required=True, metavar="DATA", help=DATA_HELP)
+    parser.add_argument("-o", "--output", required=True, metavar="TABLE.toml")
+    parser.add_argument("--precision", choices=("int8", "mixed"), default="int8")
+    add_target_arguments(parser)
+    add_import_arguments(parser)
+    add_quantization_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...compiler.calibration_table import save_table
+    from ...compiler.driver import prepare
+    from ...compiler.quantization import calibrate, is_quantized
+
+    require_new_outputs([args.output], [args.model, args.calib, args.target])
+    module = prepare(args.model, chosen_target(args), **import_options(args))
+    options = quantization_options(args)
+    table = None if is_quantized(module) else calibrate(module, args.precision, args.calib, options)
+    if table is None:
+        raise Error(f"{args.model}: has nothing to calibrate; compile it without --calib")
+    save_table(table, args.output)
+    print(f"{len(table.ranges)} ranges, and corrections for {len(table.corrections)} layers")

@@ -1,0 +1,43 @@
+"""The flags that say how a float model goes to INT8."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..compiler.quantization import QuantizationOptions
+
+
+def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("quantizing")
+    group.add_argument(
+        "--calibrator",
+        choices=("auto", "minmax", "percentile", "kl", "mse"),
+        default="auto",
+        help="how ranges are chosen (default: auto)",
+    )
+    group.add_argument("--per-tensor", action="store_true", help="one weight scale for each layer")
+    group.add_argument("--symmetric", action="store_true", help="activations without zero points")
+    for flag, purpose in (
+        ("--fp16", "keep this ONNX node's layer in FP16"),
+        ("--int8", "keep this ONNX node's layer in INT8 under mixed precision"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar="NODE", help=purpose)
+    group.add_argument(
+        "--goal",
+        type=float,
+        metavar="DB",
+        help="the signal-to-noise ratio that mixed precision aims for (default: 12 dB above INT8)",
+    )
+
+
+def quantization_options(args: argparse.Namespace) -> "QuantizationOptions":
+    from ..compiler.quantization import QuantizationOptions
+
+    return QuantizationOptions(
+        args.calibrator,
+        args.per_tensor,
+        args.symmetric,
+        tuple(args.fp16),
+        tuple(args.int8),
+        args.goal,
+    )

@@ -1,0 +1,117 @@
+"""How stored values stand for real ones."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType, Rescale, convert
+from ...dialects.calibration import Calibration
+from ...errors import Error
+from .graph import kernel_of, tensor_names
+from .sharing import channel_classes, range_groups
+from .storage import Storage, calibrated_storage
+
+NARROWEST = 1e-25  # keeps the scale of an all-zero tensor, and its reciprocal, within float32
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A stored `q` in channel `c` stands for `(q - zero_point) * scale / gains[c]`.
+
+    `grid` is what the tensor has, or is converted to, as INT8.
+    """
+
+    dtype: DType
+    grid: nn.Quantization | None = None
+    gains: Array = field(default_factory=lambda: np.ones(1))
+
+    @property
+    def scale(self) -> float:
+        return self.grid.scale if self.grid and self.dtype is DType.I8 else 1.0
+
+    @property
+    def zero_point(self) -> int:
+        return self.grid.zero_point if self.grid and self.dtype is DType.I8 else 0
+
+    @property
+    def step(self) -> float:
+        """The real value of one stored unit, where all channels have one gain."""
+        return self.scale / float(self.gains[0])
+
+    @property
+    def to_real(self) -> Rescale:
+        return Rescale(float(np.float32(self.step)), self.zero_point)
+
+    @property
+    def from_real(self) -> Rescale:
+        return Rescale(float(np.float32(1 / self.step)), self.zero_point)
+
+    def tensor(self, original: nn.Tensor) -> nn.Tensor:
+        grid = self.grid if self.dtype is DType.I8 else None
+        return replace(original, dtype=self.dtype, quantization=grid)
+
+    def encode(self, real: Array) -> Array:
+        stored = np.asarray(real * (self.gains / self.scale))
+        return convert(stored, self.dtype, self.zero_point).reshape(real.shape)
+
+    def decode(self, stored: Array) -> Array:
+        steps = (self.scale / self.gains).astype(np.float32)
+        return ((stored.astype(np.float32) - self.zero_point) * steps).reshape(stored.shape)
+
+
+def grid_for(low: float, high: float, symmetric: bool) -> nn.Quantization:
+    """The grid from `low` to `high`, shifted by under half a step so that zero is exact."""
+    low, high = min(low, 0), max(high, 0)
+    if symmetric:
+        return nn.Quantization(float(np.float32(max(-low, high, NARROWEST) / 127)))
+    scale = float(np.float32(max(high - low, NARROWEST) / 255))
+    return nn.Quantization(scale, round(-low / scale) - 128)
+
+
+def needs_symmetry(group: list[SSAValue]) -> bool:
+    """No bias can make up for the zero point of a factor whose partner varies."""
+    return any(
+        isinstance(kernel := kernel_of(use.operation), nn.MatMul) and use.index < kernel.factors
+        for value in group
+        for use in value.uses
+    )
+
+
+def given_encodings(storage: Storage) -> dict[SSAValue, Encoding]:
+    return {
+        value: Encoding(dtype, nn.Tensor.of(value).quantization)
+        for value, dtype in storage.dtypes.items()
+    }
+
+
+def calibrated_encodings(
+    module: ModuleOp, storage: Storage, calibration: Calibration
+) -> dict[SSAValue, Encoding]:
+    names, gains = tensor_names(module), channel_gains(module, calibration)
+    ranges = {entry.tensor: entry for entry in calibration.ranges}
+    grids: dict[SSAValue, nn.Quantization] = {}
+    for group in range_groups(calibrated_storage(module)):
+        entry = ranges.pop(names[group[0]], None)
+        if entry is None:
+            raise Error(f"the calibration has no range for the tensor {names[group[0]]!r}")
+        symmetric = calibration.scheme.symmetric or needs_symmetry(group)
+        grids |= dict.fromkeys(group, grid_for(entry.low, entry.high, symmetric))
+    for name in ranges:
+        raise Error(f"the calibration has a range for {name!r}, which has no INT8 scale of its own")
+    return {v: Encoding(dtype, grids.get(v), gains[v]) for v, dtype in storage.dtypes.items()}
+
+
+def channel_gains(module: ModuleOp, calibration: Calibration) -> dict[SSAValue, Array]:
+    """Spreads the recorded gains to all the channels that must share them."""
+    classes = channel_classes(module)
+    by_name = {name: classes[value] for value, name in tensor_names(module).items()}
+    gains = np.ones(sum(map(len, classes.values())))
+    for entry in calibration.gains:
+        labels = by_name.get(entry.tensor)
+        if labels is None or labels.shape != entry.values.shape:
+            raise Error(f"the calibration's gains for {entry.tensor!r} do not fit the model")
+        gains[labels] = entry.values
+    return {value: gains[labels] for value, labels in classes.items()}

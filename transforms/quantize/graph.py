@@ -1,0 +1,94 @@
+"""Questions that quantization asks of a module's tensors."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, TensorType, f32
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
+
+from ...dialects import nn
+from ...dialects.manifest import NpuStep, Port
+from ...dialects.module import manifest_of, segments
+from ...dialects.windows import PoolKind
+
+
+def is_quantized(module: ModuleOp) -> bool:
+    """Whether the module is past `nn-quantize`, which leaves no segment a float32 result."""
+    results = (kind for segment in segments(module) for kind in segment.function_type.outputs)
+    return not any(isa(kind, TensorType) and kind.element_type == f32 for kind in results)
+
+
+def kernel_ops(module: ModuleOp) -> list[nn.KernelOp]:
+    return [op for op in module.walk() if isinstance(op, nn.KernelOp)]
+
+
+def tensors(module: ModuleOp) -> Iterator[SSAValue]:
+    """Every argument and result, each before its uses."""
+    for segment in segments(module):
+        yield from segment.args
+        yield from (op.result for op in segment.body.ops if isinstance(op, nn.KernelOp))
+
+
+def kernel_of(item: SSAValue | Operation) -> nn.Kernel | None:
+    op = item.owner if isinstance(item, SSAValue) else item
+    return op.kernel if isinstance(op, nn.KernelOp) else None
+
+
+def keeps_values(kernel: nn.Kernel | None) -> bool:
+    """Whether each value of the result is one of an operand's, so that a scale carries over."""
+    if isinstance(kernel, nn.Pool):
+        return kernel.kind is PoolKind.MAX and kernel.rescale.multiplier == 1
+    return isinstance(kernel, nn.Move | nn.Reshape)
+
+
+def is_one_input_chain(op: nn.KernelOp) -> bool:
+    kernel = op.kernel
+    return isinstance(kernel, nn.Map) and kernel.axis is None and len(set(op.inputs)) == 1
+
+
+def npu_steps(module: ModuleOp) -> dict[str, NpuStep]:
+    manifest = manifest_of(module)
+    steps = manifest.steps if manifest else ()
+    return {step.segment: step for step in steps if isinstance(step, NpuStep)}
+
+
+def results_of(segment: func.FuncOp) -> tuple[SSAValue, ...]:
+    end = segment.get_return_op()
+    return tuple(end.operands) if end else ()
+
+
+def input_ports(module: ModuleOp) -> dict[SSAValue, Port]:
+    steps = npu_steps(module)
+    return {
+        argument: port
+        for segment in segments(module)
+        if (step := steps.get(segment.sym_name.data))
+        for argument, port in zip(segment.args, step.inputs, strict=True)
+    }
+
+
+def tensor_names(module: ModuleOp) -> dict[SSAValue, str]:
+    """Each tensor's ONNX name. The second to hold `x`, as after a transpose, is `x#2`."""
+    ports = input_ports(module)
+    names: dict[SSAValue, str] = {}
+    taken: set[str] = set()
+    repeats = Counter[str]()
+    for value in tensors(module):
+        if isinstance(op := value.owner, nn.KernelOp):
+            stem = op.origin.tensor or next(reversed(op.origin.nodes), op.kernel.mnemonic)
+        else:
+            stem = ports[value].tensor.name if value in ports else "input"
+        name = stem
+        while name in taken:
+            repeats[stem] += 1
+            name = f"{stem}#{repeats[stem] + 1}"
+        taken.add(name)
+        names[value] = name
+    return names
+
+
+def describe(op: nn.KernelOp) -> str:
+    """Names a layer in a message."""
+    return f"node {op.origin.nodes[0]!r}" if op.origin.nodes else op.name

@@ -1,0 +1,219 @@
+"""The `nn-quantize` pass."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import nn
+from ...dialects.arithmetic import DType
+from ...dialects.calibration import CALIBRATION, Calibration, Scheme, calibration_of
+from ...dialects.manifest import NpuStep, Port
+from ...dialects.module import manifest_of, segments, set_manifest, target_of
+from ...dialects.records import format_record
+from ...errors import Error
+from ...targets import Target
+from .absorb_rounding import AbsorbRounding
+from .encoding import Encoding, calibrated_encodings, given_encodings
+from .fuse_write_back import FuseWriteBack
+from .graph import describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
+from .kernels import conversion, lower_kernel
+from .sharing import range_groups
+from .storage import Storage, calibrated_storage, given_storage, overflows_fp16
+from .tabulate import Tabulate
+
+SECTIONS = "npu.sections"
+RECIPE = "quantization"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that `nn-quantize` went by. The loadable carries it, so that layers can be compared."""
+
+    fp16: bool = False
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class Quantize(ModulePass):
+    """Gives every tensor its stored type, and every op the integer parameters of the hardware.
+
+    With an `nn.calibration` attribute, the module goes to INT8 by its ranges, gains and
+    corrections; no range is changed. Without one, it keeps the scales and rounding points of a
+    pre-quantized model, and the rest goes to FP16. The option `fp16` takes everything to FP16.
+    The ports of the manifest take over the conversion of inputs and outputs.
+
+    The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate` and
+    `nn-fuse-write-back`. It leaves a quantized module alone.
+    """
+
+    name = "nn-quantize"
+
+    fp16: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if is_quantized(op):
+            return
+        recipe = Recipe(self.fp16, None if self.fp16 else calibration_of(op))
+        if not self.fp16 and not recipe.calibration:
+            AbsorbRounding().apply(ctx, op)
+        lowering = Lowering(op, recipe)
+        _require_scheme(op, lowering)
+        lowering.convert_ports()
+        for segment in segments(op):
+            Rewriter.replace_op(segment, lowering.segment(segment))
+        Tabulate().apply(ctx, op)
+        FuseWriteBack().apply(ctx, op)
+        op.attributes.pop(CALIBRATION, None)
+        packed = zlib.compress(format_record(recipe).encode(), 1)
+        op.attributes[SECTIONS] = DictionaryAttr({RECIPE: StringAttr(packed.hex())})
+
+
+class Lowering:
+    """Builds the quantized twin of each segment. Its ops' origins have unique tensor names."""
+
+    def __init__(self, module: ModuleOp, recipe: Recipe) -> None:
+        self.module, self.calibration = module, recipe.calibration
+        self.names = tensor_names(module)
+        self.storage: Storage
+        if self.calibration:
+            self.storage = calibrated_storage(module, frozenset(self.calibration.fp16))
+            self.encodings = calibrated_encodings(module, self.storage, self.calibration)
+        else:
+            self.storage = given_storage(module, keep_grids=not recipe.fp16)
+            self.encodings = given_encodings(self.storage)
+        corrections = self.calibration.corrections if self.calibration else ()
+        self._corrections = {correction.tensor: correction for correction in corrections}
+        self._stored: dict[tuple[SSAValue, DType], SSAValue] = {}
+
+    def segment(self, original: func.FuncOp) -> func.FuncOp:
+        block = Block(arg_types=[self._tensor(argument).type for argument in original.args])
+        for old, new in zip(original.args, block.args, strict=True):
+            self._stored[old, self.encodings[old].dtype] = new
+        for op in original.body.ops:
+            if isinstance(op, nn.KernelOp) and not isinstance(op.kernel, nn.Constant):
+                self._lower(op, block)
+            elif not isinstance(op, nn.KernelOp | func.ReturnOp):
+                raise Error(f"{op.name} has no quantized form; lower it to nn ops first")
+        results = [self._value(v, self.encodings[v], block) for v in results_of(original)]
+        block.add_op(func.ReturnOp(*results))
+        signature = (block.arg_types, [result.type for result in results])
+        return func.FuncOp(original.sym_name.data, signature, Region(block))
+
+    def operand_encodings(self, op: nn.KernelOp) -> list[Encoding]:
+        """The forms in which `op` reads its operands."""
+        encodings = [self.encodings[operand] for operand in op.inputs]
+        if isinstance(op.kernel, nn.Product):
+            count, dtype = op.kernel.factors, DType.I8 if op in self.storage.integer else DType.F16
+        elif isinstance(op.kernel, nn.Move | nn.Reshape):
+            count, dtype = len(encodings), self.encodings[op.result].dtype
+        else:
+            return encodings
+        return [replace(encoding, dtype=dtype) for encoding in encodings[:count]] + encodings[
+            count:
+        ]
+
+    def kernel(self, op: nn.KernelOp, operands: list[Encoding], result: Encoding) -> nn.Kernel:
+        correction = self._corrections.get(self.names[op.result])
+        try:
+            return lower_kernel(op, operands, result, self.calibration, correction)
+        except (Error, OverflowError) as error:
+            hint = "; --fp16 NODE keeps a layer out of INT8" if self.calibration else ""
+            raise Error(f"cannot quantize {describe(op)}: {error}{hint}") from None
+
+    def _tensor(self, value: SSAValue) -> nn.Tensor:
+        return self.encodings[value].tensor(nn.Tensor.of(value))
+
+    def _lower(self, op: nn.KernelOp, block: Block) -> None:
+        operands, result = self.operand_encodings(op), self.encodings[op.result]
+        inputs = [self._value(*pair, block) for pair in zip(op.inputs, operands, strict=True)]
+        origin = replace(op.origin, tensor=self.names[op.result])
+        new = nn.build(self.kernel(op, operands, result), inputs, self._tensor(op.result), origin)
+        block.add_op(new)
+        self._stored[op.result, result.dtype] = new.result
+
+    def _value(self, value: SSAValue, wanted: Encoding, block: Block) -> SSAValue:
+        """The twin of `value` in the `wanted` form, which the first reader to ask for makes."""
+        if (value, wanted.dtype) not in self._stored:
+            tensor, held = wanted.tensor(nn.Tensor.of(value)), self.encodings[value]
+            nodes = value.owner.origin.nodes if isinstance(value.owner, nn.KernelOp) else ()
+            if isinstance(constant := kernel_of(value), nn.Constant):
+                if wanted.dtype is DType.F16 and overflows_fp16(constant.value * wanted.gains):
+                    raise Error(f"the constant {self.names[value]!r} overflows FP16")
+                new = nn.build(nn.Constant(wanted.encode(constant.value)), [], tensor)
+            else:
+                source = self._stored[value, held.dtype]
+                new = nn.build(conversion(held, wanted), [source], tensor, nn.Origin(nodes[-1:]))
+            block.add_op(new)
+            self._stored[value, wanted.dtype] = new.result
+        return self._stored[value, wanted.dtype]
+
+    def convert_ports(self) -> None:
+        manifest = manifest_of(self.module)
+        if manifest is None:
+            return
+        by_name = {segment.sym_name.data: segment for segment in segments(self.module)}
+        saturation = self._input_saturation()
+
+        def converted(step: NpuStep) -> NpuStep:
+            segment = by_name[step.segment]
+            inputs = (
+                replace(_port(port, self.encodings[value]), saturation=saturation.get(value))
+                for port, value in zip(step.inputs, segment.args, strict=True)
+            )
+            results = (self.encodings[value] for value in results_of(segment))
+            return NpuStep(step.segment, tuple(inputs), tuple(map(_port, step.outputs, results)))
+
+        steps = (converted(step) if isinstance(step, NpuStep) else step for step in manifest.steps)
+        set_manifest(self.module, replace(manifest, steps=tuple(steps)))
+
+    def _input_saturation(self) -> dict[SSAValue, float]:
+        if not self.calibration:
+            return {}
+        shares = {entry.tensor: entry.saturation for entry in self.calibration.ranges}
+        return {
+            value: shares[self.names[group[0]]]
+            for group in range_groups(calibrated_storage(self.module))
+            for value in group
+            if self.encodings[value].dtype is DType.I8
+        }
+
+
+def _port(port: Port, encoding: Encoding) -> Port:
+    scale = np.array(port.scale) * encoding.step
+    offset = np.array(port.offset) / encoding.step + encoding.zero_point
+    # Where the host holds the same codes, only float32's rounding keeps these from being whole.
+    scale = np.where(np.abs(scale - 1) < 1e-6, 1, scale)
+    if encoding.dtype is DType.I8:
+        offset = np.where(np.abs(offset - np.rint(offset)) < 1e-4, np.rint(offset), offset)
+    return replace(port, scale=tuple(scale.tolist()), offset=tuple(offset.tolist()))
+
+
+def demanded_scheme(target: Target) -> Scheme:
+    rules = target.quantization
+    return Scheme(rules.weights == "per-tensor", rules.activations == "symmetric")
+
+
+def _require_scheme(module: ModuleOp, lowering: Lowering) -> None:
+    target = target_of(module)
+    demanded = demanded_scheme(target)
+    if lowering.calibration:
+        scheme, way_out = lowering.calibration.scheme, "calibrate again for this target"
+    else:
+        layers = [op.kernel for op in kernel_ops(module) if op in lowering.storage.integer]
+        scales = [k.multipliers for k in layers if isinstance(k, nn.Conv)]
+        scheme = Scheme(
+            per_tensor=all(s is None or (s == s[0]).all() for s in scales),
+            symmetric=not any(encoding.zero_point for encoding in lowering.encodings.values()),
+        )
+        way_out = "compile the float model, or use --precision fp16"
+    if demanded.per_tensor and not scheme.per_tensor:
+        raise Error(f"the target {target.name!r} has no per-channel weight scales; {way_out}")
+    if demanded.symmetric and not scheme.symmetric:
+        raise Error(f"the target {target.name!r} has no zero points; {way_out}")

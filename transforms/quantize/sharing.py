@@ -1,0 +1,100 @@
+"""Which tensors must share a range, and which channels a gain."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from math import gcd, inf
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.module import segments
+from .graph import keeps_values, kernel_ops, results_of, tensors
+from .storage import Storage
+
+Link = tuple[Array, Array]
+
+
+def range_groups(storage: Storage) -> list[list[SSAValue]]:
+    """The INT8 tensors, grouped by the moves between them, which never change a scale."""
+    narrow = storage.int8_tensors()
+    index = {value: position for position, value in enumerate(narrow)}
+    links = [
+        (np.array([index[value]]), np.array([index[operand]]))
+        for value in narrow
+        if isinstance(op := value.owner, nn.KernelOp) and keeps_values(op.kernel)
+        for operand in op.inputs
+    ]
+    groups = defaultdict[int, list[SSAValue]](list)
+    for value, label in zip(narrow, _components(len(narrow), links), strict=True):
+        groups[label].append(value)
+    return list(groups.values())
+
+
+def channel_classes(module: ModuleOp) -> dict[SSAValue, Array]:
+    """A label for each channel of each tensor. Channels with one label need one gain.
+
+    A convolution can give each channel its own gain, and undo any. Moves, pools and residuals
+    carry gains along. Everything else has one scale for a whole tensor.
+    """
+    channels: dict[SSAValue, Array] = {}
+    count = 0
+    for value in tensors(module):
+        size = channel_count(value)
+        channels[value] = np.arange(count, count + size)
+        count += size
+    links = [link for op in kernel_ops(module) for link in _links(op, channels)]
+    for segment in segments(module):
+        links += [_uniform(channels[value]) for value in (*segment.args, *results_of(segment))]
+    labels = _components(count, links)
+    return {value: labels[indices] for value, indices in channels.items()}
+
+
+def channel_count(value: SSAValue) -> int:
+    return (1, *nn.Tensor.of(value).shape)[-1]
+
+
+def _uniform(channels: Array) -> Link:
+    return channels, np.full_like(channels, channels[0])
+
+
+def _links(op: nn.KernelOp, channels: dict[SSAValue, Array]) -> Iterator[Link]:
+    kernel, result = op.kernel, channels[op.result]
+    operands = [channels[operand] for operand in op.inputs]
+    if isinstance(kernel, nn.Product) and kernel.write_back.residual:
+        yield result, operands[-1]
+    match kernel:
+        case nn.Conv():
+            if not set(kernel.write_back.clamp) <= {-inf, 0, inf}:
+                yield _uniform(result)
+        case nn.Pool():
+            yield result, operands[0]
+        case nn.Reshape():
+            period = gcd(len(result), len(operands[0]))
+            for side in (result, operands[0]):
+                yield side, np.resize(result[:period], len(side))
+        case nn.Move():
+            if kernel.fill:
+                yield _uniform(result)
+            for piece in kernel.pieces:
+                source, last = operands[piece.operand], len(piece.axes) - 1
+                at, taken = piece.positions(last)
+                if piece.axes[last] == last:
+                    yield result[at], source[taken]
+                else:
+                    yield _uniform(np.concatenate([result[at], source]))
+        case _:
+            yield from map(_uniform, (result, *operands))
+
+
+def _components(count: int, links: Iterable[Link]) -> Array:
+    """For each of `count` items, the first item that links connect it to."""
+    labels = np.arange(count)
+    ends = np.concatenate([np.zeros((2, 0), int), *map(np.stack, links)], axis=1)
+    while not np.array_equal(*(roots := labels[ends])):
+        np.minimum.at(labels, roots.max(0), roots.min(0))
+        while not np.array_equal(labels, labels[labels]):
+            labels = labels[labels]
+    return labels

@@ -1,0 +1,186 @@
+"""Chooses each tensor's element type, from the graph's structure alone.
+
+INT8 goes where it saves time: into the array and the pools, and in large tensors. What is small,
+feeds a reduction or only leads to an output stays in FP16, so a last layer is never rounded to
+INT8 and a join of unlike ranges loses nothing. Nothing here depends on the target.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Flag, auto
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from ...dialects.module import manifest_of, segments
+from .graph import is_one_input_chain, keeps_values, kernel_of, kernel_ops, results_of, tensors
+
+FP16_MAX = float(np.finfo(np.float16).max)
+SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
+CHEAP_OUTPUT = 1 << 16  # values in a sample that may always leave as FP16
+MACS_PER_OUTPUT = 256  # beyond that, an FP16 output must be paid for by this much work a value
+
+
+class Use(Flag):
+    """What a tensor's readers ask of it, seen through any moves."""
+
+    NONE = 0
+    INTEGER = auto()  # an INT8 layer or a table reads it
+    HALF = auto()  # it leads straight to an FP16 layer
+    PRECISE = auto()  # a reduction or an FP16 join reads it
+    STORED = auto()  # something other than a map reads it, so float32 will not do
+    INNER = auto()  # a matrix product depends on it
+
+
+@dataclass(frozen=True)
+class Storage:
+    """`integer` are the matrix products that run in INT8."""
+
+    dtypes: dict[SSAValue, DType]
+    integer: frozenset[nn.KernelOp]
+
+    def int8_tensors(self) -> list[SSAValue]:
+        return [value for value, dtype in self.dtypes.items() if dtype is DType.I8]
+
+
+def overflows_fp16(values: Array) -> bool:
+    return bool(((np.abs(values) > FP16_MAX) & np.isfinite(values)).any())
+
+
+def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
+    """INT8, but for the layers of the nodes `fp16`. Those only ever turn INT8 tensors to FP16."""
+    ops = kernel_ops(module)
+    pinned = {op for op in ops if any(node in fp16 for node in op.origin.nodes)}
+    integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
+    batch = _batch(module)
+    cheap = max(CHEAP_OUTPUT * batch, sum(op.origin.macs for op in ops) // MACS_PER_OUTPUT)
+    uses = _result_uses(module)
+    narrow: set[SSAValue] = set()
+    for value in reversed(list(tensors(module))):
+        op = value.owner if isinstance(value.owner, nn.KernelOp) else None
+        if op in pinned and not isinstance(kernel_of(value), nn.Product):
+            uses[value] |= Use.HALF
+        if _wants_int8(value, uses[value], SMALL * batch, cheap):
+            narrow.add(value)
+        if op:
+            _pass_on(op, uses, op in integer, value in narrow)
+    for op in ops:
+        if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
+            narrow.add(op.result)
+    return Storage(_element_types(module, narrow, uses), integer)
+
+
+def given_storage(module: ModuleOp, keep_grids: bool) -> Storage:
+    """INT8 where a pre-quantized model has it, and FP16 elsewhere."""
+    narrow = {value for value in tensors(module) if keep_grids and nn.Tensor.of(value).quantization}
+    ops = kernel_ops(module)
+    integer = frozenset(op for op in ops if keep_grids and _has_integer_factors(op))
+    uses = _result_uses(module)
+    for op in reversed(ops):
+        _pass_on(op, uses, op in integer, op.result in narrow)
+    return Storage(_element_types(module, narrow, uses), integer)
+
+
+def _batch(module: ModuleOp) -> int:
+    manifest = manifest_of(module)
+    return manifest.batch if manifest else 1
+
+
+def _result_uses(module: ModuleOp) -> defaultdict[SSAValue, Use]:
+    results = (value for segment in segments(module) for value in results_of(segment))
+    return defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.STORED))
+
+
+def _is_join(op: object) -> bool:
+    return isinstance(op, nn.KernelOp) and keeps_values(op.kernel) and len(op.inputs) > 1
+
+
+def _wants_int8(value: SSAValue, use: Use, small: int, cheap: int) -> bool:
+    size, op = nn.Tensor.of(value).size, value.owner
+    if use & (Use.HALF | Use.INTEGER):
+        return Use.HALF not in use
+    if Use.PRECISE in use or size <= small or isinstance(kernel_of(value), nn.Constant):
+        return False
+    if isinstance(op, nn.KernelOp) and _has_huge_constant(op):
+        return False
+    if Use.INNER in use:
+        return True
+    is_table = isinstance(op, nn.KernelOp) and is_one_input_chain(op)
+    return is_table or (size > cheap and not _is_join(op))
+
+
+def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: bool) -> None:
+    """Tells the operands of `op` what it asks of them. `narrow` says that its result is INT8."""
+    kernel, use = op.kernel, uses[op.result]
+    asked = use & (Use.HALF | Use.INNER)
+    match kernel:
+        case nn.Product():
+            asked = Use.STORED | Use.INNER | (Use.NONE if integer else Use.HALF)
+            for factor in op.inputs[: kernel.factors]:
+                uses[factor] |= Use.INTEGER
+        case nn.Pool():
+            asked |= Use.STORED | Use.INTEGER  # integer sums do not depend on the tiling
+        case nn.Move() | nn.Reshape():
+            asked = use | (Use.INTEGER if narrow else Use.PRECISE)
+        case nn.Map() if kernel.axis is not None:
+            asked |= Use.PRECISE
+        case nn.Map():
+            asked |= Use.INTEGER if narrow and is_one_input_chain(op) else use & Use.PRECISE
+        case _:
+            asked |= Use.STORED
+    for operand in op.inputs:
+        uses[operand] |= asked
+
+
+def _has_huge_constant(op: nn.KernelOp) -> bool:
+    """As in an attention mask."""
+    if not isinstance(op.kernel, nn.Map):
+        return False
+    tensors = [k.value for k in map(kernel_of, op.inputs) if isinstance(k, nn.Constant)]
+    return any(map(overflows_fp16, [np.array([term.value for term in op.kernel.body]), *tensors]))
+
+
+def _element_types(
+    module: ModuleOp, narrow: set[SSAValue], uses: dict[SSAValue, Use]
+) -> dict[SSAValue, DType]:
+    """What is not INT8 is FP16, or float32 from one map to another where FP16 might overflow."""
+    dtypes: dict[SSAValue, DType] = {}
+    small = SMALL * _batch(module)
+    for value in tensors(module):
+        op, use, wide = value.owner, uses[value], False
+        if isinstance(op, nn.KernelOp) and Use.STORED not in use:
+            kernel, is_small = op.kernel, op.tensor.size <= small
+            wide = any(dtypes[x] is DType.F32 and _is_computed(x) for x in op.inputs)
+            if isinstance(kernel, nn.Constant):
+                wide = is_small or overflows_fp16(kernel.value)
+            elif isinstance(kernel, nn.Map):
+                wide = is_small or _feeds_reduction(value) or _has_huge_constant(op)
+            elif not isinstance(kernel, nn.Move | nn.Reshape):
+                wide = False
+        dtypes[value] = DType.I8 if value in narrow else DType.F32 if wide else DType.F16
+    return dtypes
+
+
+def _is_computed(value: SSAValue) -> bool:
+    kernel = kernel_of(value)
+    return not isinstance(kernel, nn.Constant) or overflows_fp16(kernel.value)
+
+
+def _feeds_reduction(value: SSAValue) -> bool:
+    readers = (kernel_of(use.operation) for use in value.uses)
+    return any(isinstance(kernel, nn.Map) and kernel.axis is not None for kernel in readers)
+
+
+def _has_integer_factors(op: nn.KernelOp) -> bool:
+    kernel = op.kernel
+    if not isinstance(kernel, nn.Product):
+        return False
+    grids = [nn.Tensor.of(factor).quantization for factor in op.inputs[: kernel.factors]]
+    if not isinstance(kernel, nn.Conv):
+        return all(grid and grid.zero_point == 0 for grid in grids)
+    weights = kernel.weights
+    return all(grids) and np.array_equal(weights, np.rint(weights).clip(-255, 255))
