@@ -59,6 +59,9 @@ class Encoding:
         room = 8 * self.bundle_bytes - EMPTY_BITS
         return 1 if bits <= room else 1 + ceil_div(bits + EXTENSION_BITS - room, room + EMPTY_BITS)
 
+    def encoded_bytes(self, bundle: Bundle) -> int:
+        return self.length(sum(map(self.bits, parts_of(bundle)))) * self.bundle_bytes
+
     def encode(self, bundle: Bundle, layers: Sequence[Layer] = ()) -> bytes:
         try:
             content = _concatenated(self.slots.pack(bundle.slots), self.scalar.pack(bundle.scalar))
@@ -122,9 +125,7 @@ def bundle_bytes(target: Target) -> int:
 
 def encoded_bytes(item: Item, target: Target) -> int:
     """The bytes of a bundle with its extensions: a multiple of `bundle_bytes`."""
-    encoding = encoding_of(target)
-    bits = sum(map(encoding.bits, parts_of(as_bundle(item))))
-    return encoding.length(bits) * encoding.bundle_bytes
+    return encoding_of(target).encoded_bytes(as_bundle(item))
 
 
 def encode_core(items: Iterable[Item], target: Target, layers: Sequence[Layer] = ()) -> bytes:

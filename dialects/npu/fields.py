@@ -67,7 +67,7 @@ class AtMost:
 Size = Annotated[int, SizeBits(short=7)]
 Event = Annotated[int, EventBits()]
 ScalarRegister = Annotated[int, ScalarRegisterBits()]
-Word = Annotated[int, Bits(32, signed=True)]
+Word = Annotated[int, Bits(32, signed=True, short=16)]
 Code = Annotated[int, Bits(8, signed=True)]  # an INT8 value
 LayerIndex = Annotated[int, Bits(16, short=7)]
 

@@ -1,0 +1,29 @@
+"""Print a loadable's tensors, memory map and assembly, or the state that a fault left."""
+
+import argparse
+from contextlib import nullcontext
+
+from ...files import write_atomically
+from ..arguments import require_new_outputs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.npu", help="a loadable, or a driver's state dump")
+    parser.add_argument("-o", "--output", metavar="FILE.mlir", help="default: standard output")
+    parser.add_argument(
+        "--elide-constants", action="store_true", help="leave out the weights; for reading only"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from ...backend.listing import listing
+    from ...backend.loadable import Loadable
+    from ...dialects.records import elided_constants
+
+    require_new_outputs([args.output], [args.model])
+    with elided_constants() if args.elide_constants else nullcontext():
+        text = listing(Loadable.load(args.model))
+    if args.output:
+        write_atomically(args.output, text.encode())
+    else:
+        print(text, end="")

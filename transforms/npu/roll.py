@@ -1,0 +1,205 @@
+"""Rolls repeating bundles into scalar loops."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...backend.encoding import encoding_of, parts_of
+from ...backend.execution import operands, unrolled, with_operands
+from ...dialects.npu import (
+    Add,
+    Barrier,
+    Bundle,
+    Header,
+    Instruction,
+    Item,
+    Loop,
+    Operand,
+    Scalar,
+    Set,
+    Vector,
+    as_bundle,
+)
+from ...targets import Target
+from .bundle import Part, has_early_wait, held_ports, pack
+from .cores import Straight, is_straight, rewrite_cores
+from .repeats import Repeat, Repeats
+
+MAX_REGISTER_VALUE = 2**31 - 1
+FETCH_SLACK = 1 / 16  # a body must avoid the port conflicts of all its turns, so it packs less well
+
+
+@dataclass(frozen=True)
+class RollPass(ModulePass):
+    """Turns runs of bundles that repeat, but for a constant step in each address, into loops.
+
+    Operands that move by one step share a scalar register. A step counts modulo the operand's
+    window, and an operand that uses evenly spaced buffers in turn is given a window around them.
+    The body is packed again, so that no turn has a port conflict.
+
+    A loop is kept only if the registers suffice and the program shrinks. One that is too long for
+    the instruction buffer must also not add much to what is fetched. Each is checked by unrolling
+    it again. A core that already has a loop or address arithmetic is left alone.
+    """
+
+    name = "npu-roll"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite_cores(op, _roll)
+
+
+def _roll(items: tuple[Item, ...], header: Header, target: Target) -> list[Bundle] | None:
+    bundles = [as_bundle(item) for item in items]
+    code = tuple(part for bundle in bundles for part in parts_of(bundle))
+    if not is_straight(code) or has_early_wait(code):
+        return None
+    roller = _Roller(code, bundles, target)
+    rolled, done = list[Bundle](), 0
+    for repeat in roller.repeats.best():
+        if replacement := roller.rolled(done, repeat):
+            rolled += replacement
+            done = repeat.stop
+    return rolled + roller.straight(done, len(code)) if done else None
+
+
+class _Body(NamedTuple):
+    bundles: list[Bundle]
+    setup: list[Scalar]
+
+
+class _Roller:
+    """Places are indices into `code`: the parts of all bundles, in a row."""
+
+    def __init__(self, code: Straight, bundles: Sequence[Bundle], target: Target) -> None:
+        self.code, self.target, self.encoding = code, target, encoding_of(target)
+        self.repeats = Repeats(code, target)
+        self.bundle_at = [index for index, each in enumerate(bundles) for _ in parts_of(each)]
+        self.first_places = [0, *accumulate(len(parts_of(bundle)) for bundle in bundles)]
+
+    def straight(self, start: int, stop: int) -> list[Bundle]:
+        """The code between two places, in the bundles that it had."""
+        bundles: list[Bundle] = []
+        while start < stop:
+            end = min(stop, self.first_places[self.bundle_at[start] + 1])
+            *others, last = self.code[start:end]
+            slots = tuple(part for part in (*others, last) if isinstance(part, Instruction))
+            bundles.append(Bundle(slots, last if isinstance(last, Barrier) else None))
+            start = end
+        return bundles
+
+    def rolled(self, start: int, repeat: Repeat) -> list[Bundle] | None:
+        """The code from `start` to the end of `repeat`, with a loop, if that pays."""
+        if not (body := self._body(repeat)):
+            return None
+        loop = Loop(repeat.turns, len(body.bundles))
+        # The set-up goes into the scalar parts of the last bundles before the loop.
+        near = max(start, repeat.start - 5 * (1 + len(body.setup)))
+        near = max(start, self.first_places[self.bundle_at[near]])
+        before = self.straight(near, repeat.start)
+        if not before or not self._has_room(before[-1], loop):
+            before.append(Bundle())
+        lead = [*self._with_scalars(before[:-1], body.setup), Bundle(before[-1].slots, loop)]
+        old = self._old_bytes(near, repeat.stop)
+        lead_bytes, body_bytes = self._bytes(lead), self._bytes(body.bundles)
+        fetches = 1 if body_bytes <= self.target.fetch.buffer_bytes else repeat.turns
+        if lead_bytes + body_bytes >= old or lead_bytes + fetches * body_bytes > old * (
+            1 + FETCH_SLACK
+        ):
+            return None
+        self._check([*lead, *body.bundles], near, repeat.stop)
+        return [*self.straight(start, near), *lead, *body.bundles]
+
+    def _body(self, repeat: Repeat) -> _Body | None:
+        places = range(repeat.start, repeat.start + repeat.period)
+        steps = sorted(
+            {step for at in places for step in self.repeats.steps(at, repeat.period)} - {0}
+        )
+        overflows = any(abs(step) * repeat.turns > MAX_REGISTER_VALUE for step in steps)
+        if overflows or len(steps) >= self.target.registers.scalar:
+            return None
+        registers = {step: register for register, step in enumerate(steps, 1)}
+        parts: list[Part] = []
+        for at in places:
+            # Whether or not its register has been stepped yet, the instruction must fit.
+            early, late = (
+                self._indexed(at, repeat, registers, n) for n in (set(steps), set[int]())
+            )
+            held = 0
+            for part in self.code[at : repeat.stop : repeat.period]:
+                held |= held_ports(part, self.target)
+            parts.append(Part(late, max(map(self.encoding.bits, (early, late))), held))
+        adds = [Add(register, step) for step, register in registers.items()]
+        bundles, at, to_come = list[Bundle](), repeat.start, set(steps)
+        for bundle in self._with_scalars(list(pack(parts, self.encoding)), adds):
+            slots = [
+                self._indexed(at + i, repeat, registers, to_come) for i in range(len(bundle.slots))
+            ]
+            bundles.append(
+                Bundle(tuple(s for s in slots if isinstance(s, Instruction)), bundle.scalar)
+            )
+            at += len(slots) + isinstance(bundle.scalar, Barrier)
+            if isinstance(bundle.scalar, Add):
+                to_come.remove(bundle.scalar.value)
+        return _Body(bundles, [Set(register, -step) for step, register in registers.items()])
+
+    def _indexed(
+        self, place: int, repeat: Repeat, registers: dict[int, int], to_come: set[int]
+    ) -> Instruction | Barrier:
+        """The instruction at `place`, with a register in each operand that moves.
+
+        A register starts at minus its step. So an operand has the address of the first turn, or of
+        the second if that step is still `to_come`: never a negative one.
+        """
+        steps = self.repeats.steps(place, repeat.period)
+        moves = zip(steps, self.repeats.windows(place), strict=True)
+
+        def indexed(operand: Operand) -> Operand:
+            step, window = next(moves)
+            if not step:
+                return operand
+            operand = operand._replace(window=window, register=registers[step])
+            return operand.shifted(step if step in to_come else 0)
+
+        return with_operands(self.code[place], indexed)
+
+    def _with_scalars(self, bundles: list[Bundle], scalars: Iterable[Scalar]) -> list[Bundle]:
+        """Puts each scalar into the last bundle that has room for it, or else after them all."""
+        placed, index = list(bundles), len(bundles) - 1
+        for scalar in scalars:
+            while index >= 0 and not self._has_room(placed[index], scalar):
+                index -= 1
+            if index < 0:
+                placed.append(Bundle(scalar=scalar))
+            else:
+                placed[index] = Bundle(placed[index].slots, scalar)
+        return placed
+
+    def _has_room(self, bundle: Bundle, scalar: Scalar) -> bool:
+        return not bundle.scalar and self._bytes([Bundle(bundle.slots, scalar)]) == self._bytes(
+            [bundle]
+        )
+
+    def _bytes(self, bundles: Iterable[Bundle]) -> int:
+        return sum(map(self.encoding.encoded_bytes, bundles))
+
+    def _old_bytes(self, start: int, stop: int) -> int:
+        """What goes if the code between two places does. Only vector programs need measuring."""
+        bundles = self.straight(start, stop)
+        if stop < self.first_places[self.bundle_at[stop - 1] + 1]:
+            bundles.pop()  # the rest of it stays
+        long = [b for b in bundles if any(isinstance(slot, Vector) for slot in b.slots)]
+        return self._bytes(long) + (len(bundles) - len(long)) * self.encoding.bundle_bytes
+
+    def _check(self, bundles: Sequence[Bundle], start: int, stop: int) -> None:
+        issued = (part for _, bundle in unrolled(bundles) for part in parts_of(bundle))
+        again = [part for part in issued if isinstance(part, Instruction | Barrier)]
+        assert list(map(_outline, again)) == list(map(_outline, self.code[start:stop]))
+
+
+def _outline(part: Instruction | Barrier) -> tuple[type, list[int]]:
+    return type(part), [operand.shifted(0).address for operand in operands(part)]
