@@ -69,7 +69,7 @@ def random_inputs(manifest: Manifest) -> dict[str, Array]:
         if dtype.kind == "f":
             values = generator.standard_normal(signature.shape)
         else:
-            is_byte = dtype in (np.int8, np.uint8)
+            is_byte = signature.dtype in ("int8", "uint8")
             values = generator.integers(256 if is_byte else 2, size=signature.shape)
         inputs[signature.name] = np.asarray(values).astype(dtype)
     return inputs

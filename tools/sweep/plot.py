@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
-import matplotlib
+from matplotlib import rc_context  # pyright: ignore[reportUnknownVariableType]
 from matplotlib.figure import Figure
 
 from ..terminal import printable
 from .points import Point
 from .table import COSTS, best_points, costs
 
-LABELS = dict(zip(COSTS, ("SRAM (KiB)", "MACs in the arrays", "DRAM bytes a cycle"), strict=True))
+LABELS = {
+    "sram_kib": "SRAM (KiB)",
+    "array_macs": "MACs in the arrays",
+    "dram_bytes_per_cycle": "DRAM bytes a cycle",
+}
 STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "npuc"}
 
 
@@ -23,7 +27,7 @@ def plot(points: Sequence[Point], file_format: str) -> bytes:
     columns = varied or list(measured[0].fields)
     models = list(dict.fromkeys(point.model for point in measured))
     content = BytesIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # an SVG viewer brings its own fonts
         figure: Any = Figure((1 + 4.5 * len(columns), 3.8 * len(models)), layout="constrained")
         panels = figure.subplots(len(models), len(columns), sharey="row", squeeze=False)

@@ -30,7 +30,7 @@ class Work:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells whether an earlier row still holds. A letter keeps spreadsheets from rounding it."""
+        """Tells whether an earlier row still holds. The letter keeps it text in a spreadsheet."""
         digest = hashlib.sha256(self.ir)
         digest.update(f"{__version__} {self.target.model_dump_json()}".encode())
         return f"p{digest.hexdigest()[:16]}"
