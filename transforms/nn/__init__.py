@@ -8,18 +8,19 @@ from .fold_moves import FoldMoves
 from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
 from .fuse_products import FuseProducts
+from .hoist_thin import HoistThin
 from .legalize import Legalize
 from .order_channels import OrderChannels
 from .order_ops import OrderOps
 from .trace_moves import TraceMoves
 
 OPTIMIZE: tuple[ModulePass, ...] = (
-    Canonicalize(),
     TraceMoves(),
     CancelLayouts(),
-    Canonicalize(),
     FoldPorts(),
+    Canonicalize(),
     FuseProducts(),
+    HoistThin(),
     FoldMoves(),
     FuseMaps(),
     OrderChannels(),

@@ -90,9 +90,11 @@ def reshape_instead(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValu
     return None
 
 
-def _composed(outer: nn.KernelOp, inner: nn.KernelOp) -> tuple[list[Part], float] | None:
+def _composed(outer: Operation, inner: nn.KernelOp) -> tuple[list[Part], float] | None:
     """The parts and fill of `outer` if it reads past `inner`. A move has only one fill."""
-    assert isinstance(outer.kernel, nn.Move) and isinstance(inner.kernel, nn.Move)
+    assert isinstance(inner.kernel, nn.Move)
+    if not (isinstance(outer, nn.KernelOp) and isinstance(outer.kernel, nn.Move)):
+        return None
     own, earlier = parts.of(outer), parts.of(inner)
     fills = [
         kernel.fill
@@ -107,31 +109,31 @@ def _composed(outer: nn.KernelOp, inner: nn.KernelOp) -> tuple[list[Part], float
     return parts.merged(found), fills[0] if fills else 0.0
 
 
-def _extra_cost(outer: Operation, inner: nn.KernelOp) -> float:
-    """What `outer` pays for reading past `inner`."""
-    if not (isinstance(outer, nn.KernelOp) and isinstance(outer.kernel, nn.Move)):
-        return np.inf
-    if not (composed := _composed(outer, inner)):
-        return np.inf
+def _is_worth_composing(outer: nn.KernelOp, inner: nn.KernelOp) -> bool:
+    """Whether `outer` loses nothing by reading past `inner`, or all users together do not."""
+    readers = {user: _composed(user, inner) for user in users(inner.result)}
+    if not (composed := readers[outer]):
+        return False
     own = parts.of(outer)
-    if all(part.only_picks_channels for part in (*own, *parts.of(inner))):
-        return 0  # nn-order-channels makes such moves cheap, and sees no further than one
-    return parts.cost(composed[0]) - parts.cost(own)
+    if all(measure(composed[0]) <= measure(own) for measure in (len, parts.accesses, parts.cost)):
+        return True
+    if not all(readers.values()):
+        return False
+    before = [parts.of(op) for op in (inner, *readers) if isinstance(op, nn.KernelOp)]
+    # nn-order-channels makes moves along the channels cheap, but sees no further than one.
+    if all(part.only_picks_channels for found in before for part in found):
+        return True
+    after = [composed[0] for composed in readers.values() if composed]
+    return sum(map(parts.cost, after)) <= sum(map(parts.cost, before))
 
 
 @rule(nn.Move)
 def compose_moves(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
-    """Reads past another move, if that is free, or costs all its users no more than it saves."""
     for value in op.inputs:
-        inner = producer(value, nn.Move)
-        if not inner:
-            continue
         if (first := transposition_of(value)) and (second := transposition_of(op.result)):
             return build.transpose(first[0], tuple(first[1][axis] for axis in second[1]))
-        worthwhile = _extra_cost(op, inner) <= 0 or (
-            sum(_extra_cost(user, inner) for user in users(value)) <= parts.cost(parts.of(inner))
-        )
-        if worthwhile and (composed := _composed(op, inner)):
+        inner = producer(value, nn.Move)
+        if inner and _is_worth_composing(op, inner) and (composed := _composed(op, inner)):
             return build.move(composed[0], op.tensor, composed[1], op.origin)
     return None
 

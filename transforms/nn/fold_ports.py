@@ -1,6 +1,7 @@
 """The `nn-fold-ports` pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -8,8 +9,10 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
+from ...dialects.nn import moves
+from .parts import WIDTH, inverse
 from .ports import Boundary, boundaries
-from .rewriting import Builder, transposition_of, users
+from .rewriting import Builder, producer, reshape_source, shape_of, transposition_of, users
 
 
 def _absorb_user(boundary: Boundary, index: int) -> bool:
@@ -27,12 +30,49 @@ def _absorb_user(boundary: Boundary, index: int) -> bool:
     return True
 
 
+def _absorb_producer(boundary: Boundary, index: int) -> bool:
+    """Has a result leave before it is reshaped or transposed."""
+    result = boundary.exit.operands[index]
+    if producer(result, nn.Reshape):
+        boundary.set_result(index, reshape_source(result))
+        return True
+    found = transposition_of(result)
+    if found and boundary.transpose_result(index, shape_of(result), inverse(found[1])):
+        boundary.set_result(index, found[0])
+        return True
+    return False
+
+
+def _stack(boundary: Boundary, index: int) -> None:
+    """Has the equal, thin parts of a joined result leave one after another, not interleaved."""
+    result = boundary.exit.operands[index]
+    if not (op := producer(result, nn.Move)) or len(op.inputs) < 2 or not result.has_one_use():
+        return
+    part, count = shape_of(op.inputs[0]), len(op.inputs)
+    outermost = next((axis for axis, size in enumerate(part) if size > 1), len(part))
+    for axis in range(outermost + 1, len(part)):
+        rows, run = prod(part[:axis]), prod(part[axis:])
+        if (
+            run < WIDTH
+            and op.kernel == moves.concatenate([part] * count, axis)
+            and op.tensor.size == rows * count * run
+            and all(shape_of(value) == part for value in op.inputs)
+            and boundary.transpose_result(index, (rows, count, run), (1, 0, 2))
+        ):
+            shape = tuple(size * count if a == outermost else size for a, size in enumerate(part))
+            stack = moves.concatenate([part] * count, outermost)
+            build = Builder(PatternRewriter(op))
+            boundary.set_result(index, build.op(stack, op.inputs, replace(op.tensor, shape=shape)))
+            return
+
+
 @dataclass(frozen=True)
 class FoldPorts(ModulePass):
     """Leaves to the host the reshapes and transpositions at a segment's arguments and results.
 
     The host permutes, splits and merges axes free of charge, so a final DepthToSpace costs nothing.
-    It never slices, joins or repeats. Without a manifest, only reshapes fold.
+    It never slices, joins or repeats, but it can interleave: a result that joins thin tensors of
+    one shape side by side holds them one after another. Without a manifest, only reshapes fold.
     """
 
     name = "nn-fold-ports"
@@ -43,5 +83,6 @@ class FoldPorts(ModulePass):
                 while _absorb_user(boundary, index):
                     pass
             for index in range(len(boundary.exit.operands)):
-                while boundary.strip_result(index):
+                while _absorb_producer(boundary, index):
                     pass
+                _stack(boundary, index)

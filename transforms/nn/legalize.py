@@ -208,16 +208,12 @@ def _legalize_results(boundary: Boundary) -> None:
     """Gives each result rank 4, and an op of its own."""
     build = Builder(PatternRewriter(boundary.exit))
     for index in range(len(boundary.exit.operands)):
-        while producer(boundary.exit.operands[index], nn.Reshape):
-            boundary.strip_result(index)
-        old = boundary.exit.operands[index]
-        value = build.reshape(old, _device_shape(shape_of(old)))
+        source = reshape_source(boundary.exit.operands[index])
+        value = build.reshape(source, _device_shape(shape_of(source)))
         is_made = producer(value, nn.Kernel) and not producer(value, nn.Constant)
         if not is_made or value in boundary.exit.operands[:index]:
             value = build.op(moves.select(shape_of(value), {}), [value], Tensor.of(value))
         boundary.set_result(index, value)
-        if isinstance(old.owner, nn.KernelOp):
-            build.erase_unused([old.owner])
 
 
 def _legalize(module: ModuleOp) -> None:

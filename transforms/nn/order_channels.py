@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 from xdsl.context import Context
@@ -32,8 +33,12 @@ class Web:
 
 
 def _picks_channels(op: nn.KernelOp) -> bool:
-    last = len(op.tensor.shape) - 1
-    return isinstance(op.kernel, nn.Move) and any(last in p.touched for p in parts.of(op))
+    if not isinstance(op.kernel, nn.Move):
+        return False
+    channels = op.tensor.shape[-1]
+    return any(shape_of(value)[-1] != channels for value in op.inputs) or any(
+        piece.runs[-1] != nn.moves.whole(channels) for piece in op.kernel.pieces
+    )
 
 
 def _tied_operands(op: Operation) -> list[SSAValue] | None:
@@ -76,23 +81,22 @@ def _find_webs(block: Block) -> dict[SSAValue, Web]:
     return webs
 
 
-def _reordered_parts(move: nn.KernelOp, web: Web, order: Array) -> list[Part]:
+def _reordered(move: nn.KernelOp, found: list[Part], web: Web, order: Array) -> list[Part]:
     """The parts of `move` once channel `i` of `web` is what was channel `order[i]`."""
     places = np.append(np.argsort(order), -1)  # nothing, at -1, stays nothing
-    found: list[Part] = []
-    for part in parts.of(move):
+    reordered: list[Part] = []
+    for part in found:
         take = places[part.takes[-1]] if part.source in web.values else part.takes[-1]
-        found.append(part.with_channels(take[order] if move.result in web.values else take))
-    return found
+        reordered.append(part.with_channels(take[order] if move.result in web.values else take))
+    return reordered
 
 
-def _orders(web: Web, moves: list[nn.KernelOp]) -> Iterator[Array]:
+def _orders(web: Web, moves: dict[nn.KernelOp, list[Part]]) -> Iterator[Array]:
     """The present order, that of each move that writes `web`, and one for all that read it."""
     channels = shape_of(next(iter(web.values)))[-1]
     yield np.arange(channels)
     wanted: list[Array] = []
-    for move in moves:
-        found = parts.of(move)
+    for move, found in moves.items():
         if move.result in web.values:
             keys = [np.where(p.takes[-1] < 0, np.inf, p.takes[-1]) for p in reversed(found)]
             yield np.lexsort(keys)
@@ -106,18 +110,23 @@ def _orders(web: Web, moves: list[nn.KernelOp]) -> Iterator[Array]:
 
 
 def _best_order(web: Web, webs: dict[SSAValue, Web]) -> Array | None:
-    moves = [op for op in web.ops if _picks_channels(op)]
+    moves = {
+        op: [p for p in parts.of(op) if op.result in web.values or p.source in web.values]
+        for op in web.ops
+        if _picks_channels(op)
+    }
 
-    def accesses(order: Array) -> int:
+    def runs(order: Array) -> int:
         total = 0
-        for move in moves:
+        for move, found in moves.items():
             # A web further on has its turn later, and will follow what it is made from.
             follows = webs[move.result] is not web and not webs[move.result].is_fixed
-            for part in _reordered_parts(move, web, order):
-                total += (part.with_channels(np.sort(part.takes[-1])) if follows else part).accesses
+            for part in _reordered(move, found, web, order):
+                take = np.sort(part.takes[-1]) if follows else part.takes[-1]
+                total += prod(part.counts[:-1]) * len(parts.stretches(take))
         return total
 
-    best = min(_orders(web, moves), key=accesses)
+    best = min(_orders(web, moves), key=runs)
     return best if (np.diff(best) < 0).any() else None
 
 
@@ -125,7 +134,7 @@ def _reorder(op: nn.KernelOp, web: Web, order: Array) -> None:
     """Adapts `op`, in place, to the new `order` of the channels of `web`."""
     kernel, tied = op.kernel, _tied_operands(op) or []
     if isinstance(kernel, nn.Move) and _picks_channels(op):
-        kernel, op.operands = parts.to_move(_reordered_parts(op, web, order), kernel.fill)
+        kernel, op.operands = parts.to_move(_reordered(op, parts.of(op), web, order), kernel.fill)
     if isinstance(kernel, nn.Conv) and kernel.groups == 1 and op.inputs[0] in web.values:
         kernel = replace(kernel, weights=kernel.weights.take(order, -1))
     if op.result in web.values:

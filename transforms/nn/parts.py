@@ -159,8 +159,12 @@ def merged(found: Sequence[Part]) -> list[Part]:
     return [part for group in groups.values() for part in group]
 
 
+def accesses(found: Sequence[Part]) -> int:
+    return sum(part.accesses for part in found)
+
+
 def cost(found: Sequence[Part]) -> int:
     """The accesses of a move. One that only joins and slices channels is an address offset."""
     if all(p.only_picks_channels and len(stretches(p.takes[-1])) == 1 for p in found):
         return 0
-    return sum(part.accesses for part in found)
+    return accesses(found)

@@ -19,9 +19,6 @@ from .rewriting import (
     Builder,
     annotate,
     nn_segments,
-    producer,
-    shape_of,
-    transposition_of,
 )
 
 
@@ -53,20 +50,17 @@ class Boundary:
         return op
 
     def _permute_port(self, side: str, index: int, shape: Shape, axes: Axes) -> bool:
-        manifest = manifest_of(self.module)
-        for position, step in enumerate(manifest.steps if manifest else ()):
-            if (
-                manifest
-                and isinstance(step, NpuStep)
-                and step.segment == self.segment.sym_name.data
-            ):
+        if not (manifest := manifest_of(self.module)):
+            return False
+        steps = list(manifest.steps)
+        for position, step in enumerate(steps):
+            if isinstance(step, NpuStep) and step.segment == self.segment.sym_name.data:
                 ports: list[Port] = list(getattr(step, side))
                 if port := _permuted(ports[index], shape, axes):
                     ports[index] = port
-                    steps = list(manifest.steps)
                     steps[position] = replace(step, **{side: tuple(ports)})
                     set_manifest(self.module, replace(manifest, steps=tuple(steps)))
-                return port is not None
+                    return True
         return False
 
     def _retype_argument(self, index: int, tensor: Tensor, axes: Axes | None = None) -> None:
@@ -93,28 +87,19 @@ class Boundary:
         self._retype_argument(index, replace(old, shape=shape, layout=layout), inverse(axes))
         return True
 
+    def transpose_result(self, index: int, shape: Shape, axes: Axes) -> bool:
+        """Has the port expect a result seen as `shape` and transposed, if it can do that."""
+        return self._permute_port("outputs", index, shape, axes)
+
     def set_result(self, index: int, value: SSAValue) -> None:
+        """Returns `value`, which holds the values of the old result in some order, instead."""
+        old = self.exit.operands[index].owner
         self.exit.operands[index] = value
         self.segment.update_function_type()
-
-    def strip_result(self, index: int) -> bool:
-        """Leaves the reshape or transposition that makes a result to its port, if that can be."""
-        value = self.exit.operands[index]
-        op = producer(value, nn.Reshape, nn.Move)
-        if not op:
-            return False
-        if isinstance(op.kernel, nn.Move):
-            found = transposition_of(value)
-            if not found or not self._permute_port(
-                "outputs", index, shape_of(value), inverse(found[1])
-            ):
-                return False
-        source, origin = op.inputs[0], op.origin
-        self.set_result(index, source)
-        nodes = Builder(PatternRewriter(self.exit)).erase_unused([op])
-        if isinstance(source.owner, nn.KernelOp):
-            annotate(source.owner, nodes, origin.tensor)
-        return True
+        if isinstance(old, nn.KernelOp):
+            nodes = Builder(PatternRewriter(self.exit)).erase_unused([old])
+            if isinstance(value.owner, nn.KernelOp):
+                annotate(value.owner, nodes, old.origin.tensor)
 
 
 def boundaries(module: ModuleOp) -> list[Boundary]:

@@ -1,0 +1,132 @@
+"""The `nn-hoist-thin` pass."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import nn
+from ...dialects.arithmetic import DType, WriteBack
+from ...dialects.expressions import Primitive, Term
+from ...dialects.nn import Tensor
+from . import bodies, parts
+from .fold_moves import with_outputs
+from .parts import WIDTH, Part
+from .rewriting import (
+    Builder,
+    apply_rules,
+    is_private,
+    kernel_of,
+    producer,
+    reshape_source,
+    rule,
+    shape_of,
+)
+
+MANY_ROWS = 64  # fewer take next to no time in any form
+
+SOFTMAX = (
+    Term(Primitive.INPUT),
+    Term(Primitive.REDUCE_MAX, (0,)),
+    Term(Primitive.SUB, (0, 1)),
+    Term(Primitive.EXP, (2,)),
+    Term(Primitive.REDUCE_SUM, (3,)),
+    Term(Primitive.DIV, (3, 4)),
+)
+FALLING_SIGMOID = (  # 1 / (1 + exp(x))
+    Term(Primitive.INPUT),
+    Term(Primitive.EXP, (0,)),
+    Term(Primitive.CONSTANT, value=1.0),
+    Term(Primitive.ADD, (1, 2)),
+    Term(Primitive.DIV, (2, 3)),
+)
+
+
+def _rows(value: SSAValue) -> list[Part] | None:
+    """The parts of a thin tensor whose rows are groups of channels of dense convolutions."""
+    tensor, join = Tensor.of(value), producer(value, nn.Move)
+    *leading, width = tensor.shape or (1,)
+    if tensor.dtype is not DType.F32 or width >= WIDTH or prod(leading) < MANY_ROWS:
+        return None
+    found = parts.of(join) if join else [Part.whole(value)]
+    for part in found:
+        head = reshape_source(part.source)
+        conv = kernel_of(head, nn.Conv)
+        if not conv or conv.groups > 1 or len(conv.weights) % width:
+            return None
+        if part.permutes or len(leading) in part.touched:
+            return None
+    return found if parts.cover(found) else None
+
+
+@rule(nn.Move)
+def pick_from_heads(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    """Takes columns of a thin tensor as channels of the convolutions, which can group them."""
+    own, *others = parts.of(op)
+    if others or not own.only_picks_channels or not (rows := _rows(own.source)):
+        return None
+    take, width = own.takes[-1], own.extents[-1]
+    if take.min() < 0 or all(shape_of(reshape_source(part.source))[-1] == width for part in rows):
+        return None
+    found: list[Part] = []
+    for part in rows:
+        head = Part.whole(reshape_source(part.source))
+        channels = head.takes[-1].reshape(-1, width)[:, take].ravel()
+        result = replace(Tensor.of(head.source), shape=(*head.extents[:-1], len(channels)))
+        picked = build.move([head.with_channels(channels)], result)
+        source = build.reshape(picked, (*part.extents[:-1], len(take)))
+        found.append(replace(part, source=source).with_channels(np.arange(len(take))))
+    return build.move(found, op.tensor, origin=op.origin)
+
+
+@rule(nn.Map)
+def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """A softmax of `a` and `b` gives `a` the share `1 / (1 + exp(b - a))`.
+
+    The difference goes into the convolutions' weights, and the rest becomes their table.
+    """
+    shape = op.tensor.shape
+    if kernel != nn.Map(SOFTMAX, len(shape) - 1) or shape[-1] != 2 or not bodies.is_plain(op):
+        return None
+    if not is_private(op.inputs[0]) or not (rows := _rows(op.inputs[0])):
+        return None
+    heads = {reshape_source(part.source): part.source for part in rows}
+    for head, source in heads.items():
+        conv = kernel_of(head, nn.Conv)
+        is_linear = conv and conv.multipliers is None and conv.write_back == WriteBack()
+        if not (is_linear and is_private(head) and is_private(source)):
+            return None
+    shares: dict[SSAValue, SSAValue] = {}
+    for head in heads:
+        old = head.owner
+        assert isinstance(old, nn.KernelOp) and isinstance(conv := old.kernel, nn.Conv)
+        rival = with_outputs(conv, np.arange(len(conv.weights)) ^ 1)
+        bias = None if conv.bias is None or rival.bias is None else rival.bias - conv.bias
+        margin = replace(conv, weights=rival.weights - conv.weights, bias=bias)
+        value = build.op(margin, old.inputs, old.tensor, replace(old.origin, tensor=""))
+        origin = replace(op.origin, tensor="")
+        shares[head] = build.op(nn.Map(FALLING_SIGMOID), [value], old.tensor, origin)
+    found = [
+        replace(p, source=build.reshape(shares[reshape_source(p.source)], p.extents)) for p in rows
+    ]
+    return build.move(found, op.tensor)
+
+
+@dataclass(frozen=True)
+class HoistThin(ModulePass):
+    """Moves work on long, thin float tensors up into the convolutions that they are joined from.
+
+    A detector reshapes each head's channels to rows of two or four values, and joins the heads.
+    Work across such short rows is slow. A slice of the columns becomes one of each head's
+    channels, which `nn-order-channels` then makes contiguous. A softmax over two columns becomes
+    a sigmoid of their difference, which each head computes directly.
+    """
+
+    name = "nn-hoist-thin"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, pick_from_heads, two_class_softmax, once=True)
