@@ -20,6 +20,7 @@ OPTIMIZATIONS = {
     "compression": "compress sparse weights",
     "loops": "roll repeating bundles into scalar loops",
 }
+PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding")
 DATAFLOWS = ("auto", "weight", "input", "output")
 
 
@@ -40,19 +41,39 @@ UNOPTIMIZED = Schedule(frozenset(OPTIMIZATIONS))
 
 
 def to_tile(schedule: Schedule = Schedule()) -> list[ModulePass]:
-    return []
+    """From quantized `nn` to rolled `tile` loops."""
+    allowed = {name: name not in schedule.disabled for name in PLANNER_OPTIMIZATIONS}
+    return [
+        vector.SplitReductions(),
+        *nn.LEGALIZE,
+        tile.SplitPoolsPass(),
+        tile.GroupPass(**allowed, dataflow=schedule.dataflow, variant=schedule.variant),
+    ]
 
 
 def to_npu(schedule: Schedule = Schedule()) -> list[ModulePass]:
-    return []
+    """From `tile` to instructions in program order."""
+    return [tile.UnrollPass(), tile.AllocatePass(), tile.LowerPass()]
 
 
 def to_bundles(schedule: Schedule = Schedule()) -> list[ModulePass]:
-    return []
+    """From instructions in program order to the code that is encoded."""
+
+    def unless(optimization: str, step: ModulePass) -> list[ModulePass]:
+        return [] if optimization in schedule.disabled else [step]
+
+    return [
+        *unless("overlap", npu.SchedulePass()),
+        *unless("compression", npu.CompressPass()),
+        npu.AvoidDmaErratumPass(),
+        npu.SynchronizePass(serial="overlap" in schedule.disabled),
+        npu.BundlePass(),
+        *unless("loops", npu.RollPass()),
+    ]
 
 
 PIPELINES: dict[str, Callable[[], Iterable[ModulePass]]] = {
-    "nn-optimize": lambda: getattr(nn, "OPTIMIZE", ()),
+    "nn-optimize": lambda: nn.OPTIMIZE,
     "nn-to-tile": to_tile,
     "tile-to-npu": to_npu,
     "npu-to-bundles": to_bundles,
@@ -60,7 +81,7 @@ PIPELINES: dict[str, Callable[[], Iterable[ModulePass]]] = {
 
 
 def all_passes() -> list[type[ModulePass]]:
-    return [kind for folder in (nn, quantize, vector, tile, npu) for kind in getattr(folder, "PASSES", ())]
+    return [*nn.PASSES, *quantize.PASSES, *vector.PASSES, *tile.PASSES, *npu.PASSES]
 
 
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -40,7 +41,7 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise Error(f"{label}: target format {version} is newer than this npuc; upgrade npuc")
     try:
-        return Target.model_validate(fields)
+        return _interned(Target.model_validate(fields))
     except ValidationError as invalid:
         reasons = [
             f"{'.'.join(map(str, problem['loc'])) or 'target'}: "
@@ -51,6 +52,12 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
         ]
         hint = "`npuc target edge32` prints a whole description"
         raise Error(f"{label}: {'; '.join(reasons)} ({hint})") from None
+
+
+@cache
+def _interned(target: Target) -> Target:
+    """Equal targets are one object, so that caches keyed by them compare no fields."""
+    return target
 
 
 def to_toml(target: Target) -> str:

@@ -1,1 +1,9 @@
 """Passes into, on and out of the `tile` dialect."""
+
+from .allocate import AllocatePass
+from .group import GroupPass
+from .lower import LowerPass
+from .split_pools import SplitPoolsPass
+from .unroll import UnrollPass
+
+PASSES = (SplitPoolsPass, GroupPass, UnrollPass, AllocatePass, LowerPass)

@@ -1,0 +1,64 @@
+"""Which instructions must follow which, from the bytes that they touch.
+
+Dependences are between strided footprints rather than values. So a reused address makes one, and
+two channel slices of the same rows do not.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import lru_cache
+
+from ...dialects import npu
+from ...dialects.npu import Access, Memory
+from ...dialects.npu.footprint import footprint
+from ...targets import Target
+
+PAGE_BYTES = 4096
+READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
+
+Page = tuple[Memory, int]
+
+
+@lru_cache(maxsize=4096)
+def _pages(access: Access) -> list[tuple[Page, int]]:
+    """The footprint as a mask for each page, so that only nearby accesses are compared."""
+    start, stop, mask = footprint(access)
+    first, offset = divmod(start, PAGE_BYTES)
+    bits, size = (
+        (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little"),
+        PAGE_BYTES // 8,
+    )
+    masks = (int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size))
+    return [((access.operand.memory, page), mask) for page, mask in enumerate(masks, first) if mask]
+
+
+def dependences(
+    items: Sequence[npu.Item], target: Target, ignored: Container[Memory] = ()
+) -> list[set[int]]:
+    """For each item, the earlier ones that wrote what it touches, or read what it writes."""
+    writers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
+    readers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
+    found: list[set[int]] = []
+    for index, item in enumerate(items):
+        earlier: set[int] = set()
+        for access in item.accesses(target) if isinstance(item, npu.Instruction) else ():
+            if access.operand.memory in READ_ONLY or access.operand.memory in ignored:
+                continue
+            for page, mask in _pages(access):
+                if not access.writes:
+                    earlier.update(other for other, theirs in writers[page] if theirs & mask)
+                    readers[page].append((index, mask))
+                    continue
+                for users in (writers, readers):  # the overwritten bytes leave the record
+                    remaining: list[tuple[int, int]] = []
+                    for other, theirs in users[page]:
+                        if shared := theirs & mask:
+                            earlier.add(other)
+                            theirs ^= shared
+                        if theirs:
+                            remaining.append((other, theirs))
+                    users[page] = remaining
+                writers[page].append((index, mask))
+        earlier.discard(index)
+        found.append(earlier)
+    return found

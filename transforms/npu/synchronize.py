@@ -1,0 +1,119 @@
+"""Inserts the events that make concurrent engines keep every dependence."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import npu
+from ...dialects.npu import Engine
+from ...targets import Target
+from .cores import is_straight, rewrite_cores
+from .dependences import dependences
+
+Clock = dict[Engine, int]  # for each engine, its latest instruction that is known to have finished
+Route = tuple[Engine, Engine]
+
+
+def _join(clock: Clock, other: Clock) -> None:
+    for engine, index in other.items():
+        if index > clock.get(engine, -1):
+            clock[engine] = index
+
+
+def _needed_edges(
+    items: Sequence[npu.Item], after: Sequence[Collection[int]]
+) -> Iterator[tuple[int, int, Route]]:
+    """The dependences that no engine's own order, earlier event or barrier already keeps."""
+    known: dict[Engine, Clock] = {engine: {} for engine in Engine}
+    clocks: dict[int, tuple[Engine, Clock]] = {}
+    for index, item in enumerate(items):
+        if isinstance(item, npu.Barrier):
+            for finished in [dict(known[engine]) for engine in item.engines]:
+                for clock in known.values():
+                    _join(clock, finished)
+        elif isinstance(item, npu.Instruction):
+            clock = known[item.engine]
+            for earlier in sorted(after[index], reverse=True):
+                engine, theirs = clocks[earlier]
+                if earlier > clock.get(engine, -1):
+                    _join(clock, theirs)
+                    yield earlier, index, (engine, item.engine)
+            clock[item.engine] = index
+            clocks[index] = item.engine, dict(clock)
+
+
+def _batches(events: list[int], most: int) -> list[tuple[int, ...]]:
+    return [tuple(events[first : first + most]) for first in range(0, len(events), most)] or [()]
+
+
+def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> list[npu.Item]:
+    if serial:
+        after: list[set[int]] = [set() for _ in items]
+        for earlier, later in pairwise(
+            i for i, x in enumerate(items) if isinstance(x, npu.Instruction)
+        ):
+            after[later].add(earlier)
+    else:
+        after = dependences(items, target)
+    edges = list(_needed_edges(items, after))
+    busiest = Counter(route for *_, route in edges).most_common(target.events.count)
+    counters = {route: counter for counter, (route, _) in enumerate(busiest)}
+    # Beyond the waiters that are not yet issued, a full queue and one bundle of them may be waiting.
+    most_pending = (1 << target.events.bits) - 1 - target.engines.queue_depth - 2
+    waits, signals = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+    fences, waiters = defaultdict[int, list[Engine]](list), defaultdict[Route, list[int]](list)
+    for earlier, later, route in edges:
+        pending = len(waiters[route]) - bisect_right(waiters[route], earlier)
+        if route in counters and pending < most_pending:
+            waiters[route].append(later)
+            signals[earlier].append(counters[route])
+            waits[later].append(counters[route])
+        else:
+            fences[later].append(route[0])
+    result: list[npu.Item] = []
+    for index, item in enumerate(items):
+        if not isinstance(item, npu.Instruction):
+            result.append(item)
+            continue
+        if index in fences:
+            result.append(npu.Barrier(tuple(fences[index])))
+        *early, wait = _batches(sorted(waits[index]), target.events.max_waits)
+        signal, *late = _batches(signals[index], target.events.max_signals)
+        result += (npu.Nop(item.engine, wait=events, layer=item.layer) for events in early)
+        result.append(replace(item, wait=wait, signal=signal))
+        result += (npu.Nop(item.engine, signal=events, layer=item.layer) for events in late)
+    return result
+
+
+@dataclass(frozen=True)
+class SynchronizePass(ModulePass):
+    """Adds an event for each dependence between engines that nothing else implies.
+
+    Each pair of engines has one counter. Both run in order, so the k-th wait meets the k-th signal.
+    Events that an instruction has no room for ride on a `nop`. A pair that gets no counter, or
+    whose counter could overflow, uses a `barrier`. With `serial`, each instruction waits for the
+    one before it, and nothing overlaps. A core that already has events is left alone.
+    """
+
+    name = "npu-synchronize"
+
+    serial: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        def synchronize(
+            items: Sequence[npu.Item], header: npu.Header, target: Target
+        ) -> list[npu.Item] | None:
+            has_events = any(isinstance(i, npu.Instruction) and (i.wait or i.signal) for i in items)
+            return (
+                None
+                if has_events or not is_straight(items)
+                else _synchronize(items, target, self.serial)
+            )
+
+        rewrite_cores(op, synchronize)

@@ -1,0 +1,71 @@
+"""Places buffers in activation SRAM and in DRAM."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects.module import segments, target_of
+from ...dialects.tile import ops
+from ...dialects.tile.buffers import Space, buffer_of
+from ...errors import Error
+from ...targets import Target
+from ...targets.cost import round_up
+from .planning.placement import NoRoom, Request, pack, spread
+
+
+def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
+    """The first and last group that uses each buffer."""
+    lives: dict[SSAValue, tuple[int, int]] = {}
+    for number, group in enumerate(op for op in block.ops if op.regions):
+        used = {v for region in group.regions for op in region.ops for v in op.operands}
+        for value in used:
+            lives[value] = (lives.get(value, (number,))[0], number)
+    return lives
+
+
+def _allocate(segment: func.FuncOp, target: Target) -> None:
+    block, beat = segment.body.block, target.dram.beat_bytes
+    lives = _lifetimes(block)
+    results = {op.operands[0] for op in block.ops if isinstance(ops.fields_of(op), ops.Output)}
+    allocs = [op for op in block.ops if isinstance(op, ops.TileOp) and op.fields == ops.Alloc()]
+    for space in (Space.ACT, Space.DRAM):
+        placed = [
+            op
+            for op in allocs
+            if buffer_of(op.results[0]).space is space and op.results[0] not in results
+        ]
+        requests = [
+            Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, (-2, -2)))
+            for value in (op.results[0] for op in placed)
+        ]
+        try:
+            if space is Space.ACT:
+                addresses = spread(requests, target.sram.activation_bytes, target.sram.bank_bytes)
+            else:
+                addresses = pack(requests, 1 << target.dram.address_bits)
+        except NoRoom as full:
+            raise Error(
+                f"the buffers of group {full.group} do not fit the {space} memory of {target.name}"
+            ) from None
+        for op, address in zip(placed, addresses, strict=True):
+            op.properties["record"] = op.ATTRIBUTE(ops.Alloc(address))
+
+
+@dataclass(frozen=True)
+class AllocatePass(ModulePass):
+    """Gives each `tile.alloc` of an unrolled segment an address, aligned to a DRAM beat.
+
+    A buffer lives from the first group that uses it to the last. In activation SRAM, buffers keep
+    out of each other's banks and off the neighbouring groups' bytes where there is room. The
+    segment's results get no address here: they lie one after the other in the output region.
+    """
+
+    name = "tile-allocate"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for segment in segments(op):
+            _allocate(segment, target_of(op))

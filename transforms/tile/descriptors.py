@@ -1,0 +1,57 @@
+"""Describes a segment's layers for the loadable, where reports and faults find them."""
+
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import npu
+from ...dialects.tile import ops
+from ...dialects.tile.buffers import buffer_of
+from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
+
+
+def _kind(op: ops.LayerOp, layer: Layer) -> str:
+    if isinstance(layer, ConvLayer) and layer.is_channelwise:
+        return "depthwise"
+    return op.kernel.name.partition(".")[2]
+
+
+def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
+    """One descriptor for each `tile.layer`, from an unrolled segment."""
+    edges: set[SSAValue] = set()  # the buffers that must cross the bus once
+    for op in block.ops:
+        if isinstance(ops.fields_of(op), ops.Input | ops.Constant | ops.Output):
+            edges.add(
+                op.operands[0] if isinstance(ops.fields_of(op), ops.Output) else op.results[0]
+            )
+    groups: dict[int, int] = {}
+    edge_bytes: dict[int, int] = {}
+    for number, group in enumerate(op for op in block.ops if op.regions):
+        for op in (op for region in group.regions for op in region.ops):
+            if isinstance(fields := ops.fields_of(op), ops.WriteBack):
+                fields = ops.fields_of(op.operands[1].owner)
+            if isinstance(fields, ops.Copy | ops.Compute | ops.Weights | ops.Parameters):
+                groups[fields.layer] = number
+                for value in edges.intersection(op.operands):
+                    edges.remove(value)
+                    (rows, columns, channels), item = (
+                        buffer_of(value).extent,
+                        buffer_of(value).dtype.bytes,
+                    )
+                    edge_bytes[fields.layer] = (
+                        edge_bytes.get(fields.layer, 0) + rows * columns * channels * item
+                    )
+    found: dict[int, npu.Layer] = {}
+    for op in block.ops:
+        if isinstance(op, ops.LayerOp):
+            layer, about = op.layer(), op.about
+            dtype = layer.operands[0].dtype
+            weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
+            found[about.index] = npu.Layer(
+                about.origin.nodes,
+                _kind(op, layer),
+                about.origin.macs if isinstance(layer, ProductLayer) else 0,
+                dtype,
+                weights + edge_bytes.get(about.index, 0),
+                groups.get(about.index, 0),
+                about.notes,
+            )
+    return tuple(found.get(index, npu.Layer()) for index in range(max(found, default=0) + 1))

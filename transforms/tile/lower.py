@@ -1,0 +1,292 @@
+"""Lowers unrolled, placed `tile` ops to `npu` instructions."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import cast
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import nn, npu
+from ...dialects.arithmetic import Array
+from ...dialects.module import target_of
+from ...dialects.npu import Engine, Memory, Operand
+from ...dialects.tile import ops, weights
+from ...dialects.tile.boxes import size_of
+from ...dialects.tile.buffers import Buffer, Space, buffer_of
+from ...dialects.tile.layers import ConvLayer, ProductLayer, RearrangingLayer
+from ...errors import Error
+from ...targets import Target
+from ...targets.cost import round_up
+from ..legality import lower_segments, require_lowered
+from . import selection
+from .descriptors import describe_layers
+from .selection import Place
+
+# Weights come from constants, or from tensors that a `mac` has read by then, so they may run on.
+BETWEEN_GROUPS = npu.Barrier(
+    tuple(e for e in Engine if e is not Engine.LOAD_WEIGHT), all_cores=True
+)
+
+
+class _Region:
+    """Lays out a DRAM region, one beat-aligned item after the other."""
+
+    def __init__(self, memory: Memory, beat: int, start: int = 0) -> None:
+        self.memory, self.beat, self.size = memory, beat, start
+        self.content: list[bytes] = []
+        self.known: dict[Hashable, Operand] = {}
+
+    def reserve(self, size: int) -> Operand:
+        self.size += round_up(size, self.beat)
+        return Operand(self.memory, self.size - round_up(size, self.beat))
+
+    def add(self, key: Hashable, data: bytes) -> None:
+        self.known[key] = self.reserve(len(data))
+        self.content += [data, bytes(-len(data) % self.beat)]
+
+
+def _image(value: Array, buffer: Buffer, target: Target) -> bytes:
+    """The bytes of a DRAM buffer that holds `value`."""
+    image = np.zeros(buffer.size(target), np.uint8)
+    strides = (*buffer.strides(target), buffer.dtype.bytes)
+    np.ndarray(buffer.extent, buffer.dtype.numpy, image, 0, strides)[...] = value.reshape(
+        buffer.extent
+    )
+    return image.tobytes()
+
+
+class _Segment:
+    """The buffers and constants of a segment, which all its cores share."""
+
+    def __init__(self, block: Block, target: Target) -> None:
+        self.target, self.layers = target, ops.layers_of(block)
+        self.places: dict[SSAValue, Place] = {}
+        self.groups = [op for op in block.ops if isinstance(ops.fields_of(op), ops.Unrolled)]
+        self.constants, self.input, self.output = (
+            _Region(memory, target.dram.beat_bytes)
+            for memory in (Memory.CONSTANTS, Memory.INPUT, Memory.OUTPUT)
+        )
+        self.arena_bytes = 0
+        self.inputs: list[npu.Placement] = []
+        self.outputs: list[npu.Placement] = []
+        for op in block.ops:
+            if isinstance(op, ops.TileOp):
+                self._place(op)
+        self._add_weights()
+
+    def _place(self, op: ops.TileOp) -> None:
+        target = self.target
+        match op.fields:
+            case ops.Input() | ops.Output():
+                is_input = isinstance(op.fields, ops.Input)
+                tensor, value = (op.operands[0], op.results[0])[:: 1 if is_input else -1]
+                region, placements = (
+                    (self.input, self.inputs) if is_input else (self.output, self.outputs)
+                )
+                buffer, shape = buffer_of(value), nn.Tensor.of(tensor).shape
+                self.places[value] = Place.of(target, buffer, region.reserve(buffer.size(target)))
+                start = self.places[value].base
+                strides = (start.strides[0] * shape[1], *start.strides)
+                placements.append(
+                    npu.Placement(start._replace(strides=strides), shape, buffer.dtype)
+                )
+            case ops.Constant(value):
+                buffer = buffer_of(op.results[0])
+                self.constants.add(op, _image(value, buffer, target))
+                self.places[op.results[0]] = Place.of(target, buffer, self.constants.known[op])
+            case ops.Alloc(address) if address is not None:
+                buffer = buffer_of(op.results[0])
+                memory = Memory.ARENA if buffer.space is Space.DRAM else Memory.ACT
+                self.places[op.results[0]] = Place.of(target, buffer, Operand(memory, address))
+                if memory is Memory.ARENA:
+                    end = round_up(address + buffer.size(target), target.dram.beat_bytes)
+                    self.arena_bytes = max(self.arena_bytes, end)
+            case ops.Loop():
+                raise Error("tile-lower needs unrolled loops; run tile-unroll first")
+            case _:
+                pass
+
+    def _add_weights(self) -> None:
+        """Each ring's contents lie in the order of their first use, so that loads can be joined."""
+        tiles = [op for group in self.groups for region in group.regions for op in region.ops]
+        loads = dict.fromkeys(ops.fields_of(op) for op in tiles if not op.operands)
+        for fields in loads:
+            if isinstance(fields, ops.Weights):
+                layer = cast(ConvLayer, self.layers[fields.layer])
+                depthwise = weights.runs_depthwise(layer, fields.fold)
+                tile = layer.weights(fields.channels, fields.part, fields.term, depthwise)
+                self.constants.add(
+                    fields, weights.folded_weights(tile, layer.window, fields.fold).tobytes()
+                )
+        for fields in loads:
+            if isinstance(fields, ops.Parameters):
+                image = weights.parameter_image(
+                    self.layers[fields.layer], fields.channels, fields.fold
+                )
+                self.constants.add(fields, image)
+
+    def place(self, value: SSAValue) -> Place:
+        if value not in self.places:
+            buffer, origin = ops.resolve(value)
+            if buffer not in self.places:
+                raise Error("tile-lower needs addresses; run tile-allocate first")
+            self.places[value] = self.places[buffer]._replace(origin=origin)
+        return self.places[value]
+
+
+class _Core:
+    """Lowers the tiles of one core. Weights, parameters and sums each go round a ring."""
+
+    def __init__(self, segment: _Segment) -> None:
+        self.segment, self.target = segment, segment.target
+        self.items: list[npu.Item] = []
+        self.rings = [weights.Ring(self.target, size) for size in weights.ring_bytes(self.target)]
+        self.tiles: dict[SSAValue, tuple[Operand, ops.Weights | ops.Parameters]] = {}
+
+    def lower(self, op: ops.TileOp) -> None:
+        segment, operands = self.segment, op.operands
+        match fields := op.fields:
+            case ops.Copy(layer, box):
+                source, destination = map(segment.place, operands)
+                kind = npu.LoadAct if source.buffer.space is Space.DRAM else npu.Store
+                self.items.append(kind(*selection.transfer(source, destination, box), layer=layer))
+            case ops.Weights() | ops.Parameters():
+                self._load(op, fields)
+            case ops.Multiply(box):
+                filters, tile = self.tiles[operands[1]]
+                assert isinstance(tile, ops.Weights)
+                layer = cast(ProductLayer, segment.layers[tile.layer])
+                sums = Operand(Memory.ACC, 0)  # `npu-schedule` spreads them over the accumulators
+                source, accumulate = segment.place(operands[0]), len(operands) == 3
+                self.items.append(
+                    selection.multiply(
+                        layer,
+                        box,
+                        tile.part,
+                        tile.fold,
+                        source,
+                        filters,
+                        sums,
+                        accumulate,
+                        tile.layer,
+                    )
+                )
+            case ops.WriteBack(box):
+                parameters, tile = self.tiles[operands[1]]
+                layer = cast(ProductLayer, segment.layers[tile.layer])
+                places = [segment.place(value) for value in operands[2:]]
+                self.items.append(
+                    selection.write_back(
+                        layer,
+                        box,
+                        tile.fold,
+                        Operand(Memory.ACC, 0),
+                        parameters,
+                        places,
+                        tile.layer,
+                    )
+                )
+            case ops.Compute():
+                self.items += (replace(i, layer=fields.layer) for i in self._compute(op, fields))
+            case _:
+                pass
+
+    def _load(self, op: ops.TileOp, fields: ops.Weights | ops.Parameters) -> None:
+        segment, buffer = self.segment, buffer_of(op.results[0])
+        size, is_parameters = (
+            prod(buffer.extent) * buffer.dtype.bytes,
+            isinstance(fields, ops.Parameters),
+        )
+        ring = self.rings[is_parameters]
+        if size > ring.capacity:
+            raise Error(f"one block of weights does not fit the weight SRAM of {self.target.name}")
+        start = self.rings[0].capacity * is_parameters
+        destination = Operand(Memory.WEIGHT, start, window=(start, ring.capacity)).shifted(
+            ring.put(size)
+        )
+        self.tiles[op.results[0]] = destination, fields
+        if isinstance(fields, ops.Weights) and op.operands:
+            box = ((fields.row, fields.row + 1), fields.channels, fields.part[2])
+            dense = Buffer(Space.WEIGHT, size_of(box), buffer.dtype)
+            landing = Place.of(self.target, dense, destination, (fields.row, box[1][0], box[2][0]))
+            source, strided, shape = selection.transfer(segment.place(op.operands[0]), landing, box)
+            destination = destination._replace(strides=strided.strides)
+        else:
+            source, shape = segment.constants.known[fields], (size,)
+        self.items.append(npu.LoadWeight(source, destination, shape, layer=fields.layer))
+
+    def _compute(self, op: ops.TileOp, fields: ops.Compute) -> Iterable[npu.Instruction]:
+        segment, layer = self.segment, self.segment.layers[fields.layer]
+        *inputs, output = op.operands
+        sources, result = (
+            [segment.place(v) for v in inputs[: len(layer.operands)]],
+            segment.place(output),
+        )
+        if isinstance(layer, RearrangingLayer):
+            return selection.rearrange(
+                layer, fields.box, fields.part, fields.first, sources, result
+            )
+        extra = None
+        for value in inputs[len(layer.operands) :]:
+            extra = (
+                self.tiles[value][0]
+                if value in self.tiles
+                else segment.place(value).base._replace(strides=())
+            )
+        return selection.compute(self.target, layer, fields.box, sources, result, extra)
+
+
+@dataclass
+class LowerSegment(RewritePattern):
+    target: Target
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
+        block = op.body.block
+        require_lowered(op, LowerPass.name, ("func", "tile"))
+        segment = _Segment(block, self.target)
+        cores = [
+            _Core(segment) for _ in range(max((len(g.regions) for g in segment.groups), default=1))
+        ]
+        for previous, group in zip([None, *segment.groups], segment.groups, strict=False):
+            if previous and max(len(previous.regions), len(group.regions)) > 1:
+                for core in cores:
+                    core.items.append(BETWEEN_GROUPS)
+            for core, region in zip(cores, group.regions, strict=False):
+                for tile in region.ops:
+                    core.lower(cast(ops.TileOp, tile))
+        header = npu.Header(
+            op.sym_name.data,
+            tuple(segment.inputs),
+            tuple(segment.outputs),
+            segment.input.size,
+            segment.output.size,
+            segment.arena_bytes,
+            describe_layers(block),
+            b"".join(segment.constants.content),
+        )
+        program = npu.Program(header, tuple(tuple(core.items) for core in cores))
+        rewriter.replace(op, npu.ProgramOp.of(program))
+
+
+@dataclass(frozen=True)
+class LowerPass(ModulePass):
+    """Turns each segment into an `npu.program`, which is right if it runs one op at a time.
+
+    It packs the weights, chooses the instructions for each tile, and puts a barrier between groups
+    where more than one core is at work. All sums still lie at the start of the accumulators, and
+    there are no events yet.
+    """
+
+    name = "tile-lower"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        lower_segments(op, LowerSegment(target_of(op)))
+        require_lowered(op, self.name, ("npu",))

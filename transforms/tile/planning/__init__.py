@@ -1,0 +1,1 @@
+"""Decides groups, tiles, layouts and addresses, in plain Python. The passes record the result."""

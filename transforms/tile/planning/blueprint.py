@@ -1,0 +1,207 @@
+"""Works a sketch out exactly: its stages, and the size of each line buffer."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from ....dialects.arithmetic import DType
+from ....dialects.tile import ops, pipeline
+from ....dialects.tile.boxes import Box, Extent, hull, size_of
+from ....dialects.tile.buffers import Buffer, Space
+from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
+from ....dialects.tile.unrolling import copy_layer
+from ....targets.cost import ceil_div
+from .parts import NOTHING, Cut, measure
+from .sketch import NONE, Model, Sketch
+
+
+@dataclass
+class Blueprint:
+    """One `tile.loop`. The key `t` is tensor `t` in SRAM, and `~t` is the same in DRAM.
+
+    `stages` name their operands by key. `buffers` are the loop's own. `aliases` are keys that lie
+    inside another's buffer, with the channel at which they start there.
+    """
+
+    loop: ops.Loop
+    stages: list[tuple[ops.Stage, tuple[Hashable, ...]]] = field(default_factory=lambda: [])
+    buffers: dict[Hashable, Buffer] = field(default_factory=lambda: {})
+    aliases: dict[int, tuple[int, int]] = field(default_factory=lambda: {})
+
+    def home(self, key: int) -> tuple[int, int]:
+        offset = 0
+        while key in self.aliases:
+            key, more = self.aliases[key]
+            offset += more
+        return key, offset
+
+    def add_layer(
+        self, model: Model, fields: ops.Stage, inputs: tuple[Hashable, ...], output: Hashable
+    ) -> None:
+        if fields.layer is not None and (size := model.scratch[fields.layer]):
+            self.buffers["scratch", fields.layer] = Buffer(Space.ACT, (1, 1, size), DType.I8)
+            inputs = (*inputs, ("scratch", fields.layer))
+        self.stages.append((fields, (*inputs, output)))
+
+
+def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
+    blueprint = Blueprint(ops.Loop(sketch.splits, sketch.cores, sketch.dataflow))
+    if sketch.dataflow is ops.Dataflow.OUTPUT:
+        _in_parts(blueprint, model, sketch, resident, 1 if level == NONE else 2)
+    else:
+        _in_bands(blueprint, model, sketch, resident, level)
+    return blueprint
+
+
+def _in_parts(
+    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], copies: int
+) -> None:
+    index, inputs = sketch.first, list[Hashable]()
+    sizes = measure(model, index, Cut(sketch.splits, sketch.depth), pipeline.slabs(sketch.splits))
+
+    def add_buffer(key: Hashable, tensor: int, size: Extent) -> None:
+        blueprint.buffers[key] = model.layouts.buffer(tensor, (copies * size[0], size[1], size[2]))
+
+    for operand, (tensor, size) in enumerate(
+        zip(model.graph.inputs[index], sizes.reads, strict=True)
+    ):
+        if tensor in resident or size == NOTHING:
+            inputs.append(tensor if tensor in resident else ~tensor)
+        else:
+            inputs.append(key := ("operand", operand))
+            add_buffer(key, tensor, size)
+            blueprint.stages.append((ops.Stage(size[0]), (~tensor, key)))
+    direct = isinstance(model.graph.layers[index], ProductLayer) and index not in resident
+    fields = ops.Stage(sizes.tile[0], index, depth=sketch.depth)
+    blueprint.add_layer(model, fields, tuple(inputs), ~index if direct else index)
+    if not direct and index not in resident:
+        add_buffer(index, index, sizes.tile)
+        blueprint.stages.append((ops.Stage(sizes.tile[0]), (index, ~index)))
+
+
+def _stages(
+    model: Model, sketch: Sketch, resident: frozenset[int]
+) -> list[tuple[int | None, pipeline.Stage]]:
+    """Loads, then layers with their numbers, then stores."""
+    graph = model.graph
+
+    def copy(tensor: int, source: int, output: int) -> tuple[None, pipeline.Stage]:
+        layer = copy_layer(model.target, model.extents[tensor], graph.tensors[tensor].dtype)
+        kept = model.kept[tensor] if output < 0 else None
+        return None, pipeline.Stage(layer, (source,), output, sketch.bands[output], kept)
+
+    stages: list[tuple[int | None, pipeline.Stage]] = []
+    stages += [copy(t, ~t, t) for t in sorted(sketch.loads) if t not in resident]
+    stores: list[int] = []
+    for index in range(sketch.first, sketch.last + 1):
+        on_chip = [
+            t in resident or t in sketch.loads or sketch.first <= t < index
+            for t in graph.inputs[index]
+        ]
+        inputs = tuple(
+            t if here and not graph.is_weights(index, operand) else ~t
+            for operand, (t, here) in enumerate(zip(graph.inputs[index], on_chip, strict=True))
+        )
+        to_dram = index in sketch.stores and index not in resident
+        direct = to_dram and index not in sketch.spare
+        kept = model.kept[index] if direct or index in resident else None
+        output = ~index if direct else index
+        stages.append(
+            (index, pipeline.Stage(graph.layers[index], inputs, output, sketch.bands[index], kept))
+        )
+        stores += [index] if to_dram and not direct else []
+    return stages + [copy(t, t, ~t) for t in stores]
+
+
+def _find_aliases(
+    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int]
+) -> None:
+    """Lets the parts of a channel join be made in place, and a channel slice be read in place."""
+    graph, layers = model.graph, range(sketch.first, sketch.last + 1)
+    for index in reversed(layers):
+        layer = graph.layers[index]
+        if not isinstance(layer, MoveLayer) or layer.fill is not None:
+            continue
+        for operand, (run, *others) in layer.channel_runs.items():
+            tensor = graph.inputs[index][operand]
+            if others or (run.step, run.repeat) != (1, 1):
+                continue
+            if (
+                run.count == model.extents[tensor][2]
+                and tensor not in resident
+                and [r for r, _ in graph.readers[tensor] if r in layers] == [index]
+                and not (tensor in layers and isinstance(graph.layers[tensor], ReshapeLayer))
+            ):
+                blueprint.aliases[tensor] = (index, run.at)
+            elif (
+                run.count == layer.extent[2]
+                and index not in resident
+                and index not in blueprint.aliases
+            ):
+                blueprint.aliases[index] = (tensor, run.start)
+
+
+def _in_bands(
+    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], level: int
+) -> None:
+    numbers, stages = zip(*_stages(model, sketch, resident), strict=True)
+    if model.options.aliasing and sketch.splits[2] == 1:
+        _find_aliases(blueprint, model, sketch, resident)
+    outputs: list[int] = [stage.output for stage in stages]
+    homes = {key: blueprint.home(key)[0] for key in outputs if key >= 0}
+    homes = {key: home for key, home in homes.items() if home not in resident}
+    extents: dict[int, Extent] = {}
+    rows: dict[Hashable, int] = {}
+    widths: list[set[Extent]] = [set() for _ in stages]
+    simulated: set[Hashable] = set()
+    for slab in pipeline.slabs(sketch.splits):
+        boxes = pipeline.regions(stages, slab, sketch.splits)
+        spans: dict[int, Box] = {}
+        for key, box, sizes in zip(outputs, boxes, widths, strict=True):
+            if box:
+                sizes.add(size_of(box))
+            if box and key in homes:
+                offset = blueprint.home(key)[1]
+                shifted = (box[0], box[1], (box[2][0] + offset, box[2][1] + offset))
+                spans[homes[key]] = hull(spans.get(homes[key]), shifted)
+        for home, span in spans.items():
+            a, b, c = map(max, extents.get(home, NOTHING), size_of(span))
+            extents[home] = (a, b, c)
+        # Slabs with the same rows run in the same order, unless a layer trades rows for columns.
+        regular = not any(isinstance(s.layer, ReshapeLayer | MoveLayer) for s in stages)
+        if (pattern := tuple(box and box[0] for box in boxes)) not in simulated or not regular:
+            simulated.add(pattern)
+            order = pipeline.interleave(stages, boxes)
+            for home, live in pipeline.live_rows(
+                stages, order, dict[Hashable, Hashable](homes.items())
+            ).items():
+                rows[home] = max(rows.get(home, 1), live)
+
+    slabs = min(2, ceil_div(prod(sketch.splits), sketch.cores))
+    for home in dict.fromkeys(homes.values()):
+        height, columns, channels = extents.get(home, (1, 1, 1))
+        spare = max(sketch.spare[key][level] for key in homes if homes[key] == home)
+        height = min(rows.get(home, 1) + spare, slabs * height)
+        blueprint.buffers[home] = model.layouts.buffer(home, (height, columns, channels))
+
+    def pixel(key: int) -> Buffer:
+        home = blueprint.home(key)[0]
+        whole = model.dram[~key] if key < 0 else model.resident_buffer(home)
+        buffer = blueprint.buffers.get(home, whole)
+        return replace(buffer, extent=(1, 1, buffer.extent[2]))
+
+    for index, stage, sizes in zip(numbers, stages, widths, strict=True):
+        fields = ops.Stage(stage.band, index)
+        if isinstance(layer := stage.layer, ProductLayer) and sizes:
+            band = (stage.band, max(size[1] for size in sizes), max(size[2] for size in sizes))
+            written = [pixel(key) for key in (*stage.inputs[layer.kernel.factors :], stage.output)]
+            may_fold = (
+                model.options.folding
+                and {size[1:] for size in sizes} == {layer.extent[1:]}
+                and all(b.is_dense and b.extent[2] == layer.extent[2] for b in written)
+            )
+            work = model.mapper.work(
+                layer, band, pixel(stage.inputs[0]), stage.output < 0, may_fold
+            )
+            fields = ops.Stage(stage.band, index, work.piece, work.depth, work.fold)
+        blueprint.add_layer(model, fields, stage.inputs, stage.output)

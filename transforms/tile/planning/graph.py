@@ -1,0 +1,59 @@
+"""A segment as the planner sees it: numbered layers and tensors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ....dialects import nn
+from ....dialects.tile.layers import Layer, MatMulLayer
+
+
+@dataclass(frozen=True)
+class Options:
+    """Which optimizations the planner may use."""
+
+    residency: bool = True
+    fusion: bool = True
+    aliasing: bool = True
+    layout: bool = True
+    folding: bool = True
+    dataflow: str = "auto"
+    variant: int = 0
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Layer `i` makes tensor `i`. Arguments and constants have the numbers after those."""
+
+    layers: tuple[Layer, ...]
+    inputs: tuple[tuple[int, ...], ...]
+    tensors: tuple[nn.Tensor, ...]
+    results: tuple[int, ...]
+    names: tuple[str, ...]
+
+    @cached_property
+    def readers(self) -> list[list[tuple[int, int]]]:
+        """For each tensor, the layers that read it and as which operand, in order."""
+        found: list[list[tuple[int, int]]] = [[] for _ in self.tensors]
+        for index, inputs in enumerate(self.inputs):
+            for operand, tensor in enumerate(inputs):
+                found[tensor].append((index, operand))
+        return found
+
+    @cached_property
+    def last_read(self) -> list[int]:
+        """The last layer to read each tensor. The host reads results after all layers."""
+        last = [readers[-1][0] if readers else -1 for readers in self.readers]
+        for tensor in self.results:
+            last[tensor] = len(self.layers)
+        return last
+
+    def is_weights(self, index: int, operand: int) -> bool:
+        """Whether the operand goes to weight SRAM, which only DRAM can fill."""
+        return operand == 1 and isinstance(self.layers[index], MatMulLayer)
+
+    @cached_property
+    def needs_dram(self) -> frozenset[int]:
+        weights = (
+            t for t, readers in enumerate(self.readers) if any(self.is_weights(*r) for r in readers)
+        )
+        return frozenset({*self.results, *weights, *range(len(self.layers), len(self.tensors))})

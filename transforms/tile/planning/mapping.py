@@ -1,0 +1,231 @@
+"""Maps one band of a layer onto its engine, and says what that costs."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from math import lcm, prod
+from typing import NamedTuple
+
+from ....dialects.arithmetic import PARAMETER_BYTES, DType
+from ....dialects.nn import Shape
+from ....dialects.npu import Engine, Memory, Operand
+from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES
+from ....dialects.tile import weights
+from ....dialects.tile.boxes import Extent, extent_of, size_of, whole
+from ....dialects.tile.buffers import Buffer, Space, dram_granule
+from ....dialects.tile.layers import (
+    ConvLayer,
+    Layer,
+    LrnLayer,
+    MapLayer,
+    MatMulLayer,
+    PoolLayer,
+    ProductLayer,
+    RearrangingLayer,
+)
+from ....targets import Target, cost
+from ....targets.cost import ceil_div, round_up
+from ... import vector
+from ..selection import Place, rearrange
+
+WEIGHT_TILES = 3  # in the ring at once: one in use, one arriving, and room for unequal sizes
+FOLDS = range(2, 33)
+FOLD_GAIN = 0.95  # folding multiplies the weights, so it must save more than this
+
+
+class Work(NamedTuple):
+    """The cost of one band. `cycles` are on `engine`, and `store` on the write-back path."""
+
+    engine: Engine
+    cycles: float
+    store: float = 0
+    pieces: int = 1
+    weight_bytes: int = 0
+    weight_loads: int = 1  # how often the band loads its weights, if none are left from the last
+    parameter_bytes: int = 0
+    piece: Extent | None = None
+    depth: Extent | None = None
+    fold: int = 1
+
+
+def _balanced(size: int, most: int, unit: int) -> int:
+    """A step of at most `most` that cuts `size` about evenly; a multiple of `unit`, or `size`."""
+    if size <= most:
+        return size
+    count = ceil_div(size, max(most - most % unit, unit))
+    return min(size, round_up(ceil_div(size, count), unit))
+
+
+def _counted(size: int, step: int) -> Iterator[tuple[int, int]]:
+    """How many parts of which size `size` has."""
+    full, rest = divmod(size, step)
+    return ((count, part) for count, part in ((full, step), (1, rest)) if count and part)
+
+
+class Mapper:
+    def __init__(self, target: Target, accumulator_tiles: int) -> None:
+        self.target = target
+        self.sums = target.sram.accumulator_bytes // SUM_BYTES // accumulator_tiles
+        self.weight_ring, self.parameter_ring = weights.ring_bytes(target)
+        self.work = cache(self._work)
+        self._value_cycles = cache(self._measure_value_cycles)
+
+    def _work(
+        self, layer: Layer, band: Extent, source: Buffer, to_dram: bool, may_fold: bool
+    ) -> Work:
+        """`source` is a pixel of the first operand's buffer."""
+        if not isinstance(layer, ProductLayer):
+            engine, each = self._value_cycles(layer)
+            tiles = ceil_div(band[0], layer.seam) if layer.seam else 1
+            return Work(engine, each * prod(band) + tiles * self.target.engines.startup_cycles)
+        best = plain = self._product(layer, band, source, to_dram, 1)
+        if may_fold and isinstance(layer, ConvLayer) and source.is_dense:
+            for fold in FOLDS:
+                if self._can_fold(layer, band, fold):
+                    folded = self._product(layer, band, source, to_dram, fold)
+                    if folded.cycles < FOLD_GAIN * min(plain.cycles, best.cycles):
+                        best = folded
+        return best
+
+    def _can_fold(self, layer: ConvLayer, band: Extent, fold: int) -> bool:
+        _, columns, channels = band
+        width = self.target.array.width
+        if columns % fold or channels != layer.extent[2] or channels >= width:
+            return False
+        count = weights.weight_count(layer, (0, channels), layer.depth((0, channels)), fold)
+        parameters = weights.parameter_size(layer, (0, channels), fold)
+        granule = dram_granule(self.target, layer.extent, layer.result.dtype)[1]
+        return (
+            fold * channels <= 4 * width
+            and count * layer.operands[0].dtype.bytes <= self.weight_ring // (2 * WEIGHT_TILES)
+            and parameters <= self.parameter_ring // 2
+            and lcm(fold, granule) * channels <= self.sums
+        )
+
+    def _depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
+        """The largest part of the sum whose weights make one tile."""
+        rows, taps, depth = size_of(layer.depth((0, channels)))
+        if fold > 1:
+            return rows, taps, depth
+        item = layer.operands[0].dtype.bytes
+        room = max(1, self.weight_ring // WEIGHT_TILES // item // channels)
+        if layer.is_channelwise:
+            taps = _balanced(taps, room, 1)
+            return _balanced(rows, room // taps, 1), taps, depth
+        vector_bytes = self.target.array.depth
+        if isinstance(layer, MatMulLayer):
+            vector_bytes = round_up(vector_bytes, self.target.dram.beat_bytes)
+        depth = _balanced(depth, room // (rows * taps), max(1, vector_bytes // item))
+        taps = _balanced(taps, room // depth, 1)
+        return _balanced(rows, room // (depth * taps), 1), taps, depth
+
+    def _piece(self, layer: ProductLayer, band: Extent, to_dram: bool, fold: int) -> Extent:
+        """As many pixels as the accumulators take, since each pass costs the same up to a point."""
+        rows, columns, channels = band
+        target, item = self.target, layer.operands[0].dtype.bytes
+        unit, column_unit = target.array.width, fold
+        if layer.is_channelwise:
+            unit = max(unit, target.array.depth // item)
+        if to_dram or isinstance(layer, MatMulLayer):
+            unit = round_up(unit, target.dram.beat_bytes)
+            column_unit = lcm(fold, dram_granule(target, layer.extent, layer.result.dtype)[1])
+        least = channels if fold > 1 else min(unit, channels)
+        columns = _balanced(columns, self.sums // least, column_unit)
+        rows = _balanced(min(rows, layer.seam or rows), self.sums // least // columns, 1)
+        if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
+            return rows, columns, least  # more groups at once would only add zeros
+        each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
+        most = min(
+            self.sums // (rows * columns),
+            self.weight_ring // WEIGHT_TILES // each,
+            (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES,
+        )
+        return rows, columns, max(least, _balanced(channels, most, unit))
+
+    def _product(
+        self, layer: ProductLayer, band: Extent, source: Buffer, to_dram: bool, fold: int
+    ) -> Work:
+        target, item = self.target, source.dtype.bytes
+        piece = self._piece(layer, band, to_dram, fold)
+        depth = self._depth(layer, piece[2], fold)
+        seamless = min(band[0], layer.seam or band[0])
+        tiles = (
+            ceil_div(band[0], seamless) * ceil_div(seamless, piece[0]) * ceil_div(band[1], piece[1])
+        )
+        pixels = ceil_div(band[0] * band[1], tiles * fold)
+        terms, pitch = layer.terms((0, layer.extent[2])), source.strides(target)[1]
+        cycles = store = pieces = weight_bytes = parameter_bytes = 0
+        for chunks, channels in _counted(band[2], piece[2]):
+            everything = size_of(layer.depth((0, channels)))
+            for (a, rows), (b, taps), (c, deep) in product(*map(_counted, everything, depth)):
+                window = weights.folded_window(layer.window, fold)
+                kernel, dilation = (
+                    (rows, window.kernel[1] if fold > 1 else taps),
+                    window.dilation[1],
+                )
+                if weights.runs_depthwise(layer, fold):
+                    each = cost.depthwise_pixel_cycles(target, kernel, deep * item, pitch, dilation)
+                    time = each * pixels + target.array.depth
+                else:
+                    spans = source.is_dense and deep == source.extent[2] and dilation == 1
+                    passes = cost.conv_passes(target, kernel, deep * item, channels * fold, spans)
+                    time = cost.conv_cycles(target, passes, pixels)
+                count = weights.weight_count(layer, (0, channels), whole((rows, taps, deep)), fold)
+                parts = chunks * a * b * c * terms
+                cycles += parts * tiles * time
+                weight_bytes += parts * round_up(count * item, target.dram.beat_bytes)
+            drain = pixels * cost.drain_cycles(target, channels * fold)
+            store += chunks * tiles * (drain + target.engines.startup_cycles)
+            pieces += chunks * tiles
+            parameters = weights.parameter_size(layer, (0, channels), fold)
+            parameter_bytes += chunks * round_up(parameters, target.dram.beat_bytes)
+        loads = tiles if weight_bytes * piece[2] > self.weight_ring * band[2] else 1
+        if isinstance(layer, MatMulLayer):
+            loads = max(loads, band[0])
+        return Work(
+            Engine.MAC,
+            cycles,
+            store,
+            pieces,
+            weight_bytes,
+            loads,
+            parameter_bytes,
+            piece,
+            depth,
+            fold,
+        )
+
+    def _measure_value_cycles(self, layer: Layer) -> tuple[Engine, float]:
+        """The engine of a layer that is no product, and its cycles for each value of the result."""
+        target, (rows, columns, channels) = self.target, layer.extent
+        startup, size = target.engines.startup_cycles, layer.result.size
+        run = channels * layer.operands[0].dtype.bytes
+        if isinstance(layer, PoolLayer):
+            cycles = cost.window_cycles(target, 1, prod(layer.window.kernel), run) - startup
+            return Engine.POOL, cycles / channels
+        if isinstance(layer, LrnLayer):
+            cycles = cost.window_cycles(target, 1, layer.kernel.rule.size, run) - startup
+            return Engine.CHANNEL, cycles / channels
+        if isinstance(layer, MapLayer):
+            return Engine.VECTOR, vector.map_cycles(layer.kernel, *map_types(layer), target) / size
+        if isinstance(layer, RearrangingLayer):
+            places = [
+                Place.of(target, Buffer(Space.ACT, extent_of(x), x.dtype), Operand(Memory.ACT, 0))
+                for x in (*layer.operands, layer.result)
+            ]
+            sample = (min(rows, 8), columns, channels)
+            copies = rearrange(layer, whole(sample), None, True, places[:-1], places[-1])
+            return Engine.VECTOR, sum(copy.timing(target).work for copy in copies) / prod(sample)
+        return Engine.VECTOR, 3 / (target.registers.vector_bits // 8)  # load, look up, store
+
+
+def map_types(layer: MapLayer) -> tuple[tuple[Shape, ...], tuple[DType, ...]]:
+    tensors = (*layer.operands, layer.result)
+    return tuple(x.shape for x in tensors), tuple(x.dtype for x in tensors)
+
+
+def scratch_bytes(layer: Layer, target: Target) -> int:
+    """The room that a layer needs for spilled registers."""
+    if isinstance(layer, MapLayer):
+        return vector.scratch_bytes(layer.kernel, *map_types(layer), target)
+    return 0
