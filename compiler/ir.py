@@ -1,5 +1,6 @@
 """IR as text: parsing with short messages, and printing."""
 
+import re
 from io import StringIO
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from xdsl.printer import Printer
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
+from ..dialects.records import elided_constants
 from ..errors import Error
 from ..files import read_bytes
 
@@ -34,11 +36,12 @@ def parse_module(text: bytes, label: str = "IR") -> ModuleOp:
     """The verified module that `text` holds."""
     try:
         module = Parser(new_context(), text.removeprefix(b"\xef\xbb\xbf"), label).parse_module()
-        module.verify()
+        with elided_constants():  # a diagnostic prints the module
+            module.verify()
     except ParseError as error:
         raise Error(describe_parse_error(error)) from None
     except DiagnosticException as error:
-        raise Error(f"{label}: {error}") from None
+        raise Error(f"{label}: {describe_diagnostic(error)}") from None
     return module
 
 
@@ -46,6 +49,13 @@ def describe_parse_error(error: ParseError) -> str:
     """xDSL's own message quotes the line, which may hold megabytes of weights."""
     where = error.span.get_location()
     return f"{where.file}:{where.line}:{where.col}: {error.msg[:300]}"
+
+
+def describe_diagnostic(error: Exception) -> str:
+    """The message, after the op that xDSL has underlined in its printout of the module."""
+    printout = "".join(getattr(error, "__notes__", ()))
+    marked = re.search(r'^ *((?:%\S+ = )?"[\w.]+").*\n *\^{3}', printout, re.MULTILINE)
+    return f"{marked[1]}: {error}" if marked else str(error)
 
 
 def print_module(module: ModuleOp) -> str:

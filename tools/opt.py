@@ -16,7 +16,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ..compiler.ir import describe_parse_error, print_module
+from ..compiler.ir import describe_diagnostic, describe_parse_error, print_module
 from ..compiler.pipelines import PIPELINES, all_passes
 from ..dialects.records import elided_constants
 from ..errors import Error
@@ -100,7 +100,7 @@ class NpuOpt(xDSLOptMain):
                 outputs.append(f"{error}\n")
             except (DiagnosticException, Error) as error:
                 if not self.args.verify_diagnostics:
-                    raise Error(f"{self.get_input_name()}: {error}") from None
+                    raise Error(f"{self.get_input_name()}: {describe_diagnostic(error)}") from None
                 outputs.append("\n".join([str(error), *getattr(error, "__notes__", ()), ""]))
             first_line += chunk.count(b"\n")
         return f"{SEPARATOR.decode()}\n".join(outputs)

@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from io import TextIOWrapper
 
 from ..errors import Error
 
@@ -27,9 +28,12 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
     def show_warning(message: Warning | str, *_: object, **__: object) -> None:
         complain(program, "warning", message)
 
+    if isinstance(sys.stdout, TextIOWrapper):  # IR and TOML are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
+            warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             work()
             sys.stdout.flush()
     except KeyboardInterrupt:
