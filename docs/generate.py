@@ -1,0 +1,215 @@
+"""Writes the reference pages from the source and the lit tests: python docs/generate.py"""
+
+import argparse
+import dataclasses
+import inspect
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+from npuc.compiler.ir import new_context, parse_module, print_module
+from npuc.compiler.pipelines import PIPELINES, all_passes
+from npuc.dialects import nn, npu, tile
+from npuc.dialects.records import elided_constants, record_fields
+from npuc.errors import Error
+from npuc.tools import cli
+from npuc.tools.opt import NpuOpt
+
+DOCS = Path(__file__).parent
+ROOT = DOCS.parent
+NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
+LONGEST_EXAMPLE = 24  # lines
+
+
+def lit_cases():
+    """Each part of each lit test, without comments: its file, its npu-opt runs and its IR."""
+    for path in sorted((ROOT / "tests" / "filecheck").rglob("*.mlir")):
+        text = path.read_text(encoding="utf-8")
+        runs = re.findall(r"// RUN: npu-opt %s ([^|>\n]*)", text)
+        if not any("diagnostics" in run for run in runs):
+            for part in text.split("// -----"):
+                lines = [line for line in part.splitlines() if line.strip()[:2] not in ("", "//")]
+                yield path.relative_to(ROOT).as_posix(), runs, "\n".join(lines)
+
+
+def code(text):
+    lines = text.splitlines()
+    more = ["  ..."] if lines[LONGEST_EXAMPLE:] else []
+    return "\n".join(["```mlir", *lines[:LONGEST_EXAMPLE], *more, "```"])
+
+
+def table(header, rows):
+    def line(cells):
+        return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join(map(line, [header, ["---"] * len(header), *rows]))
+
+
+def ir_text(module):
+    """The module's ops, without the wrapper unless that has attributes."""
+    with elided_constants():
+        first, *body = print_module(module).splitlines()
+    bare = first == "builtin.module {"
+    return textwrap.dedent("\n".join(body[:-1])) if bare else "\n".join([first, *body])
+
+
+def pass_runs(kind, cases):
+    """The IR before and after `kind`, for each function or module that its lit tests change."""
+    for path, runs, text in cases:
+        for words in map(shlex.split, runs):
+            spec = words[words.index("-p") + 1] if "-p" in words else ""
+            if not re.search(rf"(^|,){kind.name}($|[,{{])", spec):
+                continue
+            passes = NpuOpt(args=["-p", spec]).pipeline.passes
+            position = [step.name for step in passes].index(kind.name)
+            for unit in re.split(r"^(?=func\.func|npu\.program)", text, flags=re.MULTILINE):
+                try:
+                    module = parse_module(unit.encode())
+                except Error:  # it is not whole without its neighbours
+                    continue
+                for step in passes[: position + 1]:
+                    before = ir_text(module)
+                    step.apply(new_context(), module)
+                if before != (after := ir_text(module)):
+                    yield path, passes[position], before, after
+
+
+def passes_page():
+    cases = list(lit_cases())
+    pipelines = [
+        (f"`{name}`", ", ".join(f"[{step.name}](#{step.name})" for step in steps()))
+        for name, steps in PIPELINES.items()
+    ]
+    parts = [
+        "# Passes",
+        NOTICE,
+        "`npu-opt FILE -p 'one,two{option=value}'` runs passes and pipelines by these names.",
+        table(["Pipeline", "Passes"], pipelines),
+    ]
+    for kind in all_passes():
+        parts += [f"## {kind.name}", inspect.getdoc(kind)]
+        if dataclasses.fields(kind):
+            parts.append(fields_table(kind, "Option", lambda name: name.replace("_", "-")))
+        if runs := list(pass_runs(kind, cases)):
+            path, step, before, after = min(runs, key=lambda run: len(run[2]) + len(run[3]))
+            parts += [f"From [{path}](../{path}), `{step.spec()}` turns", code(before)]
+            parts += ["into", code(after)]
+    return parts
+
+
+def type_name(hint):
+    if dataclasses.is_dataclass(hint):
+        return hint.__name__
+    text = hint.__name__ if isinstance(hint, type) else str(hint)
+    text = re.sub(r"\b(\w+\.)+(?=\w)", "", text)
+    return re.sub(r"ndarray\[.*?dtype\[\w+\]\]", "array", text)
+
+
+def default_text(default):
+    if default is dataclasses.MISSING:
+        return "required"
+    if isinstance(default, bool | None):
+        return f"`{str(default).lower()}`"
+    if dataclasses.is_dataclass(default) or hasattr(default, "_fields"):
+        return "`<>`"
+    return (
+        f"`{list(default) if isinstance(default, tuple) else getattr(default, 'value', default)}`"
+    )
+
+
+def fields_table(record_type, heading="Field", spell=str):
+    rows = [
+        (f"`{spell(name)}`", f"`{type_name(hint)}`", default_text(default))
+        for name, hint, default in record_fields(record_type)
+    ]
+    return table([heading, "Type", "Default"], rows)
+
+
+def nested_records(hint):
+    if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
+        if not hasattr(hint, "parse"):  # such a type has a syntax of its own
+            yield hint
+            for field in record_fields(hint):
+                yield from nested_records(field.hint)
+    else:
+        for argument in getattr(hint, "__args__", ()):
+            yield from nested_records(argument)
+
+
+def own_doc(kind):
+    """Without the signature that a dataclass takes for its docstring."""
+    text = inspect.cleandoc(kind.__doc__ or "")
+    return "" if text.startswith(f"{kind.__name__}(") else text
+
+
+def dialects_page():
+    lines = [line.strip() for _, _, text in lit_cases() for line in text.splitlines()]
+    tests = (ROOT / "tests" / "filecheck").rglob("*.mlir")
+    checks = re.findall(r"// CHECK[\w-]*: *(.*)", "\n".join(t.read_text("utf-8") for t in tests))
+    lines += [line for line in checks if not re.search(r"\{\{|\[\[[A-Za-z]", line)]
+    whole = [line for line in lines if line.count("<") == line.count(">") - line.count("->") > 0]
+    parts = [
+        "# Dialects",
+        NOTICE,
+        "An op's fields print as `<name = value, ...>`, and those at their default are left out. "
+        "An array prints as `array<i8 [2, 2] [1, 2, 3, 4]>`, or in hexadecimal if it is long. "
+        "[isa.md](isa.md) gives the encoding and timing of the `npu` instructions.",
+    ]
+    described, records = set(), []
+    for package, dialect in ((nn, nn.NN), (tile, tile.TILE), (npu, npu.NPU)):
+        parts += [f"## {dialect.name}", own_doc(package)]
+        for op in dialect.operations:
+            parts += [f"### {op.name}", own_doc(op)]
+            if hasattr(op, "ATTRIBUTE"):
+                described.add(record_type := op.ATTRIBUTE.record_type)
+                parts += [fields_table(record_type)] * bool(record_fields(record_type))
+            pattern = re.compile(rf"(%\w+ = {op.name}\b.* : \S.*>|{op.name}\b.*[>{{])")
+            if uses := list(filter(pattern.fullmatch, whole)):
+                parts.append(code(min(uses, key=lambda line: (abs(len(line) - 110), line))))
+        for attribute in dialect.attributes:
+            records += nested_records(getattr(attribute, "record_type", None))
+    parts += ["## Records", "These are the values of attributes, and of fields of the ops above."]
+    for record in sorted(set(records) - described, key=lambda r: (r.__name__, r.__module__)):
+        parts += [f"### {record.__name__}", own_doc(record), fields_table(record)]
+    return parts
+
+
+def flags_table(actions):
+    def spelling(action):
+        choices = "|".join(map(str, action.choices or ()))
+        value = "" if action.nargs == 0 else action.metavar or choices or action.dest.upper()
+        return f"`{' '.join(filter(None, [', '.join(action.option_strings), value]))}`"
+
+    rows = [
+        (spelling(action), (action.help or "") % vars(action))
+        for action in actions
+        if not isinstance(action, argparse._HelpAction)
+    ]
+    return table(["Argument", "Meaning"], rows)
+
+
+def command_parsers():
+    return cli.build_parser()._actions[-1].choices
+
+
+def commands_page():
+    parts = ["# Commands", NOTICE, "[usage.md](usage.md) shows them at work."]
+    for name, parser in command_parsers().items():
+        parts += [f"## npuc {name}", parser.description.strip(), flags_table(parser._actions)]
+    parser = argparse.ArgumentParser()
+    NpuOpt(args=[]).register_all_arguments(parser)
+    actions = [action for action in parser._actions if action.dest not in ("target", "frontend")]
+    return [*parts, "## npu-opt", inspect.getdoc(NpuOpt), flags_table(actions)]
+
+
+PAGES = {"passes.md": passes_page, "dialects.md": dialects_page, "commands.md": commands_page}
+
+
+def render(name):
+    return "\n\n".join(filter(None, PAGES[name]())) + "\n"
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (DOCS / name).write_text(render(name), encoding="utf-8")

@@ -1,0 +1,265 @@
+"""Files as users bring them, through the command line."""
+
+import errno
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_graphs import Graph, random_feeds, reference, sqnr_db
+from PIL import Image
+
+from npuc import Loadable
+from npuc.backend import container
+
+COMPILE = ("compile", "model.onnx", "--calib", "x.npy", "-o", "out")
+RUN = ("run", "model.npu", "--input", "x.npy", "-o", "out")
+
+
+def small_model():
+    g = Graph()
+    return g.model(g.conv(g.Relu(g.conv(g.input("N", 3, 6, 8), 3, 8)), 8, 4, k=1))
+
+
+X = random_feeds(small_model(), samples=5)["x"]
+EXPECTED = reference(small_model(), {"x": X})["t2"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(small_model(), "model.onnx")
+    np.save("x.npy", X)
+    return tmp_path
+
+
+@pytest.fixture
+def outputs(npuc_command):
+    def compile_and_run(model="model.onnx", *flags, data="x.npy"):
+        npuc_command("compile", model, "--calib", data, "-o", "model.npu", *flags)
+        npuc_command("run", "model.npu", "--input", data, "-o", "out.npz")
+        with np.load("out.npz") as arrays:
+            return dict(arrays)
+
+    return compile_and_run
+
+
+@pytest.fixture
+def refused(npuc_command, folder):
+    def check(arguments, reason, status=1):
+        Path("out").write_text("precious")
+        before = set(folder.iterdir())
+        message = npuc_command(*arguments, status=status).err
+        assert re.search(reason, message), message
+        assert len(message) < 500 and message.count("\n") <= 3
+        assert Path("out").read_text() == "precious"
+        assert set(folder.iterdir()) == before
+
+    return check
+
+
+def save_with_external_weights(model, path):
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+
+
+def renamed(*names):
+    def save(model, path):
+        for node, name in zip(model.graph.node, names, strict=True):
+            node.name = name
+        onnx.save(model, path)
+
+    return save
+
+
+def save_with_initializers_as_inputs(model, path):
+    for weights in model.graph.initializer:
+        value = onnx.helper.make_tensor_value_info(weights.name, weights.data_type, weights.dims)
+        model.graph.input.append(value)
+    onnx.save(model, path)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        save_with_external_weights,
+        save_with_initializers_as_inputs,
+        renamed("", "", ""),
+        renamed("same", "same", "same"),
+        renamed('<b>[red]=1+1 "\\', "卷积/1:0", "\x1b[2J\n"),
+    ],
+)
+def test_a_model_as_exporters_save_it_gives_the_clean_result(outputs, save):
+    clean = outputs()["t2"]
+    assert sqnr_db(EXPECTED, clean) > 30
+    Path("我的 模型").mkdir()
+    save(small_model(), "我的 模型/final v2.ONNX")
+    np.savez_compressed("我的 模型/数据.npz", np.asfortranarray(X, np.float64))
+    found = outputs("我的 模型/final v2.ONNX", data="我的 模型/数据.npz")["t2"]
+    np.testing.assert_array_equal(found, clean, strict=True)
+
+
+def test_a_short_last_batch_is_padded_and_dropped(outputs):
+    assert sqnr_db(EXPECTED, outputs("model.onnx", "--batch", 2)["t2"]) > 30
+
+
+def test_outputs_cut_the_model(outputs):
+    assert {name: y.shape for name, y in outputs("model.onnx", "--outputs", "t1,t2").items()} == {
+        "t1": (5, 8, 6, 8),
+        "t2": (5, 4, 6, 8),
+    }
+
+
+@pytest.mark.parametrize("name", ["file", "allow_pickle", "a/b:0"])
+def test_an_output_keeps_any_name(outputs, name):
+    model = small_model()
+    model.graph.node[-1].output[0] = model.graph.output[0].name = name
+    onnx.save(model, "model.onnx")
+    assert list(outputs()) == [name]
+
+
+@pytest.mark.parametrize("flags", [[], ["--uint8-input"]])
+def test_the_loadable_remembers_how_to_read_images(outputs, flags):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 6, 8, 3), dtype=np.uint8)
+    Path("photos").mkdir()
+    for index, photo in enumerate(pixels):
+        Image.fromarray(photo).save(f"photos/{index}.PNG")
+    x = ((pixels - [100, 120, 140]) / [50, 60, 70])[..., ::-1].transpose(0, 3, 1, 2)
+    flags = ["--mean", "100,120,140", "--std", "50,60,70", "--bgr", *flags]
+    found = outputs("model.onnx", *flags, data="photos")
+    assert sqnr_db(reference(small_model(), {"x": np.float32(x)}), found) > 30
+
+
+def test_a_table_saved_on_windows_gives_the_same_bytes(npuc_command):
+    npuc_command(*COMPILE)
+    npuc_command("calibrate", "model.onnx", "--calib", "x.npy", "-o", "table.toml")
+    text = Path("table.toml").read_text(encoding="utf-8")
+    Path("table.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    npuc_command("compile", "model.onnx", "--calib", "table.toml", "-o", "again")
+    assert Path("again").read_bytes() == Path("out").read_bytes()
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (small_model().SerializeToString()[:700], "truncated|cut short"),
+        (b"", "not an ONNX model"),
+        (LFS_POINTER, "Git LFS"),
+        (b"\x1c\0\0\0TFL3" + bytes(100), "TFLite|TensorFlow Lite"),
+    ],
+    ids=["truncated", "empty", "lfs", "tflite"],
+)
+def test_a_file_that_is_no_model_is_refused(refused, content, reason):
+    Path("model.onnx").write_bytes(content)
+    refused(COMPILE, rf"model\.onnx: .*({reason})")
+
+
+def test_a_missing_model_is_refused(refused):
+    Path("model.onnx").unlink()
+    refused(COMPILE, r"model\.onnx: .*No such file")
+
+
+def test_missing_external_weights_are_refused(refused):
+    save_with_external_weights(small_model(), "model.onnx")
+    Path("weights.bin").unlink()
+    refused(COMPILE, r"model\.onnx: .*weights\.bin")
+
+
+def test_weights_outside_the_models_folder_are_refused(refused):
+    save_with_external_weights(model := small_model(), "model.onnx")
+    for weights in model.graph.initializer:
+        weights.external_data[0].value = "../weights.bin"
+    Path("inner").mkdir()
+    Path("inner/model.onnx").write_bytes(model.SerializeToString())
+    refused(("compile", "inner/model.onnx", *COMPILE[2:]), r"model\.onnx: .*outside")
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [(X * np.nan, "NaN"), (X[..., :7], "has shape"), (X.transpose(0, 2, 3, 1), "NHWC for an NCHW")],
+)
+def test_wrong_data_is_refused(outputs, refused, data, reason):
+    outputs()
+    np.save("x.npy", data)
+    refused(COMPILE, rf"x\.npy.*{reason}")
+    refused((*RUN, "--report", "report.json"), rf"x\.npy.*{reason}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ([], r"model\.onnx: .*--calib"),
+        (["--calib", "empty"], "empty: the folder holds no samples"),
+        (["--set", "array.depth=3"], r"array\.depth"),
+        (["--disable", "speed"], "no optimization is called 'speed'"),
+        (["--std", "0"], "--std"),
+        (["--mean", "1,2"], "--mean"),
+        (["-o", "model.onnx"], "also reads"),
+        (["-o", "nowhere/model.npu"], "folder does not exist"),
+    ],
+)
+def test_wrong_flags_are_refused(refused, flags, reason):
+    Path("empty").mkdir()
+    refused(("compile", "model.onnx", "-o", "out", *flags), reason)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["fly"], COMPILE[:2], [*COMPILE, "--batch", "0"], [*COMPILE, "--input-shape", "1,3"]],
+)
+def test_wrong_usage_has_status_2(npuc_command, arguments):
+    assert "usage: npuc" in npuc_command(*arguments, status=2).err
+
+
+def test_a_newer_loadable_is_refused(outputs, refused, monkeypatch):
+    outputs()
+    loadable = Loadable.load("model.npu")
+    with monkeypatch.context() as newer:
+        newer.setattr(container, "FORMAT_VERSION", container.FORMAT_VERSION + 1)
+        loadable.save("model.npu")
+    refused(RUN, r"model\.npu: .*newer")
+
+
+def test_an_onnx_model_is_not_run_as_a_loadable(refused):
+    refused(("run", "model.onnx", *RUN[2:]), r"model\.onnx: .*compile")
+
+
+@pytest.mark.parametrize("arguments", [COMPILE, RUN])
+@pytest.mark.parametrize(
+    ("failure", "reason", "status"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), "out: .*No space left", 1),
+        (KeyboardInterrupt(), "interrupted", 130),
+    ],
+)
+def test_a_write_that_stops_half_way_leaves_nothing(
+    outputs, refused, monkeypatch, arguments, failure, reason, status
+):
+    def write_half(path, data, write=Path.write_bytes):
+        write(path, data[: len(data) // 2])
+        raise failure
+
+    outputs()
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    refused(arguments, reason, status)
+
+
+def test_a_message_does_not_pass_on_control_characters(npuc_command):
+    message = npuc_command("compile", "\x1b[2J.onnx", "-o", "out", status=1).err
+    assert r"\x1b[2J.onnx" in message
+
+
+def test_run_writes_a_report_a_trace_and_rtl_vectors(outputs, npuc_command):
+    clean = outputs()["t2"]
+    extras = ("--report", "report.json", "--trace", "trace.json", "--export-rtl", "rtl")
+    npuc_command(*RUN, "--jitter", 3, *extras)
+    np.testing.assert_array_equal(np.load("out")["t2"], clean)
+    report = json.loads(Path("report.json").read_text())
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert report["macs"] == 6 * 8 * (3 * 3 * 3 * 8 + 8 * 4)
+    assert max(event["args"]["end"] for event in events if event["ph"] == "X") == report["cycles"]
+    assert list(Path("rtl").glob("*.hex"))
