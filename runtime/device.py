@@ -76,6 +76,7 @@ class Device(ABC, Generic[Loaded]):
         return False
 
     def statistics(self) -> dict[str, float]:
+        """Counts since the device was opened. Any thread may call this, and `observations`."""
         return {}
 
     def observations(self) -> list[dict[str, Any]]:

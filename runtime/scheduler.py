@@ -9,8 +9,10 @@ from typing import Any, Self, TypeVar
 
 from ..backend.loadable import Loadable
 from ..errors import Error
-from .device import Device
+from ..targets import Target
+from .device import Device, DeviceOptions
 from .pipeline import Pipeline
+from .registry import device_factory
 from .task_graph import TaskGraph
 
 T = TypeVar("T")
@@ -32,6 +34,11 @@ class Runtime:
         self._stop.atexit = False
         self._thread = threading.Thread(target=_serve, args=[self._loop], name="npuc", daemon=True)
         self._thread.start()
+
+    @classmethod
+    def open(cls, name: str, target: Target, options: DeviceOptions = DeviceOptions()) -> Self:
+        """A runtime on the device that is registered under `name`."""
+        return cls(device_factory(name)(target, options))
 
     def submit(self, request: Callable[[], Awaitable[T]]) -> Future[T]:
         """Awaits `request()` on the device's event loop."""
@@ -67,9 +74,6 @@ class Runtime:
                 f"{ours.name!r}; compile it for that target"
             )
         return self.call(lambda: TaskGraph(loadable, self.device, self.pipeline))
-
-    def statistics(self) -> dict[str, float]:
-        return self.call(self.device.statistics)
 
     def close(self) -> None:
         """Lets the pending requests finish, then stops the thread."""

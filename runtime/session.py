@@ -19,7 +19,6 @@ from ..progress import track
 from ..simulator.report import report
 from ..simulator.trace import trace
 from .device import DeviceOptions
-from .registry import device_factory
 from .samples import Data, Samples, load_samples
 from .scheduler import Runtime
 from .task_graph import Tensors
@@ -68,7 +67,7 @@ class Session:
         options = DeviceOptions(jitter, tuple(observe), Path(dump_folder) if dump_folder else None)
         self._owns_runtime = isinstance(device, str)
         if isinstance(device, str):
-            device = Runtime(device_factory(device)(self.loadable.target, options))
+            device = Runtime.open(device, self.loadable.target, options)
         elif options != DeviceOptions():
             raise Error("a shared runtime's device has its options already; give them to it")
         self.runtime = device
@@ -110,8 +109,11 @@ class Session:
         return self.runtime.submit(request)
 
     def report(self) -> dict[str, Any]:
-        """Simulated cycles and traffic of one pass."""
-        return report(self.loadable, self.runtime.device.options.jitter)
+        """Simulated cycles and traffic of one pass, and under `device` its statistics, if any."""
+        device = self.runtime.device
+        statistics = device.statistics()
+        figures = report(self.loadable, device.options.jitter)
+        return figures | {"device": statistics} if statistics else figures
 
     def trace(self) -> dict[str, Any]:
         """One pass as Chrome trace events, and all that the device's observation points saw."""

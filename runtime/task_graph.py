@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-import numpy as np
-
 from ..backend.loadable import Loadable
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import HostStep, Manifest
 from ..errors import Error
+from ..simulator.steps import from_results, to_arguments
 from .device import Device
 from .host_kernels import host_function
 from .pipeline import Pipeline
@@ -103,17 +102,8 @@ class TaskGraph:
             outputs = await self._pipeline.run(
                 self._loaded[step.segment],
                 max(1, len(program.cores)),
-                lambda: [
-                    np.stack([port.to_device(each[port.tensor.name], *form) for each in known])
-                    for port, form in zip(step.inputs, forms, strict=True)
-                ],
+                lambda: to_arguments(step, forms, known),
             )
-            results = [
-                {
-                    p.tensor.name: p.to_host(x[i % len(x)])
-                    for p, x in zip(step.outputs, outputs, strict=True)
-                }
-                for i in range(len(known))
-            ]
+            results = from_results(step, outputs, len(known))
         for tensors, made in zip(known, results, strict=True):
             tensors |= made
