@@ -1,0 +1,1 @@
+"""Random programs: graphs, targets and options from a seed, checked at every level."""

@@ -1,0 +1,36 @@
+"""A quick slice of the random programs, and proof that the checks and the shrinker work."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx_graphs import Graph
+
+from npuc.dialects.expressions import Primitive
+from npuc.simulator import vector_engine
+
+from .cases import Case, random_case
+from .checks import check
+from .shrinking import shrink
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_is_right_at_every_level(seed):
+    assert check(random_case(seed)) is None, f"PYTHONPATH=tests python -m fuzz {seed}"
+
+
+def test_a_seed_gives_one_case():
+    assert random_case(7) == random_case(7) != random_case(8)
+
+
+def test_a_faulty_engine_is_caught_and_its_case_shrunk(monkeypatch):
+    monkeypatch.setattr(vector_engine, "UNARY", vector_engine.UNARY | {Primitive.EXP: np.exp2})
+    g = Graph()
+    x = g.Relu(g.conv(g.input(1, 3, 6, 6), 3, 8))
+    model = g.model(g.Neg(g.Softmax(x, axis=1)), g.Tanh(x))
+    case = Case(model, {"cores": 2, "array.depth": 8}, {"precision": "fp16", "batch": 2})
+    kind = check(case).kind
+    assert kind.endswith("wrong values")
+    small = shrink(case, lambda smaller: (found := check(smaller)) and found.kind == kind)
+    assert [node.op_type for node in small.model.graph.node] == ["Softmax"]
+    assert small == replace(small, target={}, options={"precision": "fp16"})
