@@ -243,7 +243,9 @@ def _operand(kind: In, target: Target) -> Codec:
         return joined(fields, attrgetter(*fields), lambda values: Operand(memory, *values), "")
 
     memory_code = one_of(kind.memories, "memory").pack
-    layout = "|".join(kind.memories) + (" strided" if kind.max_strides else "")
+    layout = "|".join(kind.memories)
+    layout += f" strided {kind.max_strides}" if kind.max_strides else ""
+    layout += " wrapping" if kind.wraps and kind.memories[0] in SRAMS else ""
     codecs = [in_memory(memory) for memory in kind.memories]
     return tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
 

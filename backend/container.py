@@ -41,7 +41,8 @@ def pack(record: Any) -> bytes:
             return {kind.__name__: fields} if len(types) > 1 else fields
         if kind is tuple:
             return [plain(item, get_args(types[0])[0]) for item in value]
-        return hint(value) if hint in (int, float, bool) else value
+        is_number = value is not None and types[0] in (int, float, bool)
+        return types[0](value) if is_number else value
 
     description = json.dumps(plain(record, NoneType), separators=(",", ":")).encode()
     size = PREAMBLE.size + len(description) + sum(map(len, strings))

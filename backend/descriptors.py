@@ -95,6 +95,7 @@ def _check_manifest(manifest: Manifest, headers: dict[str, Header]) -> None:
 
     for step in manifest.steps:
         if isinstance(step, HostStep):
+            _require(step.batch in (1, manifest.batch), "a host step has a batch of its own")
             _check_host_model(step.model)
             for name in step.inputs:
                 use(name)

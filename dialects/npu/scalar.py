@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from .fields import Bits, ScalarRegister, Word
+from .fields import AtMost, Bits, ScalarRegister, Word
 from .instructions import Engine
 
 
@@ -32,7 +32,7 @@ class Add(Scalar):
 
 @dataclass(frozen=True)
 class Loop(Scalar):
-    """Runs the next `bundles` bundles `count` times. Loops do not nest."""
+    """Runs the next `bundles` bundles `count` times. Extensions do not count; loops do not nest."""
 
     mnemonic = "loop"
     count: Annotated[int, Bits(24)]
@@ -48,5 +48,5 @@ class Barrier(Scalar):
     """
 
     mnemonic = "barrier"
-    engines: tuple[Engine, ...]
+    engines: Annotated[tuple[Engine, ...], AtMost(lambda target: len(Engine))]
     all_cores: bool = False

@@ -19,10 +19,14 @@ def run(args: argparse.Namespace) -> None:
     from ...backend.listing import listing
     from ...backend.loadable import Loadable
     from ...dialects.records import elided_constants
+    from ...runtime.dump import describe_state_dump, is_state_dump
 
     require_new_outputs([args.output], [args.model])
-    with elided_constants() if args.elide_constants else nullcontext():
-        text = listing(Loadable.load(args.model))
+    if is_state_dump(args.model):
+        text = describe_state_dump(args.model).rstrip("\n") + "\n"
+    else:
+        with elided_constants() if args.elide_constants else nullcontext():
+            text = listing(Loadable.load(args.model))
     if args.output:
         write_atomically(args.output, text.encode())
     else:
