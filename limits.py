@@ -4,3 +4,6 @@ MAX_NODES = 100_000  # in a model, with its functions inlined and its subgraphs 
 MAX_TENSOR_VALUES = 1 << 28  # in one tensor, for one pass
 MAX_FOLDED_BYTES = 1 << 30  # by which folding may enlarge a model's constants
 MAX_GATHERED = 1 << 20  # positions along one axis of a gather, resize, tile or mirrored pad
+MAX_DRAM_BYTES = 1 << 30  # in one program's constants, arena, inputs and outputs together
+MAX_EXECUTED_INSTRUCTIONS = 2_000_000  # by one core in one program, with loops unrolled
+MAX_WORKING_VALUES = 1 << 26  # under one instruction's operand or padded window

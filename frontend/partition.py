@@ -55,7 +55,7 @@ def find_stages(translation: Translation) -> list[Stage]:
 
 
 def _merge_host_stages(groups: list[list[Work]]) -> list[list[Work]]:
-    """Only the first host stage can be one that the NPU does not wait for. Then it joins the next."""
+    """A first host stage that the NPU does not wait for joins the next. It waits for all others."""
     if len(groups) > 2 and groups[0][0].stage == 0:
         made = {name for work in groups[0] for name in work.node.proto.output}
         if made.isdisjoint(Stage(groups[1], []).reads):

@@ -36,6 +36,8 @@ def _input(
     ranked, dims = declared.tensor_type.HasField("shape"), declared.tensor_type.shape.dim
     spelled = f"[{', '.join(repr(d.dim_param or d.dim_value or '?') for d in dims)}]"
     fixed = [size or VARYING for size in value.shape]  # some exporters write 0 for "any"
+    if given is None and 0 in value.shape:
+        raise Error(f"the input {name!r} is empty; give it a shape with --input-shape")
     if given is None:
         shape = [
             symbols.get(dim.dim_param, VARYING if axis else 1) if size == VARYING else size

@@ -1,6 +1,6 @@
 """Takes a graph node by node: folds it, imports it for the NPU, or leaves it to the host."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ..dialects import nn
 from ..errors import Error
@@ -17,7 +17,7 @@ from .folding import can_fold, fold
 from .graph import Graph, inline_branch
 from .host_models import host_outputs
 from .node import Node, names_read
-from .operators.quantized import expected_grid
+from .operators.quantized import QUANTIZED, expected_grid
 from .registry import Unsupported, convert
 from .values import Value, check_size, constant, copy, upstream
 
@@ -79,10 +79,9 @@ class Translation:
     @property
     def precision(self) -> SourcePrecision:
         on_npu = [(self.values[k], w.node) for k, w in self.makers.items() if w.stage % 2]
-        kinds = Counter(value.dtype.name for value, _ in on_npu)
-        if any(value.grid and "Q" in node.op_type for value, node in on_npu):
+        if any(value.grid and node.op_type.startswith(QUANTIZED) for value, node in on_npu):
             return "quantized"
-        return "float16" if kinds["float16"] else "float32"
+        return "float16" if any(value.dtype == np.float16 for value, _ in on_npu) else "float32"
 
     def _push(self, nodes: list[onnx.NodeProto]) -> None:
         self._pending.extendleft(reversed(nodes))
@@ -95,6 +94,8 @@ class Translation:
             check_size(value.shape)
         if node.op_type == "If" and node.inputs[0].is_constant:
             self._push(inline_branch(node.proto, bool(node.inputs[0].array)))
+        elif node.op_type == "CastLike" and node.inferred:
+            self._push([_as_cast(node)])
         elif can_fold(node):
             self._fold(node)
         elif node.op_type == "Identity" and self._stays_on_host(node.inputs[0]):
@@ -146,6 +147,13 @@ class Translation:
             self.values[name] = replace(value, name=name, grid=grid)
 
 
+def _as_cast(node: Node) -> onnx.NodeProto:
+    """A CastLike needs only the type of its second input, and may be constant without it."""
+    proto, target = node.proto, helper.np_dtype_to_tensor_dtype(node.inputs[1].dtype)
+    attributes = node.attributes | {"to": target}
+    return helper.make_node("Cast", proto.input[:1], proto.output, proto.name, **attributes)
+
+
 def _claim(value: Value, name: str, node: Node) -> Value:
     """Makes `value` the node's output `name`, and the values behind it the node's work."""
     for made in upstream([value], lambda v: bool(v.kernel) and not v.origin):
@@ -153,7 +161,7 @@ def _claim(value: Value, name: str, node: Node) -> Value:
     value.name = name
     if name in node.inferred:
         value.dtype = node.inferred[name].dtype
-    elif value.is_float and node.inputs[0].is_float and node.op_type != "QuantizeLinear":
+    elif value.is_float and node.inputs[0].is_float:
         value.dtype = node.inputs[0].dtype
     if value.is_float:
         value.origin = nn.Origin((node.proto.name,), name, value.macs)

@@ -80,7 +80,7 @@ def scatter(x: Value, filters: Filters, axes: Sequence[Slide], groups: int, macs
     """The transposed convolution of NHWC `x`, without stuffing it with zeros.
 
     Output `stride * q + phase` is an ordinary convolution of the inputs up to `q` with every
-    `stride`th weight. So each phase is computed at the input's resolution, and they are interleaved.
+    `stride`th weight. So each phase is computed at the input's resolution, and then interleaved.
     """
     weights = filters.weights
     gathers: list[Slide] = []

@@ -148,7 +148,7 @@ def tile(node: Node) -> Value:
 
 
 def spread_blocks(x: Value, rows: int, columns: int) -> Value:
-    """Spreads the channels of NHWC `x`, ordered by row, column and channel, over blocks of pixels."""
+    """Spreads the channels of NHWC `x`, ordered by row, column and channel, over pixel blocks."""
     samples, height, width, channels = x.shape
     if rows > 1:
         x = transpose(reshape(x, (samples * height, width, rows, -1)), (0, 2, 1, 3))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from ...errors import Error
 from ..node import Node
 from ..registry import convert, operator
 from ..values import Value, channels_first, channels_last, constant
@@ -22,29 +23,42 @@ def _run(op_type: str, inputs: Sequence[Value | None], opset: int = _OPSET, **gi
     return convert(Node(helper.make_node(op_type, names, ["y"], **given), {"": opset}, reads))[0]
 
 
+def _scale(node: Node, position: int) -> Value:
+    scale = node.optional(position)
+    if scale is None or not scale.is_constant:
+        raise Error(f"its input {position} must be a scale")
+    return constant(scale.array.astype(np.float32))
+
+
 def _real(node: Node, first: int, axis: int = 1) -> Value:
     """The input at `first`, dequantized by the scale and zero point that follow it."""
-    return _run("DequantizeLinear", [node.optional(first + k) for k in range(3)], axis=axis)
+    inputs = [node.optional(first), _scale(node, first + 1), node.optional(first + 2)]
+    return _run("DequantizeLinear", inputs, axis=axis)
 
 
 def _codes(node: Node, y: Value, first: int, like: int = 0) -> Value:
-    """`y` quantized by the scale at `first`. With no zero point, it has the type of input `like`."""
+    """`y` quantized by the scale at `first`; with no zero point, to the type of input `like`."""
     zero = node.optional(first + 1) or constant(np.zeros((), node.inputs[like].dtype))
-    return _run("QuantizeLinear", [y, node.optional(first), zero])
+    return _run("QuantizeLinear", [y, _scale(node, first), zero])
 
 
 def _bias(node: Node, position: int, gain: float = 1) -> Value | None:
     """An INT32 bias is in units of the product of both factors' scales."""
     if codes := node.optional(position):
-        scales = node.parameter(1), node.parameter(4)
-        unit = np.multiply(*(np.asarray(scale, np.float32) for scale in scales)) * np.float32(gain)
+        unit = _scale(node, 1).array * _scale(node, 4).array * np.float32(gain)
         return constant(codes.array.astype(np.float32) * unit)
     return None
 
 
 def constant_scales(node: Node) -> bool:
     """The data must be int8 or uint8. Scales, zero points and the bias must be constant."""
-    return all(value.is_constant or value.is_8_bit for value in node.inputs)
+    operands = [node.optional(position) for position in range(len(node.proto.input))]
+    # Each tensor of data is followed by its scale, which no zero point is.
+    return all(
+        value.is_constant or (value.is_8_bit and following is not None and following.is_float)
+        for value, following in zip(operands, [*operands[1:], None], strict=True)
+        if value
+    )
 
 
 def _qlinear(*op_types: str, domain: str = MICROSOFT, attributes: str = "") -> Callable[..., Any]:

@@ -19,6 +19,7 @@ from ..registry import constant_parameters, operator
 from ..values import Value, check_size, constant, copy
 
 MICROSOFT = "com.microsoft"
+QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")  # how their names begin
 
 _UINT8_SHIFT = 128  # a grid's codes are INT8
 
@@ -49,7 +50,7 @@ def expected_grid(
     Any grid gives the right values; this one saves a `regrid`.
     """
     while value.is_8_bit and name in readers and (reader := readers[name][0]).op_type != "Cast":
-        if reader.op_type.startswith(("DequantizeLinear", "QLinear", "QGemm")):
+        if reader.op_type.startswith(QUANTIZED):
             following = [*reader.input, "", ""][list(reader.input).index(name) + 1 :]
             scale, zero = (values.get(k, constant(0)).constant for k in following[:2])
             if (
@@ -185,7 +186,7 @@ def casts_to_float(node: Node) -> bool:
     return node.inputs[0].dtype.kind in "fiub" and node.inferred[node.proto.output[0]].is_float
 
 
-@operator("Cast", "CastLike", attributes="round_mode saturate to", data=casts_to_float)
+@operator("Cast", attributes="round_mode saturate to", data=casts_to_float)
 def cast(node: Node) -> Value:
     """The precision of the compiled program takes the place of the model's float types."""
     x = node.inputs[0]

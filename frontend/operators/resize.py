@@ -26,7 +26,8 @@ def _half_pixel(x: Array, axis: Stretch) -> Array:
 
 
 def _symmetric(x: Array, axis: Stretch) -> Array:
-    return axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) + _half_pixel(x, axis)
+    offset = axis.old / 2 * (1 - axis.new / (axis.scale * axis.old))
+    return (offset + _half_pixel(x.astype(np.float64), axis)).astype(np.float32)
 
 
 # Where in the input each output lies. In float32, so that ties fall as they do in onnxruntime.

@@ -34,7 +34,7 @@ def stated_slides(node: Node, kernel: Sequence[int]) -> list[Slide]:
     mode = node.attribute("auto_pad", "NOTSET")
     if mode not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         raise Error(f"auto_pad is {mode!r}, which ONNX does not define")
-    if mode not in ("", "NOTSET") and any(pads) and mode == "VALID":
+    if mode == "VALID" and any(pads):
         raise Error("auto_pad and pads contradict each other")
     if list(kernel) != node.attribute("kernel_shape", list(kernel)):
         raise Error("kernel_shape is not the shape of the weights")

@@ -1,0 +1,52 @@
+"""The operator page, and operators that a plug-in adds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from import_checks import model_of
+
+from npuc.dialects import nn
+from npuc.errors import Error
+from npuc.frontend import apply, import_model, operator, registry
+from npuc.frontend.manual import operator_page
+from npuc.simulator.interpreter import interpret
+
+
+def test_the_operator_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "operators.md"
+    assert page.read_text() == operator_page(), "run: python -m npuc.frontend.manual"
+
+
+@dataclass(frozen=True)
+class RunningSum(nn.Kernel):
+    mnemonic = "running_sum"
+
+    def check(self, operands, result):
+        assert operands[0].shape == result.shape
+
+    def evaluate(self, operands, result):
+        return operands[0].cumsum().reshape(result.shape)
+
+
+nn.define_op(RunningSum, "test")
+
+
+def test_a_plug_in_s_operator(monkeypatch):
+    def is_short(node):
+        """It takes at most four values."""
+        return node.inputs[0].size <= 4
+
+    def build(g, x):
+        return g.RunningSum(x, domain="org.test")
+
+    monkeypatch.setattr(registry, "OPERATORS", dict(registry.OPERATORS))
+    operator("RunningSum", domain="org.test", rules=[is_short])(
+        lambda node: apply(RunningSum(), node.inputs, node.inputs[0].shape)
+    )
+    module = import_model(model_of((1, 3), build), batch=2)
+    outputs = interpret(module, {"x": np.float32([[1, 2, 3], [4, 5, 6]])})
+    assert outputs["t0"].tolist() == [[1, 3, 6], [4, 9, 15]]
+    with pytest.raises(Error, match="It takes at most four values"):
+        import_model(model_of((1, 5), build))
