@@ -14,7 +14,15 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from ..dialects.npu import SRAMS, Memory, Operand, sram_bytes
-from ..dialects.npu.fields import SHARED_RECORDS, AtMost, Bits, In, ScalarRegisterBits, SizeBits
+from ..dialects.npu.fields import (
+    SHARED_RECORDS,
+    AtMost,
+    Bits,
+    In,
+    Only,
+    ScalarRegisterBits,
+    SizeBits,
+)
 from ..dialects.records import record_fields
 from ..targets import Target
 
@@ -232,7 +240,7 @@ def operand_fields(memory: Memory, kind: In, target: Target) -> dict[str, Codec]
     return {
         "address": address,
         "strides": listed(stride, kind.max_strides) if kind.max_strides else one_of([()], ""),
-        "window": optional(window, None) if in_sram and kind.wraps else one_of([None], ""),
+        "window": optional(window, None) if in_sram else one_of([None], ""),
         "register": optional(integer(ScalarRegisterBits().bits(target)), 0),
     }
 
@@ -245,7 +253,6 @@ def _operand(kind: In, target: Target) -> Codec:
     memory_code = one_of(kind.memories, "memory").pack
     layout = "|".join(kind.memories)
     layout += f" strided {kind.max_strides}" if kind.max_strides else ""
-    layout += " wrapping" if kind.wraps and kind.memories[0] in SRAMS else ""
     codecs = [in_memory(memory) for memory in kind.memories]
     return tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
 
@@ -296,6 +303,8 @@ def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
         return listed(codec_for(items[0], target, integers), most)
     if isinstance(note, In):
         return _operand(note, target)
+    if isinstance(note, Only):
+        return one_of(note.dtypes, "|".join(note.dtypes))
     if hint is int:
         bits = note if isinstance(note, Bits) else integers
         return integer(bits.bits(target), bits.signed, bits.short)

@@ -25,7 +25,8 @@ NOTATION = {
     "?x": "a zero if the field has its default, and otherwise a one and `x`",
     "(x, y)": "`x`, then `y`",
     "[x; 3]": "a one before each `x`, and a zero after the last; at most 3",
-    "<a|b>": "an operand: its memory's place in that list, in the fewest bits, then its fields",
+    "a|b": "a place in that list, in the fewest bits",
+    "<a|b>": "an operand: its memory, as `a|b`, then its fields",
     "Name": "a record's fields, or an enumeration's code in the fewest bits that hold every code",
 }
 
@@ -85,8 +86,7 @@ def _bundles(target: Target) -> Iterator[str]:
     yield _doc(Operand)
     yield (
         f"Each run in DRAM starts on a multiple of {target.dram.beat_bytes} bytes. An operand has "
-        "strides only where it is marked `strided`, with their greatest number, and a window only "
-        "where it is marked `wrapping`."
+        "strides only where it is marked `strided`, with their greatest number."
     )
     fields = {memory: operand_fields(memory, In((memory,)), target) for memory in Memory}
     yield _table(

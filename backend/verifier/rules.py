@@ -1,4 +1,7 @@
-"""What each instruction, and each bundle, must obey whatever runs before it."""
+"""What each instruction, and each bundle, must obey whatever runs before it.
+
+What a field cannot hold, such as a fourth wait or an f32 operand of the array, never decodes.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -34,7 +37,6 @@ from .sram import first_common_byte
 
 MAX_WORKING_VALUES = 1 << 26
 MAX_POOL_TAPS = 1 << 28
-ARRAY_TYPES = (DType.I8, DType.F16)
 
 
 class Rules:
@@ -152,7 +154,6 @@ def _check_no_overlap(accesses: Sequence[Access]) -> None:
 def _check_fields(instruction: Instruction, target: Target) -> None:
     match instruction:
         case Mac():
-            _require(instruction.dtype in ARRAY_TYPES, "the array takes i8 or f16")
             _check_map(instruction.input, instruction.extent[2], instruction.dtype, target)
             _check_window(instruction)
         case Drain():
@@ -199,8 +200,6 @@ def _check_multipliers(*rescales: Rescale | None) -> None:
 
 def _check_drain(drain: Drain, target: Target) -> None:
     steps, channels = drain.write_back, drain.extent[2]
-    _require(drain.sums_dtype in (DType.I32, DType.F32), "sums are i32 or f32")
-    _require(drain.dtype in ARRAY_TYPES, "values leave the accumulators as i8 or f16")
     _require(drain.dtype is DType.I8 or not drain.table, "only i8 goes through a table")
     _require(
         bool(drain.residual) == bool(steps.residual), "a residual needs an operand and a scale"

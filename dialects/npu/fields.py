@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from ...targets import Target
-from ..arithmetic import Rescale, WriteBack
+from ..arithmetic import DType, Rescale, WriteBack
 from ..windows import Normalization, Window
 from .operands import DRAM, SRAMS, WRITABLE_DRAM, Memory, Operand, sram_bytes
 
@@ -50,11 +50,17 @@ class ScalarRegisterBits(Bits):
 
 @dataclass(frozen=True)
 class In:
-    """The memories that an operand may name, how many strides it may have, and whether a window."""
+    """The memories that an operand may name, and how many strides it may have."""
 
     memories: tuple[Memory, ...]
     max_strides: int = 3
-    wraps: bool = True
+
+
+@dataclass(frozen=True)
+class Only:
+    """The types that a field may name."""
+
+    dtypes: tuple[DType, ...]
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ ScalarRegister = Annotated[int, ScalarRegisterBits()]
 Word = Annotated[int, Bits(32, signed=True, short=16)]
 Code = Annotated[int, Bits(8, signed=True)]  # an INT8 value
 LayerIndex = Annotated[int, Bits(16, short=7)]
+ValueType = Annotated[DType, Only((DType.I8, DType.F16))]
+SumType = Annotated[DType, Only((DType.I32, DType.F32))]
 
 Shape = Annotated[tuple[Size, ...], AtMost(lambda target: target.dma.dimensions)]
 Waits = Annotated[tuple[Event, ...], AtMost(lambda target: target.events.max_waits)]
@@ -77,7 +85,6 @@ Signals = Annotated[tuple[Event, ...], AtMost(lambda target: target.events.max_s
 
 Act = Annotated[Operand, In((Memory.ACT,))]
 Weight = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0)]
-Table = Annotated[Operand, In((Memory.WEIGHT,), max_strides=0, wraps=False)]
 Acc = Annotated[Operand, In((Memory.ACC,), max_strides=0)]
 Dram = Annotated[Operand, In(DRAM)]
 StridedAcc = Annotated[Operand, In((Memory.ACC,), max_strides=2)]

@@ -25,7 +25,8 @@ from .fields import (
     Size,
     StridedAcc,
     StridedWeight,
-    Table,
+    SumType,
+    ValueType,
     Waits,
     Weight,
 )
@@ -209,7 +210,7 @@ class Mac(Instruction):
     extent: Extent
     size: tuple[Size, Size]
     window: Window = field(default=Window(), kw_only=True)
-    dtype: DType = field(default=DType.I8, kw_only=True)
+    dtype: ValueType = field(default=DType.I8, kw_only=True)
     pad_value: Code = field(default=0, kw_only=True)
     accumulate: bool = field(default=False, kw_only=True)
 
@@ -298,11 +299,11 @@ class Drain(Instruction):
     destination: Destination
     extent: Extent
     write_back: WriteBack = WriteBack()
-    sums_dtype: DType = DType.I32
-    dtype: DType = DType.I8
+    sums_dtype: SumType = DType.I32
+    dtype: ValueType = DType.I8
     residual: Act | None = None
-    residual_dtype: DType = DType.I8
-    table: Table | None = None
+    residual_dtype: ValueType = DType.I8
+    table: Weight | None = None
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         rows, columns, channels = self.extent
@@ -439,7 +440,7 @@ class Lookup(Instruction):
     ENGINE = Engine.VECTOR
     source: Act
     destination: Act
-    table: Table
+    table: Weight
     shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:

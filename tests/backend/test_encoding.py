@@ -16,8 +16,9 @@ from npuc.backend.execution import unrolled
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack
 from npuc.dialects.npu import Add, Bundle, Engine, Layer, Loop, Nop, Set, as_bundle
-from npuc.dialects.npu.fields import SHARED_RECORDS, AtMost, Bits, In
+from npuc.dialects.npu.fields import SHARED_RECORDS, AtMost, Bits, In, Only
 from npuc.dialects.npu.vector_steps import Opcode, Register, Step
+from npuc.dialects.records import record_fields
 from npuc.errors import Error
 from npuc.targets import load_target
 
@@ -48,8 +49,10 @@ def draw(hint, target, rng, integers=None):
         strides = tuple(
             rng.choice([-size, 3, size]) for _ in range(rng.randint(0, note.max_strides))
         )
-        window = rng.choice([None, (0, size), (size - 1, 1)]) if in_sram and note.wraps else None
+        window = rng.choice([None, (0, size), (size - 1, 1)]) if in_sram else None
         return npu.Operand(memory, rng.choice([0, size - 1]), strides, window, rng.choice([0, 63]))
+    if isinstance(note, Only):
+        return rng.choice(note.dtypes)
     if hint is int:
         span = 1 << note.bits(target)
         return rng.choice([0, span - 1, rng.randrange(span)]) - span // 2 * note.signed
@@ -59,8 +62,7 @@ def draw(hint, target, rng, integers=None):
         )
     hints = get_type_hints(hint, include_extras=True)
     own = SHARED_RECORDS.get(hint, Bits(32, signed=True))
-    fields = getattr(hint, "__match_args__", ()) + ("wait", "signal", "layer", "window", "dtype")
-    return hint(**{name: draw(hints[name], target, rng, own) for name in fields if name in hints})
+    return hint(**{f.name: draw(hints[f.name], target, rng, own) for f in record_fields(hint)})
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=range(3))
@@ -131,6 +133,7 @@ DRAIN = npu.Drain(acc(), weight(), act(0, 1, 1), (1, 1, 1), layer=1)
         ("window: .* must be left out", replace(LOAD, source=source(window=(0, 64)))),
         ("window: .* 0 is not in 1", replace(LOAD, destination=act(window=(0, 0)))),
         ("zero_point: 128 is not in", replace(DRAIN, write_back=WriteBack(zero_point=128))),
+        ("dtype: i32 must be one of i8, f16", replace(DRAIN, dtype=DType.I32)),
         ("beyond float32", replace(DRAIN, write_back=WriteBack(Rescale(1e39)))),
         ("share a slot", Bundle((LOAD, LOAD))),
         ("longer than the instruction buffer", replace(vector(2000), layer=1)),

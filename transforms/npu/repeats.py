@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...backend.execution import operands, with_operands
-from ...dialects.npu import SRAMS, Barrier, Drain, Instruction, Lookup, Operand, sram_bytes
+from ...dialects.npu import SRAMS, Barrier, Instruction, Operand, sram_bytes
 from ...dialects.npu.footprint import footprint
 from ...targets import Target
 
@@ -119,8 +119,6 @@ class Repeats:
         if len(spacings) != 1 or operand.memory not in SRAMS or isinstance(part, Barrier):
             return None
         (spacing,) = spacings
-        if isinstance(part, Drain | Lookup) and operand is part.table:  # which takes no window
-            return None
         uses = [footprint(a) for a in part.accesses(self._target) if a.operand is operand]
         apart = all(
             operand.address == use.start and use.stop - use.start <= spacing for use in uses
