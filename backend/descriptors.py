@@ -7,9 +7,9 @@ from typing import Any
 from ..dialects.manifest import HostStep, Manifest, NpuStep, Port, Signature
 from ..dialects.npu import Header, Memory, Placement
 from ..errors import Error
+from ..limits import MAX_DRAM_BYTES
 from ..targets import Target
 
-MAX_DRAM_BYTES = 1 << 30
 MAX_RANK = 32
 NUMBER_TYPES = {"bool", "float16", "float32", "float64"} | {
     f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)

@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast, get_args
 from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
 from ..dialects.records import is_record_type, record_fields
 from ..errors import Error
-
-MAX_EXECUTED_INSTRUCTIONS = 2_000_000
+from ..limits import MAX_EXECUTED_INSTRUCTIONS
 
 T = TypeVar("T")
 

@@ -28,6 +28,7 @@ from ...dialects.npu import (
 from ...dialects.npu.footprint import footprint, ports
 from ...dialects.npu.vector_check import check_vector
 from ...errors import Error
+from ...limits import MAX_WORKING_VALUES
 from ...targets import Target
 from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
@@ -35,7 +36,6 @@ from ..transfers import is_aligned, loses_last_beat, separate_runs
 from .operations import Operation, place
 from .sram import first_common_byte
 
-MAX_WORKING_VALUES = 1 << 26
 MAX_POOL_TAPS = 1 << 28
 
 
