@@ -18,6 +18,7 @@ from .machine import Machine
 from .nn_interpreter import Observer, run_nn
 from .program_order import SequentialMachine, has_events
 from .steps import Segment, run_manifest
+from .tile_interpreter import run_tile
 
 
 def interpret(
@@ -58,8 +59,6 @@ def _function_segment(function: func.FuncOp, target: Target, observe: Observer |
 
     def run_once(arguments: Sequence[Array]) -> list[Array]:
         if is_tiled:
-            from .tile_interpreter import run_tile
-
             return run_tile(function, arguments, target)
         return run_nn(function, arguments, observe)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 from ..backend.loadable import Loadable
@@ -13,6 +12,7 @@ from .attribution import Cause, account
 from .faults import layer_name
 from .machine import Machine
 from .timeline import Timeline
+from .traffic import apportion, traffic
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,11 @@ def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
     causes = [Counter[Cause]() for _ in header.layers]
     for (layer, cause), cycles in account(launch.timeline, target).items():
         causes[layer][cause] = cycles
-    traffic = Counter[int]()
-    for operation in launch.timeline.operations:
-        traffic[operation.layer] += operation.dram_bytes
-    # Rounding the running total, not each share, keeps the sum exact.
-    weights = list(accumulate((c.total() - c[Cause.OTHER_CORE] for c in causes), initial=0))
-    bounds = [launch.timeline.cycles * weight // max(weights[-1], 1) for weight in weights]
+    weights = {index: own.total() - own[Cause.OTHER_CORE] for index, own in enumerate(causes)}
+    time, charged = apportion(launch.timeline.cycles, weights), traffic(launch.timeline, target)
     return [
-        LayerFigures(layer_name(header, i), layer, bounds[i + 1] - bounds[i], traffic[i], causes[i])
-        for i, layer in enumerate(header.layers)
+        LayerFigures(layer_name(header, index), layer, time[index], charged[index], causes[index])
+        for index, layer in enumerate(header.layers)
     ]
 
 

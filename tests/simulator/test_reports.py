@@ -20,6 +20,7 @@ from npuc.simulator.report import report
 from npuc.simulator.rtl import export_rtl
 from npuc.simulator.timing import simulate_timing
 from npuc.simulator.trace import trace
+from npuc.simulator.traffic import traffic
 from npuc.targets import load_target
 from npuc.tools import cli
 
@@ -111,6 +112,15 @@ def test_report(name, peak):
         "program_bytes": 2 * CODE_BYTES,
         "host_ops": [],
     }
+
+
+def test_a_load_of_weights_is_charged_to_the_layers_that_read_it():
+    second = replace(CONV, weights=weight(1024), filters=96, layer=1)
+    load = replace(WEIGHTS, shape=(4096,), wait=())
+    timeline = simulate_timing(
+        program(load, replace(CONV, wait=(1,)), second, layers=LAYERS), EDGE32
+    )
+    assert traffic(timeline, EDGE32) == {0: 3 * bundle_bytes(EDGE32) + 1024, 1: 3072}
 
 
 def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():

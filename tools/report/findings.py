@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...dialects.npu import Engine
 from ...simulator.attribution import Cause
 from ...simulator.report import LayerFigures
-from .profile import Profile
+from .profile import Profile, shortened
 
 MOST_FINDINGS = 5
 LAYERS_NAMED = 3
@@ -39,13 +39,15 @@ def findings(profile: Profile) -> list[str]:
     return [finding.text for finding in worthwhile[:MOST_FINDINGS]] + list(_overheads(profile))
 
 
-def _worst(profile: Profile, amount: Callable[[LayerFigures], float]) -> list[LayerFigures]:
-    rows = sorted(profile.layers, key=amount, reverse=True)[:LAYERS_NAMED]
-    return [row for row in rows if amount(row) > 0]
+def _worst(profile: Profile, amount: Callable[[LayerFigures], float]) -> dict[str, LayerFigures]:
+    """The layers with the most of `amount`, by their number and name."""
+    rows = sorted(enumerate(profile.layers), key=lambda pair: -amount(pair[1]))[:LAYERS_NAMED]
+    return {f"#{number} {shortened(row.name)}": row for number, row in rows if amount(row) > 0}
 
 
 def _listed(profile: Profile, amount: Callable[[LayerFigures], float], unit: str) -> str:
-    return ", ".join(f"{row.name} ({amount(row):,.0f} {unit})" for row in _worst(profile, amount))
+    rows = _worst(profile, amount).items()
+    return ", ".join(f"{name} ({amount(row):,.0f} {unit})" for name, row in rows)
 
 
 def _waits(profile: Profile) -> Iterator[Finding]:
@@ -53,7 +55,7 @@ def _waits(profile: Profile) -> Iterator[Finding]:
         if cause is not Cause.BUSY:
             cycles = total / profile.target.cores
             layers = _listed(profile, lambda row, cause=cause: row.causes[cause], "cycles")
-            text = f"The array is idle for {profile.share(cycles):.0%} of the time on: {cause}."
+            text = f"Idle array ({cause}): {profile.share(cycles):.0%} of the time."
             yield Finding(cycles, f"{text} Most in {layers}. {ADVICE[cause]}")
 
 
@@ -74,7 +76,9 @@ def _traffic(profile: Profile) -> Finding:
 
     total = sum(map(excess, profile.layers))
     reasons = [
-        f" {row.name}: {note}." for row in _worst(profile, excess) for note in row.layer.notes
+        f" {name}: {note}."
+        for name, row in _worst(profile, excess).items()
+        for note in row.layer.notes
     ]
     return Finding(
         total / profile.target.dram.bytes_per_cycle,
@@ -85,7 +89,9 @@ def _traffic(profile: Profile) -> Finding:
 
 def _overheads(profile: Profile) -> Iterator[str]:
     if nodes := profile.host_nodes:
-        named = "; ".join(f"{n.node} ({n.op_type}: {n.reason})" for n in nodes[:LAYERS_NAMED])
+        named = "; ".join(
+            f"{shortened(n.node)} ({n.op_type}: {n.reason})" for n in nodes[:LAYERS_NAMED]
+        )
         yield f"Host: {len(nodes)} node(s) run outside the NPU, in time not counted here: {named}."
     computing = (Engine.MAC, Engine.VECTOR, Engine.POOL, Engine.CHANNEL)
     ramp = sum(

@@ -12,7 +12,7 @@ from .profile import Profile, Table, spell
 
 def page(profile: Profile, title: str) -> str:
     template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    layers = profile.layer_table()
+    layers = profile.layer_table(in_full=True)
     notes = ("; ".join(profile.layers[int(row[0])].layer.notes) for row in layers.rows)
     rows = [(*row, note) for row, note in zip(layers.rows, notes, strict=True)]
     return template.substitute(

@@ -12,6 +12,7 @@ from ...targets import Target, cost
 
 BUS_BOUND = 0.8  # a layer whose bytes keep the bus this busy is limited by DRAM
 NODES_SHOWN = 3
+LONGEST_NAME = 44
 
 
 class Table(NamedTuple):
@@ -84,11 +85,11 @@ class Profile:
             "of what the bus could carry."
         )
 
-    def layer_table(self) -> Table:
-        columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "utilization")
+    def layer_table(self, in_full: bool) -> Table:
+        columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "util.")
         rows: list[tuple[str | int | float, ...]] = [
             (
-                *(number, _nodes(row), row.layer.kind, row.layer.group, row.cycles),
+                *(number, _nodes(row, in_full), row.layer.kind, row.layer.group, row.cycles),
                 *(self.utilization(row), row.dram_bytes, row.layer.least_bytes, self.limit(row)),
             )
             for number, row in enumerate(self.layers)
@@ -110,7 +111,15 @@ class Profile:
         return Table("Where the array's cycles go", ("cause", "cycles", "share"), rows)
 
 
-def _nodes(row: LayerFigures) -> str:
+def shortened(name: str) -> str:
+    """Exporters make names of hundreds of characters, which differ at one end or the other."""
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+
+
+def _nodes(row: LayerFigures, in_full: bool) -> str:
     names = [name for name in row.layer.nodes if name] or [row.name]
+    if in_full:
+        return " + ".join(names)
     more = [f"{len(names) - NODES_SHOWN} more"] if len(names) > NODES_SHOWN else []
-    return " + ".join(names[:NODES_SHOWN] + more)
+    return " + ".join([*map(shortened, names[:NODES_SHOWN]), *more])
