@@ -40,7 +40,8 @@ class Row(NamedTuple):
 
 def stage_seconds(loadable: npuc.Loadable, costs: HostCosts) -> tuple[float, float, float, float]:
     (header,), figures = loadable.headers, report(loadable)
-    image_bytes = figures["program_bytes"] + len(header.constants)
+    # One beat holds the length of each core's code.
+    image_bytes = loadable.target.dram.beat_bytes + figures["program_bytes"] + len(header.constants)
     return (
         header.input_bytes / costs.preprocess,
         header.input_bytes / costs.copy_in,

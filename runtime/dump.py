@@ -45,7 +45,7 @@ class StateDump(Versioned):
     cores: tuple[CoreDump, ...] = ()
 
     def __str__(self) -> str:
-        place = f" in bundle {self.bundle} of core {self.core}, layer {self.layer!r}"
+        place = f", in bundle {self.bundle} of core {self.core}, layer {self.layer!r}"
         return self.cause + (place if self.bundle is not None else "")
 
 

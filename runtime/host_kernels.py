@@ -25,21 +25,13 @@ HostFunction = Callable[[Mapping[str, Array]], dict[str, Array]]
 def host_function(step: HostStep) -> HostFunction:
     """What turns one pass's tensors into the step's outputs."""
     if entries := registered(HOST_KERNELS):
-        model = _parse(step)
+        from onnx import ModelProto  # slow to import, and most runs need none of it
+
+        model = ModelProto.FromString(step.model)
         used = {_kernel_name(node) for node in model.graph.node} & entries.keys()
         if kernels := {name: load_entry(entries[name]) for name in used}:
             return partial(_run_node_by_node, step, model, kernels)
     return partial(run_host_step, step)
-
-
-def _parse(step: HostStep) -> "ModelProto":
-    import onnx  # slow to import, and most runs need none of it
-    from google.protobuf.message import DecodeError  # pyright: ignore[reportMissingModuleSource]
-
-    try:
-        return onnx.ModelProto.FromString(step.model)
-    except DecodeError:
-        raise Error("a host step's model is damaged; compile the model again") from None
 
 
 def _kernel_name(node: "NodeProto") -> str:
@@ -49,10 +41,8 @@ def _kernel_name(node: "NodeProto") -> str:
 def _run_node_by_node(
     step: HostStep, model: "ModelProto", kernels: Mapping[str, Kernel], inputs: Mapping[str, Array]
 ) -> dict[str, Array]:
-    from onnx import TensorProto, numpy_helper
+    from onnx import numpy_helper
 
-    if any(tensor.data_location == TensorProto.EXTERNAL for tensor in model.graph.initializer):
-        raise Error("a host step's model names an external file; compile the model again")
     tensors = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     tensors |= inputs
     for node in model.graph.node:

@@ -20,6 +20,7 @@ from ..simulator.report import report
 from ..simulator.trace import trace
 from .device import DeviceOptions
 from .samples import Data, Samples, load_samples
+from .saturation import SaturationWatch
 from .scheduler import Runtime
 from .task_graph import Tensors
 
@@ -88,12 +89,21 @@ class Session:
         """The named outputs, or all. Samples are concatenated along axis 0, in any number."""
         names = self._output_names(output_names)
         samples = load_samples(input_feed, self.loadable.manifest)
-        outputs = samples.join(list(self._stream(samples)))
+        outputs = samples.join(list(self._stream(iter(samples))))
         return [outputs[name] for name in names]
 
     def run_samples(self, samples: Samples) -> Tensors:
-        """Like `run`, by name, and with a progress bar on a terminal."""
-        return samples.join(list(track(self._stream(samples), "Running", len(samples))))
+        """Like `run`, by name. It shows progress on a terminal, and warns if the inputs saturate."""
+        watch = SaturationWatch(self.loadable.manifest)
+
+        def watched() -> Iterator[Tensors]:
+            for inputs in samples:
+                watch.observe(inputs)
+                yield inputs
+
+        passes = list(track(self._stream(watched()), "Running", len(samples)))
+        watch.warn()
+        return samples.join(passes)
 
     def submit(self, output_names: Sequence[str] | None, input_feed: Data) -> Future[list[Array]]:
         """Like `run`, without waiting. The inputs are checked and copied before it returns."""
@@ -150,12 +160,12 @@ class Session:
         while chunk := list(islice(passes, min(fitting, self.runtime.device.passes_per_job))):
             yield chunk
 
-    def _stream(self, samples: Samples) -> Iterator[Tensors]:
+    def _stream(self, passes: Iterator[Tensors]) -> Iterator[Tensors]:
         """The outputs of each pass, reading only as far ahead as keeps the pipeline full."""
         device = self.runtime.device
         ahead = deque[Future[list[Tensors]]]()
         try:
-            for chunk in self._chunks(iter(samples)):
+            for chunk in self._chunks(passes):
                 ahead.append(self.runtime.submit(partial(self._graph.run, chunk)))
                 if len(ahead) > device.copy_channels:
                     yield from self.runtime.wait(ahead.popleft())
