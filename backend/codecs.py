@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass
 from enum import Enum
+from functools import lru_cache
 from math import inf
 from operator import attrgetter
 from types import NoneType, UnionType
@@ -116,12 +117,12 @@ def float32() -> Codec:
     return Codec(pack, unpack, 32, "f32")
 
 
-def _tag_width(choices: int) -> int:
+def tag_width(choices: int) -> int:
     return (choices - 1).bit_length()
 
 
 def one_of(values: Sequence[Any], name: str) -> Codec:
-    width, codes = _tag_width(len(values)), {value: code for code, value in enumerate(values)}
+    width, codes = tag_width(len(values)), {value: code for code, value in enumerate(values)}
 
     def pack(value: Any) -> Packed:
         if value not in codes:
@@ -139,7 +140,7 @@ def one_of(values: Sequence[Any], name: str) -> Codec:
 
 def tagged(codecs: Sequence[Codec], tag_of: Callable[[Any], int], layout: str) -> Codec:
     """A tag, then the codec that it chooses."""
-    width = _tag_width(len(codecs))
+    width = tag_width(len(codecs))
 
     def pack(value: Any) -> Packed:
         tag = tag_of(value)
@@ -222,6 +223,11 @@ def joined(
     return Codec(pack, unpack, sum(codec.widest for codec in fields.values()), layout)
 
 
+def _remembered(codec: Codec) -> Codec:
+    """For values that recur. Not for floats: 0.0 and -0.0 are equal, and their bits are not."""
+    return codec._replace(pack=lru_cache(maxsize=4096)(codec.pack))
+
+
 def _fixed_tuple(codecs: Sequence[Codec]) -> Codec:
     fields = {f"item {index}": codec for index, codec in enumerate(codecs)}
     return joined(fields, tuple, tuple, f"({', '.join(codec.layout for codec in codecs)})")
@@ -262,18 +268,21 @@ def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
     hints = get_type_hints(record_type, include_extras=True)
     integers = SHARED_RECORDS.get(record_type, WORD)
     codecs: dict[str, Codec] = {}
-    for name, _, default in record_fields(record_type):
+    for name, hint, default in record_fields(record_type):
         codec = codec_for(hints[name], target, integers)
+        if get_origin(hint) is tuple and get_args(hint)[0] is int:
+            codec = _remembered(codec)
         already_cheap = default is None or default == () or codec.widest <= 1
         codecs[name] = codec if default is MISSING or already_cheap else optional(codec, default)
     return codecs
 
 
-def _record(record_type: type, target: Target) -> Codec:
+@lru_cache(maxsize=256)
+def record(record_type: type, target: Target) -> Codec:
     fields = record_codecs(record_type, target)
     return joined(
         fields,
-        lambda record: [getattr(record, name) for name in fields],
+        attrgetter(*fields),
         lambda values: record_type(**dict(zip(fields, values, strict=True))),
         record_type.__name__,
     )
@@ -282,8 +291,8 @@ def _record(record_type: type, target: Target) -> Codec:
 def union(record_types: Sequence[type], target: Target) -> Codec:
     """The place of a record's type in `record_types`, then its fields."""
     tags = {record_type: tag for tag, record_type in enumerate(record_types)}
-    codecs = [_record(record_type, target) for record_type in record_types]
-    return tagged(codecs, lambda record: tags[record.__class__], "|".join(c.layout for c in codecs))
+    codecs = [record(record_type, target) for record_type in record_types]
+    return tagged(codecs, lambda value: tags[value.__class__], "|".join(c.layout for c in codecs))
 
 
 def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
@@ -302,7 +311,7 @@ def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
         most = note.count(target) if isinstance(note, AtMost) else inf
         return listed(codec_for(items[0], target, integers), most)
     if isinstance(note, In):
-        return _operand(note, target)
+        return _remembered(_operand(note, target))
     if isinstance(note, Only):
         return one_of(note.dtypes, "|".join(note.dtypes))
     if hint is int:
@@ -312,4 +321,4 @@ def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
         return float32()
     if hint is bool:
         return one_of([False, True], "flag")
-    return one_of(list(hint), hint.__name__) if issubclass(hint, Enum) else _record(hint, target)
+    return one_of(list(hint), hint.__name__) if issubclass(hint, Enum) else record(hint, target)

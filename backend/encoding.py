@@ -29,6 +29,7 @@ from .messages import describe
 
 EMPTY_BITS = 3  # no extensions, no slots, no scalar
 EXTENSION_BITS = 15
+OPCODE_BITS = codecs.tag_width(len(INSTRUCTIONS))
 
 
 class Encoding:
@@ -40,16 +41,17 @@ class Encoding:
         self.scalar = codecs.optional(codecs.union(SCALARS, target), None)
         self.extensions = codecs.optional(codecs.integer(EXTENSION_BITS), 0)
         self.buffer_bytes = target.fetch.buffer_bytes
-        fixed = [kind for kind in INSTRUCTIONS if codecs.codec_for(kind, target).widest < inf]
-        bits = int(codecs.union(fixed, target).widest) + 1 + EMPTY_BITS
+        widths = (codecs.record(kind, target).widest for kind in INSTRUCTIONS)
+        bits = EMPTY_BITS + 1 + OPCODE_BITS + int(max(width for width in widths if width < inf))
         self.bundle_bytes = round_up(ceil_div(bits, 8), target.dram.beat_bytes)
         self._target_name = target.name
+        self._width = lru_cache(maxsize=1 << 14)(self._measure)
 
     def bits(self, part: Instruction | Scalar, layers: Sequence[Layer] = ()) -> int:
         """What a part adds to an empty bundle. `layers` give names to a refusal."""
         try:
             if isinstance(part, Instruction):
-                return self.instruction.pack(part)[1] + 1
+                return self._width(part) + 1
             return self.scalar.pack(part)[1] - 1
         except FieldError as error:
             raise self._refusal([part], layers, error) from None
@@ -89,6 +91,9 @@ class Encoding:
             raise FieldError("its fields do not match its length")
         self._check(bundle, length)
         return bundle, stop
+
+    def _measure(self, instruction: Instruction) -> int:
+        return self.instruction.pack(instruction)[1]
 
     def _check(self, bundle: Bundle, length: int) -> None:
         if len({SLOTS[part.engine] for part in bundle.slots}) < len(bundle.slots):

@@ -1,12 +1,11 @@
 """The scalar unit: the order in which a core issues its bundles, and at which addresses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import is_dataclass, replace
 from functools import cache
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, get_args
 
 from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
-from ..dialects.records import is_record_type, record_fields
+from ..dialects.records import record_fields
 from ..errors import Error
 from ..limits import MAX_EXECUTED_INSTRUCTIONS
 
@@ -24,7 +23,8 @@ def unrolled(items: Sequence[Item]) -> Iterator[tuple[int, Bundle]]:
     def resolved(operand: Operand) -> Operand:
         if not operand.register:
             return operand
-        return operand.shifted(registers.get(operand.register, 0))._replace(register=0)
+        memory, address, strides, window, register = operand
+        return Operand(memory, address, strides, window).shifted(registers.get(register, 0))
 
     indexed = [any(operand.register for operand in operands(bundle.slots)) for bundle in bundles]
     for span, count in _spans(bundles):
@@ -64,9 +64,7 @@ def _spans(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:
 
 
 def _holds_operands(hint: Any) -> bool:
-    if is_record_type(hint):
-        return hint is Operand or bool(_operand_fields(hint))
-    return any(map(_holds_operands, get_args(hint)))
+    return hint is Operand or any(map(_holds_operands, get_args(hint)))
 
 
 @cache
@@ -75,7 +73,7 @@ def _operand_fields(record_type: type) -> tuple[str, ...]:
 
 
 def operands(value: Any) -> list[Operand]:
-    """The operands in an instruction or a tuple of instructions, however deep they lie."""
+    """The operands in an instruction or a tuple of instructions."""
     kind = value.__class__
     if kind is Operand:
         return [value]
@@ -87,13 +85,15 @@ def operands(value: Any) -> list[Operand]:
 
 def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
     """A copy with `change` applied to each operand, in the order of `operands`."""
-    whole = cast(Any, value)
-    kind = whole.__class__
+    return _changed(value, change)
+
+
+def _changed(value: Any, change: Callable[[Operand], Operand]) -> Any:
+    kind = value.__class__
     if kind is Operand:
-        return cast(T, change(whole))
+        return change(value)
     if kind is tuple:
-        return cast(T, tuple(with_operands(part, change) for part in whole))
+        return tuple([_changed(part, change) for part in value])
     if value is None or not (names := _operand_fields(kind)):
         return value
-    parts = {name: with_operands(getattr(value, name), change) for name in names}
-    return cast(T, replace(whole, **parts) if is_dataclass(kind) else whole._replace(**parts))
+    return kind(**vars(value) | {name: _changed(getattr(value, name), change) for name in names})

@@ -13,8 +13,8 @@ from ..dialects.npu.fields import In
 from ..dialects.records import is_record_type, record_fields
 from ..targets import Target
 from . import registers
-from .codecs import operand_fields, record_codecs
-from .encoding import EXTENSION_BITS, bundle_bytes
+from .codecs import operand_fields, record_codecs, tag_width
+from .encoding import EXTENSION_BITS, OPCODE_BITS, bundle_bytes
 
 NOTATION = {
     "u8, s8": "an unsigned or two's complement integer of that many bits",
@@ -63,10 +63,14 @@ def _bundles(target: Target) -> Iterator[str]:
             ("extensions", _code(f"?u{EXTENSION_BITS}"), "how many extension bundles follow"),
             (
                 "slots",
-                _code(f"[(u{_tag_bits(INSTRUCTIONS)}, fields); {len(slots)}]"),
+                _code(f"[(u{OPCODE_BITS}, fields); {len(slots)}]"),
                 "an opcode and its fields, at most one for each slot",
             ),
-            ("scalar", _code(f"?(u{_tag_bits(SCALARS)}, fields)"), "takes effect after the slots"),
+            (
+                "scalar",
+                _code(f"?(u{tag_width(len(SCALARS))}, fields)"),
+                "takes effect after the slots",
+            ),
         ],
     )
     yield _table(("Notation", "Bits"), [(_code(key), text) for key, text in NOTATION.items()])
@@ -202,10 +206,6 @@ def _field_types() -> list[Any]:
 
 def _enums() -> list[type[Enum]]:
     return [hint for hint in _field_types() if isinstance(hint, type) and issubclass(hint, Enum)]
-
-
-def _tag_bits(choices: Sequence[type]) -> int:
-    return (len(choices) - 1).bit_length()
 
 
 def _doc(kind: type) -> str:

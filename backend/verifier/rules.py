@@ -4,6 +4,7 @@ What a field cannot hold, such as a fourth wait or an f32 operand of the array, 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 from math import isfinite, prod
 
@@ -44,12 +45,13 @@ class Rules:
         self.header, self._target = header, target
         self._sizes = region_bytes(header) | {m: sram_bytes(target, m) for m in SRAMS}
         self._sound_accesses = set[Access]()  # tiles use the same few buffers again and again
+        self._accesses_of = lru_cache(maxsize=4096)(self._checked_accesses)
 
     def check_bundle(self, operations: Sequence[Operation]) -> None:
         """Also gives each operation its accesses."""
         for operation in operations:
             try:
-                operation.accesses = self._checked_accesses(operation.instruction)
+                operation.accesses = self._accesses_of(operation.instruction)
             except Error as error:
                 raise operation.fault(str(error)) from None
         if len(operations) > 1:

@@ -22,21 +22,29 @@ class Sram:
 
     def __init__(self) -> None:
         self._written = 0
+        self._seen: dict[Access, Footprint] = {}  # all their bytes are written, and stay so
         self._reads = defaultdict[int, History](list)
         self._writes = defaultdict[int, History](list)
 
     def record(self, operation: Operation, access: Access) -> None:
-        touched = footprint(access)
+        known = self._seen.get(access)
+        touched = known or footprint(access)
         self._check_races(operation, access, touched, True)
         if access.writes:
             self._check_races(operation, access, touched, False)
+        if not known:
+            self._note_first_use(operation, access, touched)
+        (self._writes if access.writes else self._reads)[operation.lane].append(
+            (operation, touched)
+        )
+
+    def _note_first_use(self, operation: Operation, access: Access, touched: Footprint) -> None:
+        if access.writes:
             self._written |= touched.mask << touched.start
         elif self._written >> touched.start & touched.mask != touched.mask:
             unwritten = Footprint(0, touched.stop, ~self._written)
             raise operation.unwritten(access, first_common_byte(touched, unwritten))
-        (self._writes if access.writes else self._reads)[operation.lane].append(
-            (operation, touched)
-        )
+        self._seen[access] = touched
 
     def _check_races(
         self, operation: Operation, access: Access, touched: Footprint, with_writes: bool
