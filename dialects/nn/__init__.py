@@ -8,7 +8,7 @@ from . import moves
 from .elementwise import Lookup, Map
 from .kernels import Constant, Kernel
 from .movement import Move, Piece, Reshape, Run
-from .ops import KERNEL_OPS, KernelOp, Origin, OriginAttr, build, define_op
+from .ops import KERNEL_OPS, KernelOp, Origin, OriginAttr, build, define_op, parse_value
 from .pooling import Lrn, Pool
 from .products import Conv, MatMul, Product
 from .tensors import FormatAttr, Layout, Quantization, Shape, Tensor
@@ -44,4 +44,5 @@ __all__ = [
     "build",
     "define_op",
     "moves",
+    "parse_value",
 ]

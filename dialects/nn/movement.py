@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from xdsl.parser import AttrParser
 
 from ..arithmetic import Array
 from .kernels import Kernel, require
-from .tensors import Tensor
+from .tensors import Shape, Tensor
 
 
 @dataclass(frozen=True)
 class Run:
     """Along one axis, `count` outputs from `at` take the inputs `start`, `start + step`, ...
 
-    Each input is taken `repeat` times before the next.
+    Each input is taken `repeat` times before the next. A run prints as its count and what else
+    is not the default: `12 at 4 start 1 step 2`.
     """
 
     at: int
@@ -25,6 +28,19 @@ class Run:
 
     def indices(self) -> Array:
         return self.start + self.step * (np.arange(self.count) // self.repeat)
+
+    def __str__(self) -> str:
+        plain = vars(Run(0, self.count))
+        rest = (f" {name} {value}" for name, value in vars(self).items() if value != plain[name])
+        return f"{self.count}{''.join(rest)}"
+
+    @classmethod
+    def parse(cls, parser: AttrParser) -> Self:
+        values = {"at": 0, "count": parser.parse_integer(allow_boolean=False)}
+        for name in ("at", "start", "step", "repeat"):
+            if parser.parse_optional_keyword(name):
+                values[name] = parser.parse_integer(allow_boolean=False)
+        return cls(**values)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,19 @@ class Move(Kernel):
                         and 0 <= run.at <= size - run.count,
                         "a run is out of bounds",
                     )
+        require(not self._overlaps(result.shape), "pieces, and the runs of one, must not overlap")
+
+    def _overlaps(self, shape: Shape) -> bool:
+        meet = ~np.eye(len(self.pieces), dtype=bool)
+        for axis, size in enumerate(shape):
+            filled = np.zeros((len(self.pieces), size), np.float32)
+            for row, piece in zip(filled, self.pieces, strict=True):
+                for run in piece.runs[axis]:
+                    row[run.at : run.at + run.count] += 1
+            if filled.max() > 1:
+                return True
+            meet &= filled @ filled.T > 0
+        return bool(meet.any())
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         moved = np.full(result.shape, self.fill, result.dtype.numpy)

@@ -56,6 +56,15 @@ class OriginAttr(RecordAttr[Origin]):
     record_type = Origin
 
 
+def parse_value(parser: Parser) -> SSAValue:
+    """An operand that is defined already, so that its type need not be spelled out."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error("the value is used before it is defined", operand.span)
+    return values[operand.index]
+
+
 class KernelOp(IRDLOperation):
     """Base of the `nn` ops. `define_op` makes one from a kernel class."""
 
@@ -96,7 +105,9 @@ class KernelOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        inputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        inputs = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_value(parser)
+        )
         kernel = parse_record(parser, cls.ATTRIBUTE.record_type)
         origin = parse_record(parser, Origin) if parser.parse_optional_keyword("from") else Origin()
         parser.parse_punctuation(":")

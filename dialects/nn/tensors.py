@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from math import prod
 from typing import cast
 
@@ -69,17 +70,30 @@ class Tensor:
 
     @property
     def type(self) -> Attribute:
-        encoding = Format(self.layout, self.quantization)
-        attribute = builtin.NoneAttr() if encoding == Format() else FormatAttr(encoding)
-        return builtin.TensorType(ELEMENT_TYPES[self.dtype], self.shape, attribute)
+        return _tensor_type(self)
 
     @staticmethod
     def of(value: SSAValue | Attribute) -> "Tensor":
         found = value.type if isinstance(value, SSAValue) else value
-        if isinstance(found, builtin.TensorType):
-            tensor = cast(builtin.TensorType[Attribute], found)
-            encoding = tensor.encoding.data if isinstance(tensor.encoding, FormatAttr) else Format()
-            for dtype, element in ELEMENT_TYPES.items():
-                if element == tensor.element_type:
-                    return Tensor(tensor.get_shape(), dtype, encoding.layout, encoding.quantization)
-        raise VerifyException("expected a tensor of i8, i32, f16 or f32")
+        # Passes ask all the time. Types are immutable but slow to hash, so each keeps its answer.
+        memo = vars(found)
+        if "nn_tensor" not in memo:
+            memo["nn_tensor"] = _read_type(found)
+        return memo["nn_tensor"]
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(tensor: Tensor) -> Attribute:
+    encoding = Format(tensor.layout, tensor.quantization)
+    attribute = builtin.NoneAttr() if encoding == Format() else FormatAttr(encoding)
+    return builtin.TensorType(ELEMENT_TYPES[tensor.dtype], tensor.shape, attribute)
+
+
+def _read_type(found: Attribute) -> Tensor:
+    if isinstance(found, builtin.TensorType):
+        tensor = cast(builtin.TensorType[Attribute], found)
+        encoding = tensor.encoding.data if isinstance(tensor.encoding, FormatAttr) else Format()
+        for dtype, element in ELEMENT_TYPES.items():
+            if element == tensor.element_type:
+                return Tensor(tensor.get_shape(), dtype, encoding.layout, encoding.quantization)
+    raise VerifyException("expected a tensor of i8, i32, f16 or f32")

@@ -22,6 +22,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FuseProducts(),
     HoistThin(),
     FoldMoves(),
+    FuseProducts(),
     FuseMaps(),
     OrderChannels(),
     Canonicalize(),

@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.expressions import Primitive
+from ...dialects.windows import Window
 from . import bodies, parts, strides
 from .parts import Part
 from .rewriting import (
@@ -79,6 +80,12 @@ def fold_reshapes(op: nn.KernelOp, kernel: nn.Reshape, build: Builder) -> SSAVal
 def drop_copy(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
     source, axes = transposition_of(op.result) or (None, ())
     return source if axes == tuple(range(len(axes))) else None
+
+
+@rule(nn.Pool)
+def drop_unit_pool(op: nn.KernelOp, kernel: nn.Pool, build: Builder) -> SSAValue | None:
+    keeps_type = nn.Tensor.of(op.inputs[0]) == op.tensor
+    return op.inputs[0] if keeps_type and kernel == nn.Pool(kernel.kind, Window()) else None
 
 
 @rule(nn.Move)
@@ -156,7 +163,16 @@ def tidy_map(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None
     return build.op(tidy, operands, op.tensor, op.origin)
 
 
-RULES = (EraseDead(), fold_constants, fold_reshapes, drop_copy, compose_moves, tidy_map, reuse_twin)
+RULES = (
+    EraseDead(),
+    fold_constants,
+    fold_reshapes,
+    drop_copy,
+    drop_unit_pool,
+    compose_moves,
+    tidy_map,
+    reuse_twin,
+)
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,49 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.nn import moves
+from .linear import UNLIMITED, as_linear, per_channel
 from .parts import WIDTH, inverse
 from .ports import Boundary, boundaries
-from .rewriting import Builder, producer, reshape_source, shape_of, transposition_of, users
+from .rewriting import (
+    Builder,
+    is_private,
+    producer,
+    reshape_source,
+    shape_of,
+    transposition_of,
+    users,
+)
+
+
+def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bool:
+    """Gives the port a scale and shift that prepare an image for convolutions."""
+    argument, form = boundary.arguments[index], as_linear(op)
+    if not form or form.clamp != UNLIMITED or list(form.scales) != [argument]:
+        return False
+    feeds_convs = all(
+        isinstance(user, nn.KernelOp) and isinstance(user.kernel, nn.Conv)
+        for user in users(op.result)
+    )
+    if not (feeds_convs and is_private(argument) and shape_of(argument) == op.tensor.shape):
+        return False
+    scale, shift = (
+        per_channel(v, op.tensor.shape[-1]) for v in (form.scales[argument], form.shift)
+    )
+    return (
+        scale is not None and shift is not None and boundary.normalize_argument(index, scale, shift)
+    )
 
 
 def _absorb_user(boundary: Boundary, index: int) -> bool:
-    """Has an argument arrive as its only user would reshape or transpose it."""
+    """Has an argument arrive as its only user would reshape, transpose or normalize it."""
     match users(boundary.arguments[index]):
         case [nn.KernelOp(kernel=nn.Reshape()) as op]:
             boundary.reshape_argument(index, op.tensor.shape, op.tensor.layout)
         case [nn.KernelOp() as op] if found := transposition_of(op.result):
             if not boundary.transpose_argument(index, found[1]):
                 return False
+        case [nn.KernelOp() as op] if _absorb_normalization(boundary, index, op):
+            pass
         case _:
             return False
     Builder(PatternRewriter(op)).commit(op, boundary.arguments[index])
@@ -72,7 +102,10 @@ class FoldPorts(ModulePass):
 
     The host permutes, splits and merges axes free of charge, so a final DepthToSpace costs nothing.
     It never slices, joins or repeats, but it can interleave: a result that joins thin tensors of
-    one shape side by side holds them one after another. Without a manifest, only reshapes fold.
+    one shape side by side holds them one after another. It also takes over a scale and shift for
+    each channel between a model's input and its first convolution.
+
+    Without a manifest, only reshapes fold.
     """
 
     name = "nn-fold-ports"

@@ -51,8 +51,11 @@ def _repeats_work(op: nn.KernelOp, group: list[nn.KernelOp]) -> bool:
     return True
 
 
-def _groups(root: nn.KernelOp, tables: bool) -> Iterator[list[nn.KernelOp]]:
-    """Ever larger sets of maps that only `root` depends on, each listed from first to last."""
+def _groups(root: nn.KernelOp, tables: bool) -> Iterator[tuple[list[nn.KernelOp], int]]:
+    """Ever larger sets of maps that only `root` depends on, each listed from first to last.
+
+    With each comes the number of operands that it has as one map.
+    """
     group, operands = [root], list(root.inputs)
     refused: set[nn.KernelOp] = set()
     while True:
@@ -74,7 +77,7 @@ def _groups(root: nn.KernelOp, tables: bool) -> Iterator[list[nn.KernelOp]]:
         kernel, wider = bodies.join([op, *group])
         if len(kernel.body) <= MAX_TERMS and 0 < len(wider) <= MAX_OPERANDS:
             group, operands = [op, *group], wider
-            yield group
+            yield group, len(operands)
 
 
 def _fused(group: list[nn.KernelOp], build: Builder) -> SSAValue:
@@ -86,16 +89,16 @@ def _fused(group: list[nn.KernelOp], build: Builder) -> SSAValue:
 def fuse_function(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     """Makes one map of the longest chain that is a function of one value."""
     best: list[nn.KernelOp] = []
-    for group in _groups(op, tables=True) if _is_fusable(op) else ():
-        joined, operands = bodies.join(group)
-        if joined.axis is None and len(operands) == 1:
-            best = group
+    for group, operands in _groups(op, tables=True) if _is_fusable(op) else ():
+        if any(_axis(member) is not None for member in group):
+            break
+        best = group if operands == 1 else best
     return _fused(best, build) if best else None
 
 
 @rule(nn.Map)
 def fuse_group(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
-    groups = list(_groups(op, tables=False)) if _is_fusable(op) else []
+    groups = [group for group, _ in _groups(op, tables=False)] if _is_fusable(op) else []
     return _fused(groups[-1], build) if groups else None
 
 

@@ -1,6 +1,6 @@
 """The `nn-fuse-products` pass."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -10,89 +10,12 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array, DType, Rescale
-from ...dialects.expressions import BINARY, UNARY, Primitive
-from . import bodies
-from .rewriting import Builder, apply_rules, constant_of, is_private, kernel_of, rule, shape_of
-
-UNLIMITED = (-inf, inf)
+from ...dialects.arithmetic import Array, DType, Rescale, convert
+from .linear import UNLIMITED, Linear, as_linear, per_channel
+from .rewriting import Builder, apply_rules, is_private, kernel_of, rule, shape_of, users
 
 
-@dataclass(frozen=True)
-class Linear:
-    """`clamp(shift + Σ scales[x] * x)`: what a write-back path can do, and a little more."""
-
-    shift: Array
-    scales: dict[SSAValue, Array] = field(default_factory=dict[SSAValue, Array])
-    clamp: tuple[float, float] = UNLIMITED
-
-    def times(self, factor: Array) -> "Linear | None":
-        clamp = self.clamp
-        if clamp != UNLIMITED:
-            if factor.size > 1 or not factor.item() > 0:
-                return None
-            clamp = (clamp[0] * factor.item(), clamp[1] * factor.item())
-        return Linear(self.shift * factor, {x: s * factor for x, s in self.scales.items()}, clamp)
-
-    def plus(self, other: "Linear | None") -> "Linear | None":
-        if other is None or self.clamp != UNLIMITED or other.clamp != UNLIMITED:
-            return None
-        sums = {x: self.scales.get(x, 0) + scale for x, scale in other.scales.items()}
-        return Linear(self.shift + other.shift, self.scales | sums)
-
-    def limited(self, low: float, high: float) -> "Linear":
-        first, last = (min(max(limit, low), high) for limit in self.clamp)
-        return replace(self, clamp=(first, last))
-
-
-def _combine(primitive: Primitive, operands: list[Linear]) -> Linear | None:
-    if not any(x.scales for x in operands):
-        function = (UNARY | BINARY).get(primitive)
-        return Linear(np.asarray(function(*(x.shift for x in operands)))) if function else None
-    if primitive in (Primitive.MUL, Primitive.MIN, Primitive.MAX) and not operands[0].scales:
-        operands = operands[::-1]
-    match primitive, operands:
-        case Primitive.NEG, [a]:
-            return a.times(np.array(-1.0))
-        case Primitive.ADD, [a, b]:
-            return a.plus(b)
-        case Primitive.SUB, [a, b]:
-            return a.plus(b.times(np.array(-1.0)))
-        case Primitive.MUL, [a, b] if not b.scales:
-            return a.times(b.shift)
-        case Primitive.DIV, [a, b] if not b.scales:
-            return a.times(1 / b.shift)
-        case Primitive.MAX, [a, b] if not b.scales and b.shift.size == 1:
-            return a.limited(b.shift.item(), inf)
-        case Primitive.MIN, [a, b] if not b.scales and b.shift.size == 1:
-            return a.limited(-inf, b.shift.item())
-        case _:
-            return None
-
-
-def _as_linear(op: nn.KernelOp, kernel: nn.Map) -> Linear | None:
-    forms: list[Linear] = []
-    for term in kernel.body:
-        if term.primitive is Primitive.CONSTANT:
-            form = Linear(np.array(term.value, np.float64))
-        elif term.primitive is not Primitive.INPUT:
-            form = _combine(term.primitive, [forms[position] for position in term.operands])
-        elif (known := constant_of(value := op.inputs[int(term.value)])) is not None:
-            form = Linear(known.astype(np.float64))
-        else:
-            form = Linear(np.array(0.0), {value: np.array(1.0)})
-        if form is None or np.isnan(form.clamp).any():
-            return None
-        forms.append(form)
-    return forms[-1]
-
-
-def _per_channel(values: Array, channels: int) -> Array | None:
-    if values.size > 1 and values.shape[-1] != values.size:
-        return None
-    return np.broadcast_to(values.reshape(-1), channels)
-
-
+@np.errstate(all="ignore")
 def _rescaled(kernel: nn.Product, scale: Array, shift: Array) -> nn.Product | None:
     """The product that gives `scale * kernel + shift`, unless float32 cannot hold it."""
     bias, multipliers = kernel.parameters(len(scale), DType.F32)
@@ -114,7 +37,7 @@ def _rescaled(kernel: nn.Product, scale: Array, shift: Array) -> nn.Product | No
 def _absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | None:
     """The product that computes `form`, in which `value` is the result of `kernel`."""
     steps, shape = kernel.write_back, shape_of(value)
-    scale, shift = (_per_channel(v, shape[-1]) for v in (form.scales[value], form.shift))
+    scale, shift = (per_channel(v, shape[-1]) for v in (form.scales[value], form.shift))
     others = {x: factor for x, factor in form.scales.items() if x is not value}
     if scale is None or shift is None or len(others) > 1 or steps.rounded:
         return None
@@ -129,7 +52,7 @@ def _absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | N
             return None
         steps = replace(steps, residual=Rescale(float(np.float32(factor.item()))))
     clamp = replace(form, clamp=steps.clamp).limited(*form.clamp).clamp
-    low, high = np.array(clamp, np.float32).tolist()
+    low, high = convert(np.array(clamp), DType.F32).tolist()
     return replace(kernel, write_back=replace(steps, clamp=(low, high)))
 
 
@@ -143,6 +66,16 @@ def _latest_first(op: nn.KernelOp, values: list[SSAValue]) -> list[SSAValue]:
     return values
 
 
+def _is_mask(op: nn.KernelOp, form: Linear) -> bool:
+    """Whether `op` adds to attention scores. A huge mask is safe only within their softmax."""
+    readers = (user.kernel for user in users(op.result) if isinstance(user, nn.KernelOp))
+    return (
+        (len(form.scales) > 1 or bool(form.shift.any()))
+        and any(kernel_of(value, nn.MatMul) for value in op.inputs)
+        and any(isinstance(kernel, nn.Map) and kernel.axis is not None for kernel in readers)
+    )
+
+
 @rule(nn.Map)
 def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     candidates = [
@@ -150,17 +83,15 @@ def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
         for value in op.inputs
         if kernel_of(value, nn.Product) and is_private(value) and shape_of(value) == op.tensor.shape
     ]
-    if not candidates or op.tensor.quantization or not bodies.is_plain(op):
+    if not candidates or not (form := as_linear(op)) or _is_mask(op, form):
         return None
-    with np.errstate(all="ignore"):
-        form = _as_linear(op, kernel)
-        for value in _latest_first(op, candidates):
-            product = value.owner
-            assert isinstance(product, nn.KernelOp) and isinstance(product.kernel, nn.Product)
-            if form and value in form.scales and (fused := _absorb(product.kernel, value, form)):
-                operands = [*product.inputs, *(x for x in form.scales if x is not value)]
-                origin = nn.Origin.fused([product.origin, op.origin])
-                return build.op(fused, operands, product.tensor, origin)
+    for value in _latest_first(op, candidates):
+        product = value.owner
+        assert isinstance(product, nn.KernelOp) and isinstance(product.kernel, nn.Product)
+        if value in form.scales and (fused := _absorb(product.kernel, value, form)):
+            operands = [*product.inputs, *(x for x in form.scales if x is not value)]
+            origin = nn.Origin.fused([product.origin, op.origin])
+            return build.op(fused, operands, product.tensor, origin)
     return None
 
 

@@ -103,7 +103,8 @@ def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
     shares: dict[SSAValue, SSAValue] = {}
     for head in heads:
         old = head.owner
-        assert isinstance(old, nn.KernelOp) and isinstance(conv := old.kernel, nn.Conv)
+        assert isinstance(old, nn.KernelOp) and isinstance(old.kernel, nn.Conv)
+        conv = old.kernel
         rival = with_outputs(conv, np.arange(len(conv.weights)) ^ 1)
         bias = None if conv.bias is None or rival.bias is None else rival.bias - conv.bias
         margin = replace(conv, weights=rival.weights - conv.weights, bias=bias)

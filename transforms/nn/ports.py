@@ -1,7 +1,10 @@
 """Changes to a segment's arguments and results, which the host makes up for at their ports."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 
+import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -9,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn
+from ...dialects.arithmetic import Array
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, set_manifest
 from ...dialects.nn import Shape, Tensor
@@ -22,14 +26,40 @@ from .rewriting import (
 )
 
 
+def _view(port: Port) -> strides.View:
+    """The device's tensor, as a view of the host's."""
+    if port.axes:
+        return strides.transposed(port.split, port.axes)
+    return strides.transposed((prod(port.tensor.shape),), (0,))
+
+
 def _permuted(port: Port, shape: Shape, axes: Axes) -> Port | None:
     """The port whose device tensor is that of `port`, seen as `shape` and transposed."""
-    view = strides.transposed(port.split, port.axes) if port.axes else None
-    view = strides.permute(view or strides.transposed(shape, tuple(range(len(shape)))), shape, axes)
-    if view is None:
+    if (view := strides.permute(_view(port), shape, axes)) is None:
         return None
     split, order = strides.as_transposition(view) if len(view) > 1 else ((), ())
     return replace(port, split=split, axes=order)
+
+
+@np.errstate(all="ignore")
+def _normalized(port: Port, scale: Array, shift: Array) -> Port | None:
+    """The port whose device tensor is `scale * x + shift` along the last axis of `port`'s `x`."""
+    shape, axis = port.tensor.shape, port.axis
+    if np.ptp(scale) == np.ptp(shift) == 0:
+        scale, shift = scale[:1], shift[:1]
+    else:
+        groups = strides.by_axis(_view(port), (prod(shape) // len(scale), len(scale)))
+        own = [[strides.Factor(size, prod(shape[a + 1 :]))] for a, size in enumerate(shape)]
+        if not groups or groups[1] not in own:
+            return None
+        axis = own.index(groups[1])
+        if axis != port.axis and len(port.scale + port.offset) > 2:
+            return None
+    numbers = np.broadcast_arrays(np.array(port.scale) / scale, port.offset * scale + shift)
+    if not np.isfinite(np.array(numbers, np.float32)).all():
+        return None
+    divisors, offsets = (tuple(values.tolist()) for values in numbers)
+    return replace(port, scale=divisors, offset=offsets, axis=axis)
 
 
 @dataclass(frozen=True)
@@ -49,14 +79,15 @@ class Boundary:
         assert op
         return op
 
-    def _permute_port(self, side: str, index: int, shape: Shape, axes: Axes) -> bool:
+    def _change_port(self, side: str, index: int, change: Callable[[Port], Port | None]) -> bool:
+        """False if there is no port, or `change` declines. `side` is `inputs` or `outputs`."""
         if not (manifest := manifest_of(self.module)):
             return False
         steps = list(manifest.steps)
         for position, step in enumerate(steps):
             if isinstance(step, NpuStep) and step.segment == self.segment.sym_name.data:
                 ports: list[Port] = list(getattr(step, side))
-                if port := _permuted(ports[index], shape, axes):
+                if port := change(ports[index]):
                     ports[index] = port
                     steps[position] = replace(step, **{side: tuple(ports)})
                     set_manifest(self.module, replace(manifest, steps=tuple(steps)))
@@ -80,16 +111,26 @@ class Boundary:
     def transpose_argument(self, index: int, axes: Axes) -> bool:
         """Has the argument arrive transposed, if its port can do that."""
         old = Tensor.of(self.arguments[index])
-        if not self._permute_port("inputs", index, old.shape, axes):
+        if not self._change_port("inputs", index, lambda port: _permuted(port, old.shape, axes)):
             return False
         shape = tuple(old.shape[axis] for axis in axes)
         layout = PERMUTED_LAYOUTS.get((old.layout, axes))
         self._retype_argument(index, replace(old, shape=shape, layout=layout), inverse(axes))
         return True
 
+    def normalize_argument(self, index: int, scale: Array, shift: Array) -> bool:
+        """Has a model's input arrive scaled and shifted for each channel, if its port can."""
+        manifest = manifest_of(self.module)
+        inputs = [signature.name for signature in manifest.inputs] if manifest else []
+
+        def change(port: Port) -> Port | None:
+            return _normalized(port, scale, shift) if port.tensor.name in inputs else None
+
+        return self._change_port("inputs", index, change)
+
     def transpose_result(self, index: int, shape: Shape, axes: Axes) -> bool:
         """Has the port expect a result seen as `shape` and transposed, if it can do that."""
-        return self._permute_port("outputs", index, shape, axes)
+        return self._change_port("outputs", index, lambda port: _permuted(port, shape, axes))
 
     def set_result(self, index: int, value: SSAValue) -> None:
         """Returns `value`, which holds the values of the old result in some order, instead."""
