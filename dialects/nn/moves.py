@@ -17,7 +17,7 @@ def whole(size: int, at: int = 0) -> Runs:
     return (Run(at, size),)
 
 
-def runs_of(indices: ArrayLike) -> Runs:
+def runs_of(indices: range | ArrayLike) -> Runs:
     """Few runs in which output `i` takes input `indices[i]`. A negative index takes nothing."""
     if isinstance(indices, range) and min(indices[0], indices[-1]) >= 0:
         return (Run(0, len(indices), indices.start, indices.step if len(indices) > 1 else 1),)
@@ -49,7 +49,7 @@ def select(shape: Shape, runs: Mapping[int, Runs], fill: float = 0.0) -> Move:
     return Move((Piece(0, tuple(range(len(shape))), walks),), fill)
 
 
-def take(shape: Shape, indices: Mapping[int, ArrayLike], fill: float = 0.0) -> Move:
+def take(shape: Shape, indices: Mapping[int, range | ArrayLike], fill: float = 0.0) -> Move:
     """A slice (give a `range`) or a gather along each axis named in `indices`."""
     return select(shape, {axis: runs_of(taken) for axis, taken in indices.items()}, fill)
 

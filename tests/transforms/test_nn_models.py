@@ -49,7 +49,7 @@ def test_a_residual_block_is_only_convolutions():
     assert census(g.model(g.Clip(g.Add(x, y), 0.0, 1.5))) == {"conv": 2}
 
 
-@pytest.mark.parametrize(("channels", "reshapes"), [(32, 0), (6, 1)])
+@pytest.mark.parametrize(("channels", "reshapes"), [(32, 0), (3, 1)])
 def test_a_flatten_moves_into_the_weights(channels, reshapes):
     g = Graph()
     x = g.AveragePool(g.conv(g.input(2, 3, 3, 4), 3, channels), kernel_shape=[1, 1])

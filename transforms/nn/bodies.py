@@ -44,7 +44,7 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
 
     Equal terms and equal operands appear once, and scalar constants become terms.
     """
-    inside = {op.result: op for op in ops}
+    inside: dict[SSAValue, nn.KernelOp] = {op.result: op for op in ops}
     terms: list[Term] = []
     places: dict[object, int] = {}
     operands: list[SSAValue] = []

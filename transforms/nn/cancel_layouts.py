@@ -166,6 +166,7 @@ class CancelLayouts(ModulePass):
     name = "nn-cancel-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, sink, once=True)
         for boundary in ports.boundaries(op):
             for index, argument in enumerate(boundary.arguments):
                 if axes := _wanted_axes(argument):

@@ -56,7 +56,8 @@ def _groups(root: nn.KernelOp, tables: bool) -> Iterator[tuple[list[nn.KernelOp]
 
     With each comes the number of operands that it has as one map.
     """
-    group, operands = [root], list(root.inputs)
+    group: list[nn.KernelOp] = [root]
+    operands = list(root.inputs)
     refused: set[nn.KernelOp] = set()
     while True:
         ready = (

@@ -91,7 +91,7 @@ def stretches(take: Array) -> Array:
     """The lengths of the stretches in which neighbours take neighbours."""
     at = np.flatnonzero(take >= 0)
     breaks = np.flatnonzero((np.diff(at) != 1) | (np.diff(take[at]) != 1)) + 1
-    return np.diff([0, *breaks, len(at)])
+    return np.diff(breaks, prepend=0, append=len(at))
 
 
 def of(op: nn.KernelOp) -> list[Part]:

@@ -43,8 +43,7 @@ def _as_part(source: SSAValue, positions: Array) -> Part | None:
     """The part that takes `positions` from `source`, give or take axes of size 1."""
     shape: Shape = shape_of(source)
     positions = positions.squeeze()
-    corner = np.unravel_index(positions.flat[0], shape)
-    takes = [np.array([position]) for position in corner]
+    takes: list[Array] = list(np.unravel_index(positions.ravel()[:1], shape))
     walked: list[int] = []
     for axis in range(positions.ndim):
         edge = positions[(0,) * axis + (slice(None),) + (0,) * (positions.ndim - 1 - axis)]
