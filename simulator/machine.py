@@ -19,7 +19,7 @@ from .timeline import Timeline
 from .timing import Simulation
 from .values import Log, Memories, Script
 
-MOST_PASSES_AT_ONCE = 8  # more would push a tile's temporaries out of the host's caches
+MOST_PASSES_AT_ONCE = 16  # more would push a tile's temporaries out of the host's caches
 MOST_BYTES_AT_ONCE = 256 << 20
 
 # A run, its report and its trace all ask for the same timeline.

@@ -23,6 +23,7 @@ from npuc.simulator.trace import trace
 from npuc.simulator.traffic import traffic
 from npuc.targets import load_target
 from npuc.tools import cli
+from npuc.tools.report.profile import Profile
 
 NAME = "<b>[red]=1+1"
 LAYERS = (
@@ -140,6 +141,7 @@ def test_bytes_are_live_from_their_write_to_their_last_read():
     assert levels == {mac: 544 * 4, mac + 64: 544 * 4, mac + 64 + 33: 0}
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_names_stay_text_in_the_terminal_and_the_page(tmp_path, capsys):
     loadable().save(tmp_path / "m.npu")
     assert cli.run(["profile", str(tmp_path / "m.npu"), "-o", str(tmp_path / "m.html")]) == 0
@@ -165,3 +167,18 @@ def test_the_rtl_export_holds_what_each_instruction_writes():
     load, _, mac, *_ = np.frombuffer(memory("index"), "<u4").reshape(5, 8).tolist()
     assert load == [0, 0, 0, FETCH + 132, 0, 0, 0, 544]
     assert mac == [0, 2, 2, FETCH + 132 + 164 + 64, 2, 0, 17 + 34, 544 * 4]
+
+
+@pytest.mark.parametrize(
+    ("code", "macs", "limit"),
+    [
+        ([replace(CONV, extent=(1, 400, 32), size=(1, 400))], 400 * 1024, "array"),
+        ([replace(CONV, extent=(1, 400, 3), size=(1, 400))], 400 * 96, "lanes"),
+        ([replace(WEIGHTS, shape=(32768,), wait=()), replace(CONV, wait=(1,))], 1, "DRAM"),
+        ([npu.Fill(act(), (32000,), 0.0)], 0, "another engine"),
+    ],
+)
+def test_what_limits_a_layer(code, macs, limit):
+    layers = (Layer(macs=macs), Layer())
+    profile = Profile.of(Loadable.from_programs(EDGE32, [program(*code, layers=layers)]))
+    assert list(map(profile.limit, profile.layers)) == [limit, "hidden"]

@@ -1,12 +1,14 @@
 """Draws a profile as SVG. Layers go by their numbers, so no name from a model gets into a chart."""
 
 from io import StringIO
-from typing import Any
+from math import dist
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, sram_bytes
 from ...simulator.occupancy import occupancy
 from ...simulator.report import peak_cycles
@@ -14,7 +16,8 @@ from ...simulator.trace import TRACKS
 from .profile import Profile
 
 WIDTH_INCHES = 12
-LAYERS_LABELLED = 8
+LAYERS_LABELLED = 12
+LABEL_DISTANCE = 0.1  # in decades; a point nearer than this to a label gets none
 SRAM_NAMES = ("activation", "weight", "accumulator")
 
 
@@ -30,7 +33,7 @@ def timeline(profile: Profile) -> str:
     axes, labels = _time_axes(profile, 1 + 0.35 * len(tracks))[0], list[str]()
     for row, ((core, track), bars) in enumerate(sorted(tracks.items())):
         spans, colours = [bar[:2] for bar in bars], [f"C{bar[2] % 10}" for bar in bars]
-        axes.broken_barh(spans, (row - 0.4, 0.8), facecolors=colours, rasterized=True)
+        axes.broken_barh(spans, (row - 0.4, 0.8), facecolors=colours, rasterized=True, snap=False)
         prefix = f"core {core} " if profile.target.cores > 1 else ""
         labels.append(f"{prefix}{TRACKS[track]} {profile.share(sum(n for _, n in spans)):.0%}")
     axes.set_yticks(range(len(labels)), labels)
@@ -64,24 +67,26 @@ def roofline(profile: Profile) -> str:
     traffic = np.array([max(row.dram_bytes, 1) for _, row in layers])
     intensity, speed, ridge = macs / traffic, macs / cycles, peak / target.dram.bytes_per_cycle
     roof = np.array([intensity.min(initial=ridge / 4) / 2, ridge, intensity.max(initial=ridge) * 2])
-    axes = _figure(4).subplots()
+    axes = _figure(4, "constrained").subplots()
     axes.loglog(roof, np.minimum(roof * target.dram.bytes_per_cycle, peak), color="0.3")
     axes.scatter(intensity, speed, s=10 + 250 * cycles / cycles.max(initial=1), alpha=0.5)
+    labelled: list[Array] = []
     for (number, _), *point in zip(layers[:LAYERS_LABELLED], intensity, speed, strict=False):
-        axes.annotate(str(number), point, ha="center", va="center", fontsize=8)
+        if all(dist(np.log10(point), other) > LABEL_DISTANCE for other in labelled):
+            axes.annotate(str(number), point, ha="center", va="center", fontsize=8)
+            labelled.append(np.log10(point))
     axes.set(xlabel="MACs per byte of DRAM traffic", ylabel="MACs per cycle")
     axes.grid(alpha=0.3)
     return _svg(axes.figure)
 
 
-def _figure(height: float) -> Any:
-    return Figure((WIDTH_INCHES, height), dpi=150, layout="constrained")
+def _figure(height: float, layout: Literal["constrained"] | None = None) -> Any:
+    return Figure((WIDTH_INCHES, height), dpi=150, layout=layout)
 
 
 def _time_axes(profile: Profile, height: float, rows: int = 1) -> list[Any]:
     """Panels above each other. All such charts have the same margins, so that they line up."""
     figure = _figure(height)
-    figure.set_layout_engine("none")
     figure.subplots_adjust(0.14, 0.55 / height, 0.98, 1 - 0.1 / height)
     panels = list(figure.subplots(rows, sharex=True, squeeze=False)[:, 0])
     panels[-1].set(xlim=(0, max(profile.cycles, 1)), xlabel="cycle")

@@ -19,13 +19,15 @@ def print_profile(profile: Profile) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    for table in (profile.layer_table(in_full=False), profile.cause_table()):
+    for table in (profile.layer_table(), profile.cause_table()):
         console.print(table.title, style="bold")
         console.print(_rich_table(table, console.width), "")
     console.print(printable(profile.summary()), end="\n\n", soft_wrap=True)
     console.print("Findings", style="bold")
-    for number, text in enumerate(findings(profile), 1):
-        console.print(f"{number}. {printable(text)}", soft_wrap=True)
+    for number, finding in enumerate(findings(profile), 1):
+        console.print(f"{number}. {finding.text}", soft_wrap=True)
+        for detail in finding.details:
+            console.print(f"   - {printable(detail)}", soft_wrap=True)
 
 
 def _rich_table(table: Table, width: int) -> rich.table.Table:

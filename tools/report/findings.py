@@ -11,6 +11,8 @@ from .profile import Profile, shortened
 MOST_FINDINGS = 5
 LAYERS_NAMED = 3
 LEAST_SHARE = 0.02  # of the total time
+TRANSFERS = (Cause.ACTIVATIONS, Cause.WEIGHTS, Cause.WRITE_BACK)
+COMPUTING = (Engine.MAC, Engine.VECTOR, Engine.POOL, Engine.CHANNEL)
 
 ADVICE = {
     Cause.ACTIVATIONS: "More activation SRAM would keep these tensors on chip.",
@@ -28,35 +30,42 @@ ADVICE = {
 
 
 class Finding(NamedTuple):
+    """Only the `details` hold names from the model."""
+
     cycles: float  # at stake
     text: str
+    details: list[str]
 
 
-def findings(profile: Profile) -> list[str]:
+def findings(profile: Profile) -> list[Finding]:
     """The costliest first, and then what happens outside the NPU."""
     found = [*_waits(profile), _unfilled(profile), _traffic(profile)]
     worthwhile = [f for f in sorted(found, reverse=True) if profile.share(f.cycles) >= LEAST_SHARE]
-    return [finding.text for finding in worthwhile[:MOST_FINDINGS]] + list(_overheads(profile))
+    return [*worthwhile[:MOST_FINDINGS], *_overheads(profile)]
 
 
-def _worst(profile: Profile, amount: Callable[[LayerFigures], float]) -> dict[str, LayerFigures]:
-    """The layers with the most of `amount`, by their number and name."""
+def _worst(
+    profile: Profile, amount: Callable[[LayerFigures], float], unit: str, noted: bool = False
+) -> list[str]:
+    """A line for each of the layers with the most of `amount`."""
     rows = sorted(enumerate(profile.layers), key=lambda pair: -amount(pair[1]))[:LAYERS_NAMED]
-    return {f"#{number} {shortened(row.name)}": row for number, row in rows if amount(row) > 0}
-
-
-def _listed(profile: Profile, amount: Callable[[LayerFigures], float], unit: str) -> str:
-    rows = _worst(profile, amount).items()
-    return ", ".join(f"{name} ({amount(row):,.0f} {unit})" for name, row in rows)
+    return [
+        f"#{number} {shortened(row.name)}: {amount(row):,.0f} {unit}"
+        + "".join(f"; {note}" for note in row.layer.notes if noted)
+        for number, row in rows
+        if amount(row) > 0
+    ]
 
 
 def _waits(profile: Profile) -> Iterator[Finding]:
     for cause, total in profile.causes.items():
         if cause is not Cause.BUSY:
             cycles = total / profile.target.cores
-            layers = _listed(profile, lambda row, cause=cause: row.causes[cause], "cycles")
-            text = f"Idle array ({cause}): {profile.share(cycles):.0%} of the time."
-            yield Finding(cycles, f"{text} Most in {layers}. {ADVICE[cause]}")
+            yield Finding(
+                cycles,
+                f"Idle array ({cause}): {profile.share(cycles):.0%} of the time. {ADVICE[cause]}",
+                _worst(profile, lambda row, cause=cause: row.causes[cause], "cycles"),
+            )
 
 
 def _unfilled(profile: Profile) -> Finding:
@@ -64,9 +73,10 @@ def _unfilled(profile: Profile) -> Finding:
     return Finding(
         cycles,
         f"Low utilization: for {profile.share(cycles):.0%} of the time the array runs with empty "
-        f"lanes, starts up or recomputes. Most in {_listed(profile, profile.unfilled, 'cycles')}. "
-        f"A dense layer fills it with multiples of {array.depth} input bytes and {array.width} "
-        f"output channels, on at least {array.depth} pixels; a depthwise layer never does.",
+        f"lanes, starts up or recomputes. A dense layer fills it with multiples of {array.depth} "
+        f"input bytes and {array.width} output channels, on at least {array.depth} pixels; "
+        "a depthwise layer never does.",
+        _worst(profile, profile.unfilled, "cycles"),
     )
 
 
@@ -75,31 +85,28 @@ def _traffic(profile: Profile) -> Finding:
         return row.dram_bytes - row.layer.least_bytes
 
     total = sum(map(excess, profile.layers))
-    reasons = [
-        f" {name}: {note}."
-        for name, row in _worst(profile, excess).items()
-        for note in row.layer.notes
-    ]
+    # Traffic costs time only while the array waits for it.
+    waits = sum(profile.causes[cause] for cause in TRANSFERS) / profile.target.cores
     return Finding(
-        total / profile.target.dram.bytes_per_cycle,
-        f"Repeated traffic: {total:,} bytes beyond the least possible, in spilled activations, "
-        f"reloads and code. Most in {_listed(profile, excess, 'bytes')}.{''.join(reasons)}",
+        min(total / profile.target.dram.bytes_per_cycle, waits),
+        f"Repeated traffic: {total:,} bytes beyond the least possible, in activations that go "
+        "through DRAM, reloaded weights and code.",
+        _worst(profile, excess, "bytes", noted=True),
     )
 
 
-def _overheads(profile: Profile) -> Iterator[str]:
+def _overheads(profile: Profile) -> Iterator[Finding]:
     if nodes := profile.host_nodes:
-        named = "; ".join(
-            f"{shortened(n.node)} ({n.op_type}: {n.reason})" for n in nodes[:LAYERS_NAMED]
-        )
-        yield f"Host: {len(nodes)} node(s) run outside the NPU, in time not counted here: {named}."
-    computing = (Engine.MAC, Engine.VECTOR, Engine.POOL, Engine.CHANNEL)
+        text = f"Host: {len(nodes)} node(s) run outside the NPU, in time that is not counted here."
+        named = [f"{shortened(n.node)} ({n.op_type}): {n.reason}" for n in nodes[:LAYERS_NAMED]]
+        yield Finding(0, text, named)
     ramp = sum(
-        next((op.start for op in launch.timeline.operations if op.engine in computing), 0)
+        next((op.start for op in launch.timeline.operations if op.engine in COMPUTING), 0)
         for launch in profile.launches
     )
     if profile.launches:
-        yield (
+        text = (
             f"Launch: {ramp:,} cycles ({profile.share(ramp):.1%}) go to fetching and loading "
             f"before anything is computed, in {len(profile.launches)} segment(s)."
         )
+        yield Finding(ramp, text, [])

@@ -1,29 +1,32 @@
 """Writes a profile as one HTML page that needs no network."""
 
+from collections.abc import Sequence
 from html import escape
+from itertools import chain, repeat
 from pathlib import Path
 from string import Template
 
 from ..terminal import printable
 from . import charts
-from .findings import findings
+from .findings import Finding, findings
 from .profile import Profile, Table, spell
 
 
 def page(profile: Profile, title: str) -> str:
     template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    layers = profile.layer_table(in_full=True)
-    notes = ("; ".join(profile.layers[int(row[0])].layer.notes) for row in layers.rows)
-    rows = [(*row, note) for row, note in zip(layers.rows, notes, strict=True)]
+    table = profile.layer_table()
+    layers = [profile.layers[int(row[0])].layer for row in table.rows]
+    rows = [(*row, "; ".join(layer.notes)) for row, layer in zip(table.rows, layers, strict=True)]
+    full_names = [" + ".join(layer.nodes) for layer in layers]
     return template.substitute(
         title=_text(title),
         summary=_text(profile.summary()),
-        findings="".join(f"<li>{_text(finding)}</li>" for finding in findings(profile)),
+        findings="".join(map(_item, findings(profile))),
         causes=_table(profile.cause_table()),
         timeline=charts.timeline(profile),
         occupancy=charts.sram_occupancy(profile),
         roofline=charts.roofline(profile),
-        layers=_table(Table(layers.title, (*layers.columns, "notes"), rows)),
+        layers=_table(Table(table.title, (*table.columns, "notes"), rows), full_names),
     )
 
 
@@ -31,13 +34,21 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _table(table: Table) -> str:
+def _item(finding: Finding) -> str:
+    details = "".join(f"<li>{_text(detail)}</li>" for detail in finding.details)
+    return f"<li>{_text(finding.text)}<ul>{details}</ul></li>"
+
+
+def _table(table: Table, tooltips: Sequence[str] = ()) -> str:
     def cell(value: str | int | float) -> str:
         number = "" if isinstance(value, str) else f' data-value="{value}"'
         return f"<td{number}>{_text(spell(value))}</td>"
 
     head = "".join(f"<th><button>{_text(column)}</button></th>" for column in table.columns)
-    body = "\n".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.rows)
+    body = "\n".join(
+        f'<tr title="{_text(tooltip)}">{"".join(map(cell, row))}</tr>'
+        for row, tooltip in zip(table.rows, chain(tooltips, repeat("")), strict=False)
+    )
     return (
         f"<h2>{_text(table.title)}</h2>\n"
         f"<table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table>"

@@ -65,12 +65,12 @@ class Profile:
         """What takes the largest part of the layer's cycles."""
         if not row.cycles:
             return "hidden"
+        bus, busy = cost.bus_cycles(self.target, row.dram_bytes), row.causes[Cause.BUSY]
+        if bus > max(BUS_BOUND * row.cycles, busy / self.target.cores):
+            return "DRAM"
         cause = max(row.causes.keys() - {Cause.OTHER_CORE}, key=lambda c: (row.causes[c], c))
         if cause is Cause.BUSY:
             return "array" if self.unfilled(row) < peak_cycles(row.layer, self.target) else "lanes"
-        is_transfer = cause in (Cause.ACTIVATIONS, Cause.WEIGHTS, Cause.WRITE_BACK)
-        if is_transfer and cost.bus_cycles(self.target, row.dram_bytes) > BUS_BOUND * row.cycles:
-            return f"DRAM: {cause}"
         return cause
 
     def summary(self) -> str:
@@ -85,11 +85,11 @@ class Profile:
             "of what the bus could carry."
         )
 
-    def layer_table(self, in_full: bool) -> Table:
+    def layer_table(self) -> Table:
         columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "util.")
         rows: list[tuple[str | int | float, ...]] = [
             (
-                *(number, _nodes(row, in_full), row.layer.kind, row.layer.group, row.cycles),
+                *(number, _nodes(row), row.layer.kind, row.layer.group, row.cycles),
                 *(self.utilization(row), row.dram_bytes, row.layer.least_bytes, self.limit(row)),
             )
             for number, row in enumerate(self.layers)
@@ -117,9 +117,7 @@ def shortened(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
-def _nodes(row: LayerFigures, in_full: bool) -> str:
+def _nodes(row: LayerFigures) -> str:
     names = [name for name in row.layer.nodes if name] or [row.name]
-    if in_full:
-        return " + ".join(names)
     more = [f"{len(names) - NODES_SHOWN} more"] if len(names) > NODES_SHOWN else []
     return " + ".join([*map(shortened, names[:NODES_SHOWN]), *more])
