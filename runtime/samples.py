@@ -68,6 +68,11 @@ class Samples(Sequence[Tensors]):
                     f"output {output.name!r} varies in size along an axis other than 0, so its "
                     "samples cannot be concatenated; run one sample at a time"
                 )
+            if in_last_pass < batch and (output.shape[:1] == (-1,) or len(last) % batch):
+                raise Error(
+                    f"the rows of output {output.name!r} that come from padding a short batch "
+                    f"cannot be told apart; give a multiple of {batch} samples"
+                )
             values = np.concatenate([*whole, last[: len(last) * in_last_pass // batch]])
             joined[output.name] = values if output.shape or len(values) > 1 else values.reshape(())
         return joined

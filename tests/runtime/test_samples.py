@@ -1,6 +1,7 @@
 """Data as users save it gives the clean array's samples, or a refusal that names the cause."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,6 +73,14 @@ def test_a_short_batch_is_padded_and_the_padding_dropped():
     assert (len(samples), samples.sample_count) == (3, 5)
     np.testing.assert_array_equal(read(samples), CLEAN[[0, 1, 2, 3, 4, 4]])
     np.testing.assert_array_equal(samples.join(list(samples))["x"], CLEAN)
+
+
+def test_outputs_of_varying_length_are_joined_unless_padding_hides_in_them():
+    manifest = replace(model((2, 3, 4, 6), batch=2), outputs=(Signature("y", (-1,), "int64"),))
+    passes = [{"y": np.arange(3)}, {"y": np.arange(2)}]
+    assert load_samples(CLEAN[:4], manifest).join(passes)["y"].tolist() == [0, 1, 2, 0, 1]
+    with pytest.raises(Error, match="give a multiple of 2 samples"):
+        load_samples(CLEAN[:3], manifest).join(passes)
 
 
 def test_a_sample_may_have_several_rows():
