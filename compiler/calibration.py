@@ -1,11 +1,10 @@
 """Learns gains, ranges and corrections from samples, in two streaming passes.
 
-The first finds each channel's extremes, and so the gains that let every channel use the whole of
-its tensor's range. The second gathers histograms and covariances under those gains.
+The first finds each channel's extremes, and from them the gains. The second gathers histograms and
+covariances under those gains.
 """
 
 import hashlib
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,44 +15,41 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
-from ..dialects.calibration import Calibration, Correction, Gains, Range, Scheme
+from ..dialects.calibration import Calibration, Correction, Range, Scheme
 from ..errors import Error
 from ..progress import track
-from ..transforms.quantize import weights
+from ..transforms.nn.rewriting import users
+from ..transforms.quantize import graph, weights
 from ..transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
-from ..transforms.quantize.graph import (
-    describe,
-    is_one_input_chain,
-    keeps_values,
-    kernel_of,
-    kernel_ops,
-    tensor_names,
-)
-from ..transforms.quantize.sharing import channel_classes, channel_count, range_groups
+from ..transforms.quantize.sharing import channel_count, range_groups
 from ..transforms.quantize.storage import calibrated_storage
-from .calibration_ranges import CALIBRATORS, without_flat_ends
+from .calibration_gains import choose_gains, unlike_operands
+from .calibration_ranges import CALIBRATORS, Limits, without_flat_ends
 from .calibration_rounding import correct
 from .calibration_statistics import Extremes, Histogram, Levels, Moments, observe
 
 Passes = Sequence[Mapping[str, Array]]
 
-HEADROOM = float(os.environ.get("BETA", 0.1))
-ALPHA = float(os.environ.get("ALPHA", 1))
-COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake
-SECOND_PASS_MACS = 6e10  # a large model sees only so many of its samples again,
-SECOND_PASS_SAMPLES = 32  # but at least these
+SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
+SECOND_PASS_SAMPLES = 24  # but at least these
 
 
 def model_digest(module: ModuleOp) -> str:
-    """Tells models apart by their layers and weights, whatever the batch."""
-    digest = hashlib.sha256()
-    for op in kernel_ops(module):
-        if not keeps_values(op.kernel) and not isinstance(op.kernel, nn.Constant):
-            digest.update(ascii((op.name, op.origin.nodes)).encode())
-        if isinstance(op.kernel, nn.Conv):
-            digest.update(np.ascontiguousarray(op.kernel.weights).data)
-            digest.update(op.kernel.parameters(channel_count(op.result), DType.F32)[0].tobytes())
-    return digest.hexdigest()[:32]
+    """Tells models apart by their layers and weights, whatever their shapes."""
+    layers: list[bytes] = []
+    for op in graph.kernel_ops(module):
+        match kernel := op.kernel:
+            case nn.Conv():
+                digest = hashlib.sha256(np.ascontiguousarray(kernel.weights).data)
+                digest.update(np.stack(kernel.parameters(len(kernel.weights), DType.F32)).data)
+                layers.append(digest.digest())
+            case nn.Map():
+                layers.append(" ".join(map(str, kernel.body)).encode())
+            case nn.Move() | nn.Reshape() | nn.Constant():
+                pass
+            case _:
+                layers.append(op.name.encode())
+    return hashlib.sha256(b"".join(sorted(layers))).hexdigest()[:32]
 
 
 def spread(total: int, count: int) -> list[int]:
@@ -68,24 +64,35 @@ def learn(module: ModuleOp, passes: Passes, scheme: Scheme, calibrator: str) -> 
 class _Learner:
     def __init__(self, module: ModuleOp, scheme: Scheme, calibrator: str) -> None:
         self.module, self.scheme, self.calibrator = module, scheme, calibrator
-        self.storage, self.names = calibrated_storage(module), tensor_names(module)
-        self.groups = range_groups(self.storage)
-        # A move's values have all been seen before it, but for its padding.
+        self.storage, self.names = calibrated_storage(module), graph.tensor_names(module)
         self.extremes = {
             value: Extremes(channel_count(value))
             for value, dtype in self.storage.dtypes.items()
-            if dtype is not DType.F32 and _has_new_values(value)
+            if (dtype is not DType.F32 and _has_new_values(value))
+            or (dtype is DType.I8 and graph.is_join(value.owner))
         }
-        self.levels = {g[0]: Levels() for g in self.groups if isinstance(g[0], BlockArgument)}
+        inputs = (v for v in self.storage.int8_tensors() if isinstance(v, BlockArgument))
+        self.levels = {value: Levels() for value in inputs}
+        self.gains: dict[SSAValue, Array] = {}
+        self.requantized: list[SSAValue] = []
 
     def learn(self, passes: Passes) -> Calibration:
         for inputs in track(passes, "Finding ranges", len(passes)):
             observe(self.module, inputs, self._see_extremes)
-        found = Calibration(model_digest(self.module), self.scheme, gains=self._gains())
-        gains = channel_gains(self.module, found)
-        histograms, moments = self._distributions(passes, gains)
-        ranges = [self._range(group, histograms[group[0]], gains) for group in self.groups]
-        found = replace(found, ranges=tuple(ranges))
+        magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
+        gains = choose_gains(self.module, self.storage, magnitudes)
+        found = Calibration(model_digest(self.module), self.scheme, gains=gains)
+        self.gains = channel_gains(self.module, found)
+        largest = {v: float((size * self.gains[v]).max()) for v, size in magnitudes.items()}
+        self.requantized = unlike_operands(self.storage, largest)
+        groups = range_groups(self.storage, set(self.requantized))
+        histograms = [self._empty_histogram(group) for group in groups]
+        moments = self._gather(passes, groups, histograms)
+        found = replace(
+            found,
+            requantized=tuple(self.names[value] for value in self.requantized),
+            ranges=tuple(map(self._range, groups, histograms)),
+        )
         return replace(found, corrections=self._corrections(found, moments))
 
     def _see_extremes(self, value: SSAValue, values: Array) -> None:
@@ -93,58 +100,49 @@ class _Learner:
             self.levels[value].add(values)
         if value not in self.extremes:
             return
-        may_be_infinite = self.storage.dtypes[value] is DType.F16 or keeps_values(kernel_of(value))
-        if may_be_infinite:
-            values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+        if self.storage.dtypes[value] is DType.F16 or graph.keeps_values(graph.kernel_of(value)):
+            values = np.where(np.isfinite(values), values, 0)  # masks, and the padding of a maximum
         self.extremes[value].add(values)
-        if not np.isfinite(self.extremes[value].magnitudes).all():
-            where = describe(op) if isinstance(op := value.owner, nn.KernelOp) else "an input"
+        if not np.isfinite(self.extremes[value].seen).all():
             raise Error(
-                f"{where} gives NaN or infinity on the calibration data, in {self.names[value]!r}; "
-                "check the data and their preprocessing"
+                f"{graph.describe(value.owner)} gives NaN or infinity on the calibration data, "
+                f"in {self.names[value]!r}; check the data and their preprocessing"
             )
 
-    def _gains(self) -> tuple[Gains, ...]:
-        """The largest gains under which no channel outgrows the widest in its group."""
-        classes = channel_classes(self.module)
-        needs = np.zeros(sum(map(len, classes.values())))
-        for group in self.groups:
-            sizes = {v: self.extremes[v].magnitudes for v in group if v in self.extremes}
-            widest = max(size.max() for size in sizes.values())
-            for value, size in sizes.items():
-                own = size.max() or widest
-                if own:
-                    share = ((size / own + HEADROOM) / (1 + HEADROOM)) ** ALPHA
-                    np.maximum.at(
-                        needs, classes[value], share * own / np.clip(widest, *COMFORTABLE)
-                    )
-        free = needs == 0
-        for value, extremes in self.extremes.items():
-            if self.storage.dtypes[value] is DType.F16 and (own := extremes.magnitudes.max()):
-                need = 2 ** np.ceil(np.log2(own / np.clip(own, *COMFORTABLE)))
-                labels = classes[value]
-                np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
-        gains = (1 / np.where(needs > 0, needs, 1)).astype(np.float32)
-        listed = gains == 1
-        entries: list[Gains] = []
-        for value, labels in classes.items():
-            if not listed[labels].all():
-                entries.append(Gains(self.names[value], gains[labels]))
-                listed[labels] = True
-        return tuple(entries)
+    def _expected(self, value: SSAValue) -> Array:
+        kernel, expected = graph.kernel_of(value), self.extremes[value].expected()
+        if not isinstance(kernel, nn.Product):
+            return expected
+        low, high = kernel.write_back.clamp
+        return np.minimum(expected, [[max(-low, 0)], [max(high, 0)]])
 
-    def _distributions(
-        self, passes: Passes, gains: dict[SSAValue, Array]
-    ) -> tuple[dict[SSAValue, Histogram], dict[nn.KernelOp, Moments]]:
-        ops = kernel_ops(self.module)
+    def _sources(self, group: list[SSAValue]) -> list[SSAValue]:
+        """The tensors by which values enter a group."""
+
+        def takes_requantized(op: object) -> bool:
+            return isinstance(op, nn.KernelOp) and any(x in self.requantized for x in op.inputs)
+
+        return [
+            value
+            for value in group
+            if _has_new_values(value) or (value in self.extremes and takes_requantized(value.owner))
+        ]
+
+    def _limits(self, distances: Mapping[SSAValue, Array]) -> Limits:
+        below, above = np.max([(d * self.gains[v]).max(1) for v, d in distances.items()], 0)
+        return -float(below), float(above)
+
+    def _empty_histogram(self, group: list[SSAValue]) -> Histogram:
+        return Histogram(*self._limits({v: self.extremes[v].seen for v in self._sources(group)}))
+
+    def _gather(
+        self, passes: Passes, groups: list[list[SSAValue]], histograms: list[Histogram]
+    ) -> dict[nn.KernelOp, Moments]:
+        """Fills the histograms, and gives the moments of each convolution's input."""
+        ops = graph.kernel_ops(self.module)
         affordable = int(SECOND_PASS_MACS / max(sum(op.origin.macs for op in ops), 1))
         chosen = spread(len(passes), max(SECOND_PASS_SAMPLES, affordable))
-        histograms: dict[SSAValue, Histogram] = {}
-        for group in self.groups:
-            seen = [value for value in group if value in self.extremes]
-            low = min(float((self.extremes[value].low * gains[value]).min()) for value in seen)
-            high = max(float((self.extremes[value].high * gains[value]).max()) for value in seen)
-            histograms |= dict.fromkeys(seen, Histogram(low, high))
+        counted = {v: h for g, h in zip(groups, histograms, strict=True) for v in self._sources(g)}
         moments = {
             op: Moments(op.kernel, op.tensor, len(chosen))
             for op in ops
@@ -152,45 +150,52 @@ class _Learner:
         }
 
         def see(value: SSAValue, values: Array) -> None:
-            if value in histograms:
-                histograms[value].add(values, gains[value])
-            for use in value.uses:
-                if use.index == 0 and use.operation in moments:
-                    moments[use.operation].add(values)
+            if value in counted:
+                counted[value].add(values, self.gains[value])
+            for op in users(value):
+                if isinstance(op, nn.KernelOp) and op in moments and op.inputs[0] is value:
+                    moments[op].add(values)
 
         for index in track(chosen, "Finding distributions", len(chosen)):
             observe(self.module, passes[index], see)
-        return histograms, moments
+        return moments
 
-    def _range(
-        self, group: list[SSAValue], histogram: Histogram, gains: dict[SSAValue, Array]
-    ) -> Range:
-        first, name = group[0], self.names[group[0]]
-        symmetric = self.scheme.symmetric or needs_symmetry(group)
-        gain = float(gains[first][0])
+    def _range(self, group: list[SSAValue], histogram: Histogram) -> Range:
+        name = self.names[group[0]]
         if histogram.low == histogram.high:
             warnings.warn(f"{name!r} is zero in every calibration sample", stacklevel=1)
             return Range(name, -1, 1)
-        low, high = CALIBRATORS[self.calibrator](histogram, symmetric)
-        if self.calibrator == "auto" and (exact := self._exact_range(group)):
-            low, high = (limit * gain for limit in exact)
-        elif self.calibrator == "auto" and (table := _only_table(group)):
-            kernel, count = table.kernel, len(table.inputs)
-            low, high = without_flat_ends(
-                (low, high), lambda x: kernel.evaluate([x / gain] * count, nn.Tensor(x.shape))
-            )
-        low, high = (float(f"{limit:.7g}") for limit in (low, high))
+        symmetric = self.scheme.symmetric or needs_symmetry(group)
+        limits = CALIBRATORS[self.calibrator](histogram, symmetric)
+        if self.calibrator == "auto":
+            limits = self._input_grid(group) or self._for_unseen_inputs(group, histogram, limits)
+        low, high = (float(f"{limit:.7g}") + 0 for limit in limits)
         return Range(name, low, high, float(f"{histogram.share_outside(low, high):.2g}"))
 
-    def _exact_range(self, group: list[SSAValue]) -> tuple[float, float] | None:
-        """For an input that is on a grid already."""
-        if [value for value in group if value in self.extremes] != group[:1]:
+    def _input_grid(self, group: list[SSAValue]) -> Limits | None:
+        """The range of an input whose values are on a grid already, and can stay exact."""
+        first, *others = self._sources(group)
+        if others or first not in self.levels:
             return None
-        if group[0] not in self.levels:
-            return None
-        if grid := nn.Tensor.of(group[0]).quantization:
-            return (-128 - grid.zero_point) * grid.scale, (127 - grid.zero_point) * grid.scale
-        return self.levels[group[0]].exact_range()
+        limits = self.levels[first].exact_range()
+        if grid := nn.Tensor.of(first).quantization:
+            limits = (-128 - grid.zero_point) * grid.scale, (127 - grid.zero_point) * grid.scale
+        gain = float(self.gains[first][0])
+        return limits and (limits[0] * gain, limits[1] * gain)
+
+    def _for_unseen_inputs(self, group: list[SSAValue], seen: Histogram, limits: Limits) -> Limits:
+        """Adds the margins of the extremes, and then drops what only a table's flat ends read."""
+        low, high = self._limits({v: self._expected(v) for v in self._sources(group)})
+        limits = limits[0] + low - seen.low, limits[1] + high - seen.high
+        (first, *moved), readers = group, users(group[0])
+        if moved or len(readers) != 1 or isinstance(first, BlockArgument):
+            return limits
+        if not isinstance(table := readers[0], nn.KernelOp) or not graph.is_one_input_chain(table):
+            return limits
+        gain, count = float(self.gains[first][0]), len(table.inputs)
+        return without_flat_ends(
+            limits, lambda x: table.kernel.evaluate([x / gain] * count, nn.Tensor(x.shape))
+        )
 
     def _corrections(
         self, found: Calibration, moments: dict[nn.KernelOp, Moments]
@@ -200,23 +205,13 @@ class _Learner:
         for op in track(list(moments), "Rounding weights", len(moments)):
             x, seen = encodings[op.inputs[0]], moments.pop(op)
             filters = weights.filters_of(seen.conv, x.gains, encodings[op.result].gains)
-            try:
+            if filters.rows.shape[1] <= weights.DEEPEST:
                 filters = weights.in_code_units(filters, x.scale, self.scheme.per_tensor)
-            except Error:
-                continue  # nn-quantize reports it, unless the layer is kept in FP16
-            corrections.append(correct(self.names[op.result], filters, seen, x.gains))
+                corrections.append(correct(self.names[op.result], filters, seen, x.gains))
         return tuple(corrections)
 
 
 def _has_new_values(value: SSAValue) -> bool:
-    kernel = kernel_of(value)
-    return not keeps_values(kernel) or (isinstance(kernel, nn.Move) and kernel.fill != 0)
-
-
-def _only_table(group: list[SSAValue]) -> nn.KernelOp | None:
-    """The one-input chain that alone reads a computed tensor."""
-    readers = {use.operation for use in group[0].uses}
-    if len(group) > 1 or len(readers) != 1 or isinstance(group[0], BlockArgument):
-        return None
-    (reader,) = readers
-    return reader if isinstance(reader, nn.KernelOp) and is_one_input_chain(reader) else None
+    """A move's values have all been seen before it, but for its padding."""
+    kernel = graph.kernel_of(value)
+    return not graph.keeps_values(kernel) or (isinstance(kernel, nn.Move) and kernel.fill != 0)

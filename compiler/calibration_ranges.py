@@ -1,6 +1,5 @@
 """The calibrators: each turns a histogram into the range that INT8 is to cover."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +13,7 @@ Calibrator = Callable[[Histogram, bool], Limits]
 
 PERCENTILE = 99.99
 FRACTIONS = np.linspace(1, 1 / 16, 61)  # of each extreme; the widest comes first, and wins ties
-OUTLIER_WEIGHT = float(os.environ.get("KAPPA", 4))
+OUTLIER_WEIGHT = 4
 
 
 def min_max(histogram: Histogram, symmetric: bool) -> Limits:

@@ -4,8 +4,6 @@ The weights of a filter are rounded one at a time. Each first takes up what it c
 before it, by the covariance of their inputs. This is the method of GPTQ, in its LDL form.
 """
 
-import os
-
 import numpy as np
 
 from ..dialects.arithmetic import Array
@@ -14,8 +12,8 @@ from ..transforms.quantize.weights import LARGEST_CODE, Filters, pack_rounding
 from .calibration_statistics import Moments
 
 FEWEST_PATCHES = 32
-DAMPING = float(os.environ.get("DAMP", 0.01))
-SHRINK = float(os.environ.get("SHRINK", 0.25))
+DAMPING = 0.01  # of the mean variance, added to each
+SHRINKAGE = 0.25  # of its own, if there are only as many patches as values in a block
 PRUNED = 0.01  # a weight of fewer steps stays zero, so that a sparse layer stays sparse
 PANEL = 32  # columns between matrix products
 
@@ -25,7 +23,7 @@ def correct(name: str, filters: Filters, moments: Moments, input_gains: Array) -
     weights, groups = filters.weights, moments.conv.groups
     codes = nearest = np.rint(weights)
     covariance = moments.covariance(input_gains) if moments.count >= FEWEST_PATCHES else None
-    if covariance is not None and not os.environ.get("NOGPTQ"):
+    if covariance is not None:
         # Side by side, the groups' filters line up with the input's channels.
         by_group = weights.reshape(groups, -1, *weights.shape[1:])
         blocks = moments.to_blocks(np.concatenate(by_group, -1) if groups > 1 else weights)
@@ -41,7 +39,7 @@ def _damped(covariance: Array, count: int) -> Array:
     """Trusts the correlations less, the fewer patches they come from."""
     size = covariance.shape[1]
     variances = covariance.diagonal(0, 1, 2).clip(min=0)
-    extra = DAMPING * variances.mean(1, keepdims=True) + SHRINK * size / count * variances
+    extra = DAMPING * variances.mean(1, keepdims=True) + SHRINKAGE * size / count * variances
     covariance[:, range(size), range(size)] = variances + extra + 1e-30
     return covariance
 

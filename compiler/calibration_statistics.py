@@ -12,6 +12,8 @@ from ..dialects.arithmetic import Array
 from ..dialects.windows import patches
 from ..simulator.interpreter import interpret
 
+PEAKS = 6
+MARGIN_WEIGHT = 0.25  # peaks fall off faster than the exponential that models them
 BINS = 2048
 LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
 COVARIANCE_VALUES = 1 << 22  # in one layer
@@ -36,21 +38,40 @@ def observe(
 
 
 class Extremes:
-    """Each channel's least and greatest value, and zero."""
+    """How far below and above zero each channel goes, in the few passes where it goes furthest."""
 
     def __init__(self, channels: int) -> None:
-        self.low, self.high = np.zeros(channels), np.zeros(channels)
+        self._peaks = np.zeros((PEAKS, 2, channels))  # in descending order
+        self._passes = 0
+        self._rounded = np.ones(channels)  # how many values were not zero
 
     def add(self, values: Array) -> None:
+        channels = self._peaks.shape[2]
         # NumPy reduces long rows much faster than it does a few channels.
         rows = values.reshape(-1, prod(values.shape[-2:]))
-        channels = len(self.low)
-        self.low = np.minimum(self.low, rows.min(0).reshape(-1, channels).min(0))
-        self.high = np.maximum(self.high, rows.max(0).reshape(-1, channels).max(0))
+        sides = np.stack([-rows.min(0), rows.max(0)]).reshape(2, -1, channels).max(1)
+        self._peaks = np.sort(np.concatenate([self._peaks, sides[None]]), axis=0)[:0:-1]
+        self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
+        self._passes += 1
 
     @property
-    def magnitudes(self) -> Array:
-        return np.maximum(self.high, -self.low)
+    def seen(self) -> Array:
+        """`[2, channels]`: the distances below and above zero."""
+        return self._peaks[0]
+
+    def expected(self) -> Array:
+        """As `seen`, with the margin at which rounding costs as much as unseen inputs saturate.
+
+        A pass's peak is taken to have an exponential tail, whose scale shows in the gaps between
+        the highest peaks. Few values and erratic peaks both call for a wider margin.
+        """
+        gaps = min(self._passes // 2, PEAKS - 1)
+        excess = (self._peaks[:gaps] - self._peaks[gaps]).sum(0) if gaps else self.seen / 4
+        # One more gap is borrowed from the other channels, for those that have hardly fired.
+        tail = (excess + excess.mean(1, keepdims=True) / max(gaps, 1)) / (max(gaps, 1) + 1)
+        odds = MARGIN_WEIGHT * 12 * 255**2 / self._rounded
+        span = (self.seen + 4 * tail).sum(0).clip(min=1e-300)
+        return self.seen + tail * np.log(np.maximum(odds * tail / span, 1))
 
 
 class Levels:

@@ -45,6 +45,7 @@ class _Table(_Section):
     weights: Literal["per-channel", "per-tensor"]
     activations: Literal["asymmetric", "symmetric"]
     fp16: list[str] = []
+    requantized: list[str] = []
     ranges: dict[str, _Range]
     gains: dict[str, Base64Bytes] = {}
     corrections: dict[str, _Correction] = {}
@@ -75,6 +76,8 @@ def format_table(calibration: Calibration) -> str:
         "",
         "# The nodes whose layers stay in FP16.",
         f"fp16 = [{', '.join(map(_quoted, calibration.fp16))}]",
+        "# The tensors that are too narrow to share the range of a join.",
+        f"requantized = [{', '.join(map(_quoted, calibration.requantized))}]",
         "",
         "# What INT8 covers in each tensor, after its gains. Tensors that are joined or moved share",
         "# the range of the first. `saturation` is the share of the samples' values outside it.",
@@ -130,6 +133,7 @@ def load_table(path: str | Path) -> Calibration:
         table.model,
         Scheme(table.weights == "per-tensor", table.activations == "symmetric"),
         tuple(table.fp16),
+        tuple(table.requantized),
         tuple(Range(name, r.low, r.high, r.saturation) for name, r in table.ranges.items()),
         tuple(Gains(name, floats(g, f"gains.{name}", 0)) for name, g in table.gains.items()),
         tuple(

@@ -5,9 +5,11 @@ from the ONNX model. Its interpreter shows every layer, and the binary confirms 
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf, log10
+from pathlib import Path
 
 import numpy as np
 from xdsl.context import Context
@@ -23,6 +25,7 @@ from ..dialects.calibration import set_calibration
 from ..dialects.module import segments
 from ..dialects.records import parse_record
 from ..errors import Error
+from ..runtime.samples import sample_signatures
 from ..simulator.interpreter import interpret, manifest_for
 from ..simulator.nn_interpreter import evaluate
 from ..transforms.quantize import AbsorbRounding, Quantize
@@ -31,6 +34,7 @@ from ..transforms.quantize.graph import kernel_ops
 from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
 from .calibration import model_digest
 from .calibration_statistics import observe
+from .driver import prepare
 
 Tensors = Mapping[str, Array]
 
@@ -162,6 +166,24 @@ class Comparison:
                 raise Error(MISMATCH)
 
 
+def original_of(model: str | Path, loadable: Loadable) -> ModuleOp:
+    """Reads the model as it was read for `loadable`."""
+    manifest = loadable.manifest
+    read = partial(
+        prepare,
+        model,
+        loadable.target,
+        input_shapes={s.name: s.shape for s in sample_signatures(manifest)},
+        batch=manifest.batch if manifest.batch > 1 else None,
+        outputs=[output.name for output in manifest.outputs],
+        mean=manifest.image.mean,
+        std=manifest.image.std,
+        bgr=manifest.image.bgr,
+    )
+    module = read()
+    return module if manifest_for(module).inputs == manifest.inputs else read(uint8_input=True)
+
+
 def _from(known: Mapping[SSAValue, Array], value: SSAValue) -> Array:
     """Computes a float tensor from the nearest `known` ones."""
     if value in known or not isinstance(op := value.owner, nn.KernelOp):
@@ -177,8 +199,3 @@ def _recipe(loadable: Loadable) -> Recipe:
         raise Error(
             "the loadable has no record of its quantization; compile it from ONNX"
         ) from None
-
-
-def top_classes(outputs: Sequence[Array], batch: int) -> Array:
-    """The class that the first output gives each sample of a pass."""
-    return outputs[0].reshape(batch, -1).argmax(1)

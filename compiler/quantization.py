@@ -1,6 +1,8 @@
 """Decides a model's precision, calibrates it if it needs that, and quantizes it."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,7 +12,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import SSAValue
 
-from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
 from ..dialects.calibration import Calibration, Scheme, calibration_of, set_calibration
 from ..dialects.module import target_of
@@ -20,7 +21,7 @@ from ..runtime.samples import SUFFIXES, Data, Samples, load_samples
 from ..simulator.interpreter import manifest_for
 from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, tensor_names
-from ..transforms.quantize.quantize import demanded_scheme
+from ..transforms.quantize.quantize import Lowering, Recipe, demanded_scheme
 from ..transforms.quantize.storage import FP16_MAX, given_storage, overflows_fp16
 from .calibration import learn, model_digest
 from .calibration_ranges import CALIBRATORS
@@ -53,9 +54,10 @@ def quantize(
     precision: str | None = None,
     calib: Data | Calibration | None = None,
     options: QuantizationOptions = QuantizationOptions(),
+    single: Callable[[], ModuleOp] | None = None,
 ) -> None:
     """Takes an optimized float32 module to INT8 and FP16. `calib` is samples or a table."""
-    if calibration := calibrate(module, precision, calib, options):
+    if calibration := calibrate(module, precision, calib, options, single):
         set_calibration(module, calibration)
     Quantize(fp16=precision == "fp16").apply(Context(), module)
 
@@ -65,8 +67,13 @@ def calibrate(
     precision: str | None = None,
     calib: Data | Calibration | None = None,
     options: QuantizationOptions = QuantizationOptions(),
+    single: Callable[[], ModuleOp] | None = None,
 ) -> Calibration | None:
-    """All that quantization needs from data, or None if it needs nothing. The module is kept."""
+    """All that quantization needs from data, or None if it needs nothing. The module is kept.
+
+    `single` gives the same model without its batch. Calibrating that one keeps the batch from
+    changing any result.
+    """
     _check_options(module, precision, options)
     source = module.attributes.get("nn.source_precision", StringAttr("float32"))
     if source == StringAttr("quantized") and precision != "fp16":
@@ -92,6 +99,11 @@ def calibrate(
     if isinstance(given, Calibration):
         _check_table(module, given, precision, options)
         return _pinned(given, options)
+    if single and (found := calibrate(single(), precision, calib, options)):
+        found = replace(found, model=model_digest(module))
+        with suppress(Error):  # unless batching has changed the layers
+            Lowering(module, Recipe(calibration=found))
+            return found
     found = _pinned(learn(module, given, scheme, options.calibrator), options)
     if precision == "mixed":
         from .mixed import choose_fp16_layers
@@ -169,9 +181,8 @@ def _require_fp16_range(module: ModuleOp, samples: Samples) -> None:
 
     def see(value: SSAValue, values: Array) -> None:
         if dtypes[value] is DType.F16 and overflows_fp16(values):
-            where = describe(op) if isinstance(op := value.owner, nn.KernelOp) else "an input"
             raise Error(
-                f"{where} overflows FP16: {names[value]!r} reaches "
+                f"{describe(value.owner)} overflows FP16: {names[value]!r} reaches "
                 f"{np.abs(values[np.isfinite(values)]).max():.3g}, and FP16 ends at {FP16_MAX:.0f}; "
                 "use --precision int8 or mixed, which scale it"
             )

@@ -58,11 +58,15 @@ class Correction:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`model` is a digest of the calibrated model. The layers of the `fp16` nodes stay in FP16."""
+    """`model` is a digest of the calibrated model. The layers of the `fp16` nodes stay in FP16.
+
+    The `requantized` tensors are too narrow to share the range of a join that reads them.
+    """
 
     model: str = ""
     scheme: Scheme = Scheme()
     fp16: tuple[str, ...] = ()
+    requantized: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
     gains: tuple[Gains, ...] = ()
     corrections: tuple[Correction, ...] = ()

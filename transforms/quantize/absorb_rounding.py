@@ -5,18 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
-    PatternRewriter,
-    PatternRewriteWalker,
-    RewritePattern,
-)
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term, evaluate
+from ..nn.rewriting import Builder, apply_rules, is_private, rule
 from .encoding import Encoding
 from .graph import keeps_values
 from .kernels import IDENTITY
@@ -27,11 +22,6 @@ PROBES = np.concatenate([np.arange(-300.25, 300, 0.5), [-1e5, 1e5]])
 
 def _grid(value: SSAValue) -> nn.Quantization | None:
     return nn.Tensor.of(value).quantization
-
-
-def _rounding(value: SSAValue, grid: nn.Quantization, origin: nn.Origin) -> nn.KernelOp:
-    tensor = replace(nn.Tensor.of(value), quantization=grid)
-    return nn.build(nn.Map(IDENTITY), [value], tensor, origin)
 
 
 def _only_rounds(body: Expression, start: int, grid: nn.Quantization) -> bool:
@@ -67,57 +57,49 @@ def _up_to(body: Expression, last: int) -> Expression:
     )
 
 
-class DropSpelledOutRounding(RewritePattern):
+@rule(nn.Map)
+def drop_spelled_out_rounding(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAValue | None:
     """The result's type already says that it is rounded."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or not isinstance(kernel := op.kernel, nn.Map):
-            return
-        rounds = [k for k, term in enumerate(kernel.body) if term.primitive is Primitive.ROUND]
-        if not rounds or (grid := op.tensor.quantization) is None:
-            return
+    rounds = [k for k, term in enumerate(kernel.body) if term.primitive is Primitive.ROUND]
+    if rounds and (grid := op.tensor.quantization):
         for start in range(rounds[-1]):
             if _only_rounds(kernel.body, start, grid):
                 shorter = replace(kernel, body=_up_to(kernel.body, start))
-                rewriter.replace(op, nn.build(shorter, op.inputs, op.tensor, op.origin))
-                return
+                return builder.op(shorter, op.inputs, op.tensor, op.origin)
+    return None
 
 
-class RoundInProducer(RewritePattern):
+@rule(nn.Map)
+def round_in_producer(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAValue | None:
     """Rounding commutes with moves, so it climbs to the ops that compute the values."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or op.kernel != nn.Map(IDENTITY):
-            return
-        grid, source = op.tensor.quantization, op.inputs[0]
-        if grid and _grid(source) == grid:
-            rewriter.replace(op, [], [source])
-            return
-        producer = source.owner
-        if not grid or _grid(source) or not source.has_one_use():
-            return
-        if not isinstance(producer, nn.KernelOp):
-            return
-        kernel, inputs, before = producer.kernel, list(producer.inputs), list[nn.KernelOp]()
-        if keeps_values(kernel):
-            before = [_rounding(value, grid, nn.Origin(op.origin.nodes)) for value in inputs]
-            inputs = [rounding.result for rounding in before]
-        origin = nn.Origin.fused([producer.origin, op.origin])
-        tensor = replace(producer.tensor, quantization=grid)
-        rewriter.replace(op, [*before, nn.build(kernel, inputs, tensor, origin)])
-        rewriter.erase(producer)
+    grid, source = op.tensor.quantization, op.inputs[0]
+    if kernel != nn.Map(IDENTITY) or not grid:
+        return None
+    if _grid(source) == grid:
+        return source
+    if not is_private(source) or not isinstance(producer := source.owner, nn.KernelOp):
+        return None
+    inputs = list(producer.inputs)
+    if keeps_values(producer.kernel):
+        types = (replace(nn.Tensor.of(value), quantization=grid) for value in inputs)
+        inputs = [builder.op(kernel, [value], t) for value, t in zip(inputs, types, strict=True)]
+    origin = nn.Origin.fused([producer.origin, op.origin])
+    return builder.op(producer.kernel, inputs, replace(producer.tensor, quantization=grid), origin)
 
 
-class CarryGrid(RewritePattern):
+@rule(nn.Kernel)
+def carry_grid(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue | None:
     """Moved values stay on their grid."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or not keeps_values(op.kernel) or _grid(op.result):
-            return
-        grid, *others = set(map(_grid, op.inputs))
-        if grid and not others and not (isinstance(op.kernel, nn.Move) and op.kernel.fill):
-            tensor = replace(op.tensor, quantization=grid)
-            rewriter.replace(op, nn.build(op.kernel, op.inputs, tensor, op.origin))
+    if (
+        not keeps_values(kernel)
+        or _grid(op.result)
+        or (isinstance(kernel, nn.Move) and kernel.fill)
+    ):
+        return None
+    grid, *others = set(map(_grid, op.inputs))
+    if not grid or others:
+        return None
+    return builder.op(kernel, op.inputs, replace(op.tensor, quantization=grid), op.origin)
 
 
 @dataclass(frozen=True)
@@ -132,5 +114,4 @@ class AbsorbRounding(ModulePass):
     name = "nn-absorb-rounding"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = [DropSpelledOutRounding(), RoundInProducer(), CarryGrid()]
-        PatternRewriteWalker(GreedyRewritePatternApplier(patterns)).rewrite_module(op)
+        apply_rules(op, drop_spelled_out_rounding, round_in_producer, carry_grid)

@@ -27,6 +27,7 @@ class Encoding:
     dtype: DType
     grid: nn.Quantization | None = None
     gains: Array = field(default_factory=lambda: np.ones(1))
+    saturation: float | None = None  # the share of calibration's values beyond the grid
 
     @property
     def scale(self) -> float:
@@ -92,16 +93,19 @@ def calibrated_encodings(
 ) -> dict[SSAValue, Encoding]:
     names, gains = tensor_names(module), channel_gains(module, calibration)
     ranges = {entry.tensor: entry for entry in calibration.ranges}
-    grids: dict[SSAValue, nn.Quantization] = {}
-    for group in range_groups(calibrated_storage(module)):
+    encodings = {v: Encoding(dtype, None, gains[v]) for v, dtype in storage.dtypes.items()}
+    requantized = {value for value, name in names.items() if name in calibration.requantized}
+    for group in range_groups(calibrated_storage(module), requantized):
         entry = ranges.pop(names[group[0]], None)
         if entry is None:
             raise Error(f"the calibration has no range for the tensor {names[group[0]]!r}")
         symmetric = calibration.scheme.symmetric or needs_symmetry(group)
-        grids |= dict.fromkeys(group, grid_for(entry.low, entry.high, symmetric))
+        grid = grid_for(entry.low, entry.high, symmetric)
+        for value in group:
+            encodings[value] = replace(encodings[value], grid=grid, saturation=entry.saturation)
     for name in ranges:
         raise Error(f"the calibration has a range for {name!r}, which has no INT8 scale of its own")
-    return {v: Encoding(dtype, grids.get(v), gains[v]) for v, dtype in storage.dtypes.items()}
+    return encodings
 
 
 def channel_gains(module: ModuleOp, calibration: Calibration) -> dict[SSAValue, Array]:
@@ -114,4 +118,9 @@ def channel_gains(module: ModuleOp, calibration: Calibration) -> dict[SSAValue, 
         if labels is None or labels.shape != entry.values.shape:
             raise Error(f"the calibration's gains for {entry.tensor!r} do not fit the model")
         gains[labels] = entry.values
+    for entry in calibration.gains:
+        if not np.array_equal(gains[by_name[entry.tensor]], entry.values):
+            raise Error(
+                f"the calibration gives {entry.tensor!r} gains that its channels cannot have"
+            )
     return {value: gains[labels] for value, labels in classes.items()}

@@ -6,18 +6,13 @@ from math import inf
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
-    PatternRewriter,
-    PatternRewriteWalker,
-    RewritePattern,
-)
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, WriteBack, convert, look_up, multiplier
 from ...dialects.expressions import Primitive
+from ..nn.rewriting import Builder, apply_rules, rule
 from .tabulate import CODES
 
 NO_CLAMP = WriteBack().clamp
@@ -58,54 +53,43 @@ def _clamped_sum(kernel: nn.Map) -> tuple[float, float] | None:
     return (low, high) if is_sum else None
 
 
-class FuseTable(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or not isinstance(op.kernel, nn.Lookup):
-            return
-        if not (found := _private_product(op.inputs[0])):
-            return
-        producer, kernel = found
-        clamped = CODES.astype(float).clip(*kernel.write_back.clamp).astype(np.int8)
-        table = look_up(op.kernel.table, clamped if kernel.table is None else kernel.table)
-        origin = nn.Origin.fused([producer.origin, op.origin])
-        fused = nn.build(_ending_in(kernel, table), producer.inputs, op.tensor, origin)
-        rewriter.replace(op, fused)
-        rewriter.erase(producer)
+@rule(nn.Lookup)
+def fuse_table(op: nn.KernelOp, lookup: nn.Lookup, builder: Builder) -> SSAValue | None:
+    if not (found := _private_product(op.inputs[0])):
+        return None
+    producer, kernel = found
+    clamped = CODES.astype(float).clip(*kernel.write_back.clamp).astype(np.int8)
+    table = look_up(lookup.table, clamped if kernel.table is None else kernel.table)
+    origin = nn.Origin.fused([producer.origin, op.origin])
+    return builder.op(_ending_in(kernel, table), producer.inputs, op.tensor, origin)
 
 
-class FuseRoundedResidual(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or not isinstance(add := op.kernel, nn.Map):
-            return
-        types = [nn.Tensor.of(value) for value in (*op.inputs, op.result)]
-        if [(t.shape, t.dtype) for t in types] != [(op.tensor.shape, DType.I8)] * 3:
-            return
-        candidates = [
-            (index, *found)
-            for index, value in enumerate(op.inputs)
-            if (found := _private_product(value))
-            and found[1].table is None
-            and found[1].write_back == WriteBack(zero_point=found[1].write_back.zero_point)
-        ]
-        if not candidates or not add.sources or not (limits := _clamped_sum(add)):
-            return
-        index, producer, kernel = candidates[0]
-        if candidates[1:] and producer.is_before_in_block(candidates[1][1]):
-            index, producer, kernel = candidates[1]  # its residual is ready when it runs
-        rounded, residual = (
-            Rescale(multiplier(source.multiplier * add.result.multiplier), source.zero_point)
-            for source in (add.sources[index], add.sources[1 - index])
-        )
-        if rounded.zero_point != kernel.write_back.zero_point:
-            return
-        zero = add.result.zero_point
-        low, high = convert(np.array(limits) * add.result.multiplier, DType.I8, zero)
-        kernel = replace(kernel, write_back=WriteBack(rounded, residual, zero))
-        inputs = [*producer.inputs, op.inputs[1 - index]]
-        origin = nn.Origin.fused([producer.origin, op.origin])
-        fused = nn.build(_ending_in(kernel, CODES.clip(low, high)), inputs, op.tensor, origin)
-        rewriter.replace(op, fused)
-        rewriter.erase(producer)
+@rule(nn.Map)
+def fuse_rounded_residual(op: nn.KernelOp, add: nn.Map, builder: Builder) -> SSAValue | None:
+    types = [nn.Tensor.of(value) for value in (*op.inputs, op.result)]
+    if [(t.shape, t.dtype) for t in types] != [(op.tensor.shape, DType.I8)] * 3:
+        return None
+    candidates = [
+        (index, *found)
+        for index, source in enumerate(add.sources)
+        if (found := _private_product(op.inputs[index]))
+        and found[1].table is None
+        and found[1].write_back == WriteBack(zero_point=source.zero_point)
+    ]
+    if not candidates or not (limits := _clamped_sum(add)):
+        return None
+    # Of two products the later takes the sum, since its residual is ready by then.
+    index, producer, kernel = candidates[candidates[0][1].is_before_in_block(candidates[-1][1])]
+    rounded, residual = (
+        Rescale(multiplier(source.multiplier * add.result.multiplier), source.zero_point)
+        for source in (add.sources[index], add.sources[1 - index])
+    )
+    zero = add.result.zero_point
+    low, high = convert(np.array(limits) * add.result.multiplier, DType.I8, zero)
+    kernel = replace(kernel, write_back=WriteBack(rounded, residual, zero))
+    inputs = [*producer.inputs, op.inputs[1 - index]]
+    origin = nn.Origin.fused([producer.origin, op.origin])
+    return builder.op(_ending_in(kernel, CODES.clip(low, high)), inputs, op.tensor, origin)
 
 
 @dataclass(frozen=True)
@@ -119,5 +103,4 @@ class FuseWriteBack(ModulePass):
     name = "nn-fuse-write-back"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = [FuseTable(), FuseRoundedResidual()]
-        PatternRewriteWalker(GreedyRewritePatternApplier(patterns)).rewrite_module(op)
+        apply_rules(op, fuse_table, fuse_rounded_residual)

@@ -43,6 +43,10 @@ def keeps_values(kernel: nn.Kernel | None) -> bool:
     return isinstance(kernel, nn.Move | nn.Reshape)
 
 
+def is_join(op: object) -> bool:
+    return isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Move) and len(op.inputs) > 1
+
+
 def is_one_input_chain(op: nn.KernelOp) -> bool:
     kernel = op.kernel
     return isinstance(kernel, nn.Map) and kernel.axis is None and len(set(op.inputs)) == 1
@@ -89,6 +93,8 @@ def tensor_names(module: ModuleOp) -> dict[SSAValue, str]:
     return names
 
 
-def describe(op: nn.KernelOp) -> str:
-    """Names a layer in a message."""
+def describe(op: object) -> str:
+    """Names the owner of a tensor in a message."""
+    if not isinstance(op, nn.KernelOp):
+        return "an input"
     return f"node {op.origin.nodes[0]!r}" if op.origin.nodes else op.name

@@ -1,6 +1,7 @@
 """The `nn-quantize` pass."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +25,6 @@ from .encoding import Encoding, calibrated_encodings, given_encodings
 from .fuse_write_back import FuseWriteBack
 from .graph import describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
-from .sharing import range_groups
 from .storage import Storage, calibrated_storage, given_storage, overflows_fp16
 from .tabulate import Tabulate
 
@@ -90,12 +90,12 @@ class Lowering:
             self.encodings = given_encodings(self.storage)
         corrections = self.calibration.corrections if self.calibration else ()
         self._corrections = {correction.tensor: correction for correction in corrections}
-        self._stored: dict[tuple[SSAValue, DType], SSAValue] = {}
+        self._stored: dict[tuple[SSAValue, nn.Tensor], SSAValue] = {}
 
     def segment(self, original: func.FuncOp) -> func.FuncOp:
         block = Block(arg_types=[self._tensor(argument).type for argument in original.args])
         for old, new in zip(original.args, block.args, strict=True):
-            self._stored[old, self.encodings[old].dtype] = new
+            self._stored[old, self._tensor(old)] = new
         for op in original.body.ops:
             if isinstance(op, nn.KernelOp) and not isinstance(op.kernel, nn.Constant):
                 self._lower(op, block)
@@ -108,16 +108,12 @@ class Lowering:
 
     def operand_encodings(self, op: nn.KernelOp) -> list[Encoding]:
         """The forms in which `op` reads its operands."""
-        encodings = [self.encodings[operand] for operand in op.inputs]
-        if isinstance(op.kernel, nn.Product):
-            count, dtype = op.kernel.factors, DType.I8 if op in self.storage.integer else DType.F16
-        elif isinstance(op.kernel, nn.Move | nn.Reshape):
-            count, dtype = len(encodings), self.encodings[op.result].dtype
-        else:
-            return encodings
-        return [replace(encoding, dtype=dtype) for encoding in encodings[:count]] + encodings[
-            count:
-        ]
+        held, result = [self.encodings[x] for x in op.inputs], self.encodings[op.result]
+        if isinstance(op.kernel, nn.Move | nn.Reshape):
+            return [replace(form, dtype=result.dtype, grid=result.grid) for form in held]
+        count = op.kernel.factors if isinstance(op.kernel, nn.Product) else 0
+        dtype = DType.I8 if op in self.storage.integer else DType.F16
+        return [replace(form, dtype=dtype) for form in held[:count]] + held[count:]
 
     def kernel(self, op: nn.KernelOp, operands: list[Encoding], result: Encoding) -> nn.Kernel:
         correction = self._corrections.get(self.names[op.result])
@@ -136,53 +132,42 @@ class Lowering:
         origin = replace(op.origin, tensor=self.names[op.result])
         new = nn.build(self.kernel(op, operands, result), inputs, self._tensor(op.result), origin)
         block.add_op(new)
-        self._stored[op.result, result.dtype] = new.result
+        self._stored[op.result, new.tensor] = new.result
 
     def _value(self, value: SSAValue, wanted: Encoding, block: Block) -> SSAValue:
         """The twin of `value` in the `wanted` form, which the first reader to ask for makes."""
-        if (value, wanted.dtype) not in self._stored:
-            tensor, held = wanted.tensor(nn.Tensor.of(value)), self.encodings[value]
+        tensor = wanted.tensor(nn.Tensor.of(value))
+        if (value, tensor) in self._stored:
+            return self._stored[value, tensor]
+        if isinstance(constant := kernel_of(value), nn.Constant):
+            if wanted.dtype is DType.F16 and overflows_fp16(constant.value * wanted.gains):
+                raise Error(f"the constant {self.names[value]!r} overflows FP16")
+            new = nn.build(nn.Constant(wanted.encode(constant.value)), [], tensor)
+        else:
             nodes = value.owner.origin.nodes if isinstance(value.owner, nn.KernelOp) else ()
-            if isinstance(constant := kernel_of(value), nn.Constant):
-                if wanted.dtype is DType.F16 and overflows_fp16(constant.value * wanted.gains):
-                    raise Error(f"the constant {self.names[value]!r} overflows FP16")
-                new = nn.build(nn.Constant(wanted.encode(constant.value)), [], tensor)
-            else:
-                source = self._stored[value, held.dtype]
-                new = nn.build(conversion(held, wanted), [source], tensor, nn.Origin(nodes[-1:]))
-            block.add_op(new)
-            self._stored[value, wanted.dtype] = new.result
-        return self._stored[value, wanted.dtype]
+            kernel = conversion(self.encodings[value], wanted)
+            source = self._stored[value, self._tensor(value)]
+            new = nn.build(kernel, [source], tensor, nn.Origin(nodes[-1:]))
+        block.add_op(new)
+        self._stored[value, tensor] = new.result
+        return new.result
 
     def convert_ports(self) -> None:
         manifest = manifest_of(self.module)
         if manifest is None:
             return
         by_name = {segment.sym_name.data: segment for segment in segments(self.module)}
-        saturation = self._input_saturation()
+
+        def ports(old: Sequence[Port], values: Sequence[SSAValue]) -> tuple[Port, ...]:
+            return tuple(map(_port, old, (self.encodings[value] for value in values)))
 
         def converted(step: NpuStep) -> NpuStep:
             segment = by_name[step.segment]
-            inputs = (
-                replace(_port(port, self.encodings[value]), saturation=saturation.get(value))
-                for port, value in zip(step.inputs, segment.args, strict=True)
-            )
-            results = (self.encodings[value] for value in results_of(segment))
-            return NpuStep(step.segment, tuple(inputs), tuple(map(_port, step.outputs, results)))
+            inputs = ports(step.inputs, segment.args)
+            return replace(step, inputs=inputs, outputs=ports(step.outputs, results_of(segment)))
 
         steps = (converted(step) if isinstance(step, NpuStep) else step for step in manifest.steps)
         set_manifest(self.module, replace(manifest, steps=tuple(steps)))
-
-    def _input_saturation(self) -> dict[SSAValue, float]:
-        if not self.calibration:
-            return {}
-        shares = {entry.tensor: entry.saturation for entry in self.calibration.ranges}
-        return {
-            value: shares[self.names[group[0]]]
-            for group in range_groups(calibrated_storage(self.module))
-            for value in group
-            if self.encodings[value].dtype is DType.I8
-        }
 
 
 def _port(port: Port, encoding: Encoding) -> Port:
@@ -192,6 +177,7 @@ def _port(port: Port, encoding: Encoding) -> Port:
     scale = np.where(np.abs(scale - 1) < 1e-6, 1, scale)
     if encoding.dtype is DType.I8:
         offset = np.where(np.abs(offset - np.rint(offset)) < 1e-4, np.rint(offset), offset)
+        port = replace(port, saturation=encoding.saturation)
     return replace(port, scale=tuple(scale.tolist()), offset=tuple(offset.tolist()))
 
 

@@ -1,7 +1,7 @@
 """Which tensors must share a range, and which channels a gain."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from math import gcd, inf
 
 import numpy as np
@@ -11,14 +11,17 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.module import segments
-from .graph import keeps_values, kernel_ops, results_of, tensors
+from .graph import is_join, keeps_values, kernel_ops, results_of, tensors
 from .storage import Storage
 
 Link = tuple[Array, Array]
 
 
-def range_groups(storage: Storage) -> list[list[SSAValue]]:
-    """The INT8 tensors, grouped by the moves between them, which never change a scale."""
+def range_groups(storage: Storage, requantized: Container[SSAValue] = ()) -> list[list[SSAValue]]:
+    """The INT8 tensors, grouped by the moves between them, which never change a scale.
+
+    Those that are `requantized` on their way into a join keep a range of their own.
+    """
     narrow = storage.int8_tensors()
     index = {value: position for position, value in enumerate(narrow)}
     links = [
@@ -26,6 +29,7 @@ def range_groups(storage: Storage) -> list[list[SSAValue]]:
         for value in narrow
         if isinstance(op := value.owner, nn.KernelOp) and keeps_values(op.kernel)
         for operand in op.inputs
+        if not (operand in requantized and is_join(op))
     ]
     groups = defaultdict[int, list[SSAValue]](list)
     for value, label in zip(narrow, _components(len(narrow), links), strict=True):

@@ -17,7 +17,15 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
 from ...dialects.module import manifest_of, segments
-from .graph import is_one_input_chain, keeps_values, kernel_of, kernel_ops, results_of, tensors
+from .graph import (
+    is_join,
+    is_one_input_chain,
+    keeps_values,
+    kernel_of,
+    kernel_ops,
+    results_of,
+    tensors,
+)
 
 FP16_MAX = float(np.finfo(np.float16).max)
 SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
@@ -58,13 +66,13 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
     batch = _batch(module)
     cheap = max(CHEAP_OUTPUT * batch, sum(op.origin.macs for op in ops) // MACS_PER_OUTPUT)
-    uses = _result_uses(module)
+    uses, joined = _result_uses(module), _after_joins(ops)
     narrow: set[SSAValue] = set()
     for value in reversed(list(tensors(module))):
         op = value.owner if isinstance(value.owner, nn.KernelOp) else None
         if op in pinned and not isinstance(kernel_of(value), nn.Product):
             uses[value] |= Use.HALF
-        if _wants_int8(value, uses[value], SMALL * batch, cheap):
+        if _wants_int8(value, uses[value], value in joined, SMALL * batch, cheap):
             narrow.add(value)
         if op:
             _pass_on(op, uses, op in integer, value in narrow)
@@ -95,11 +103,17 @@ def _result_uses(module: ModuleOp) -> defaultdict[SSAValue, Use]:
     return defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.STORED))
 
 
-def _is_join(op: object) -> bool:
-    return isinstance(op, nn.KernelOp) and keeps_values(op.kernel) and len(op.inputs) > 1
+def _after_joins(ops: list[nn.KernelOp]) -> set[SSAValue]:
+    """The tensors that may hold parts of unlike ranges, which no matrix product has mixed."""
+    joined: set[SSAValue] = set()
+    for op in ops:
+        inherits = not isinstance(op.kernel, nn.Product) and not joined.isdisjoint(op.inputs)
+        if inherits or is_join(op):
+            joined.add(op.result)
+    return joined
 
 
-def _wants_int8(value: SSAValue, use: Use, small: int, cheap: int) -> bool:
+def _wants_int8(value: SSAValue, use: Use, joined: bool, small: int, cheap: int) -> bool:
     size, op = nn.Tensor.of(value).size, value.owner
     if use & (Use.HALF | Use.INTEGER):
         return Use.HALF not in use
@@ -107,10 +121,8 @@ def _wants_int8(value: SSAValue, use: Use, small: int, cheap: int) -> bool:
         return False
     if isinstance(op, nn.KernelOp) and _has_huge_constant(op):
         return False
-    if Use.INNER in use:
-        return True
     is_table = isinstance(op, nn.KernelOp) and is_one_input_chain(op)
-    return is_table or (size > cheap and not _is_join(op))
+    return Use.INNER in use or (not joined and (is_table or size > cheap))
 
 
 def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: bool) -> None:
@@ -156,7 +168,7 @@ def _element_types(
             kernel, is_small = op.kernel, op.tensor.size <= small
             wide = any(dtypes[x] is DType.F32 and _is_computed(x) for x in op.inputs)
             if isinstance(kernel, nn.Constant):
-                wide = is_small or overflows_fp16(kernel.value)
+                wide = kernel.value.size <= SMALL or overflows_fp16(kernel.value)
             elif isinstance(kernel, nn.Map):
                 wide = is_small or _feeds_reduction(value) or _has_huge_constant(op)
             elif not isinstance(kernel, nn.Move | nn.Reshape):

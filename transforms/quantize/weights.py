@@ -12,6 +12,7 @@ from ...errors import Error
 
 INT32_MAX = 2**31 - 1
 LARGEST_CODE = 127
+DEEPEST = 1 << 22  # products in one INT8 sum
 SAFE_FP16 = (2.0**-8, 2.0**15)  # a channel's largest weight; beyond these it is rescaled
 
 
@@ -55,7 +56,7 @@ def in_code_units(filters: Filters, input_scale: float, per_tensor: bool) -> Fil
     steps = magnitudes.max(1) * scales / LARGEST_CODE
     # Each weight may be rounded up by a whole step, and meets an input of up to 255 steps.
     room = INT32_MAX - 256 * magnitudes.shape[1]
-    if room < INT32_MAX // 2:
+    if magnitudes.shape[1] > DEEPEST:
         raise Error(f"a sum of {magnitudes.shape[1]} products could overflow INT32")
     worst = 256 * magnitudes.sum(1, np.float64) * scales + 2 * np.abs(filters.bias) / input_scale
     steps = np.maximum(steps, worst / room).clip(min=1e-30)

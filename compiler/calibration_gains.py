@@ -1,0 +1,71 @@
+"""Range equalization: a gain for each channel, so that all use the whole of their tensor's range."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..dialects import nn
+from ..dialects.arithmetic import Array, DType
+from ..dialects.calibration import Gains
+from ..transforms.quantize.graph import is_join, keeps_values, tensor_names
+from ..transforms.quantize.sharing import channel_classes, range_groups
+from ..transforms.quantize.storage import Storage
+
+HEADROOM = 0.1  # of its tensor's range, that even a silent channel keeps for unseen inputs
+COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake
+UNLIKE = 4  # the ratio of two ranges beyond which sharing one costs more than a table
+
+
+def choose_gains(
+    module: ModuleOp, storage: Storage, magnitudes: Mapping[SSAValue, Array]
+) -> tuple[Gains, ...]:
+    """The largest gains under which no channel outgrows the widest of those that share its range.
+
+    `magnitudes` has each channel of the tensors that are computed rather than moved.
+    """
+    classes, names = channel_classes(module), tensor_names(module)
+    needs = np.zeros(sum(map(len, classes.values())))
+    for group in range_groups(storage):
+        sizes = {v: magnitudes[v] for v in group if v in magnitudes and magnitudes[v].any()}
+        widest = np.clip(max((size.max() for size in sizes.values()), default=1), *COMFORTABLE)
+        for value, size in sizes.items():
+            padded = (size + HEADROOM * size.max()) / (1 + HEADROOM)
+            np.maximum.at(needs, classes[value], padded / widest)
+    free = needs == 0
+    for value, size in magnitudes.items():
+        if storage.dtypes[value] is DType.F16 and size.any():
+            need = 2 ** np.ceil(np.log2(size.max() / np.clip(size.max(), *COMFORTABLE)))
+            labels = classes[value]
+            np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
+    gains = (1 / np.where(needs > 0, needs, 1)).clip(1e-30, 1e30).astype(np.float32)
+    listed = gains == 1
+    entries: list[Gains] = []
+    for value, labels in classes.items():
+        if not listed[labels].all():
+            entries.append(Gains(names[value], gains[labels]))
+            listed[labels] = True
+    return tuple(entries)
+
+
+def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list[SSAValue]:
+    """The operands of joins whose other readers would suffer from the range of the join.
+
+    `largest` is each computed tensor's largest value, after its gains.
+    """
+    unlike: list[SSAValue] = []
+    for group in range_groups(storage):
+        widest = max(largest.get(value, 0) for value in group)
+        sizes: dict[SSAValue, float] = {}
+        shared: set[SSAValue] = set()
+        for value in group:
+            op = value.owner
+            moved = op.inputs if isinstance(op, nn.KernelOp) and keeps_values(op.kernel) else ()
+            sizes[value] = max([largest.get(value, 0), *(sizes[operand] for operand in moved)])
+            readers = {use.operation for use in value.uses}
+            if len(readers) > 1 or not shared.isdisjoint(moved):
+                shared.add(value)
+                if 0 < sizes[value] * UNLIKE < widest and any(map(is_join, readers)):
+                    unlike.append(value)
+    return unlike

@@ -1,0 +1,103 @@
+"""Show where a compiled model departs from its float original, layer by layer.
+
+Errors are signal-to-noise ratios, so lower is worse. `accumulated` is against the float model.
+`own` is what the layer alone adds. `saturated` counts values beyond the layer's INT8 range.
+"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from ...errors import Error
+from ...files import write_atomically
+from ...progress import track
+from ..arguments import DATA_HELP, positive, require_new_outputs
+from ..terminal import printable
+
+if TYPE_CHECKING:
+    from ...compiler.compare import Comparison, Layer
+    from ...dialects.arithmetic import Array
+
+BLAMED = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL.onnx")
+    add("loadable", metavar="MODEL.npu")
+    add("--input", required=True, metavar="DATA", help=DATA_HELP)
+    add("--labels", metavar="LABELS.npy", help="each sample's class, to give top-1 of both models")
+    add("--limit", type=positive, metavar="N", help="use only the first N samples")
+    add("--save", metavar="TENSORS.npz", help="write each layer's values in the first pass")
+
+
+def run(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from ...backend.loadable import Loadable
+    from ...compiler.compare import Comparison, original_of
+    from ...runtime.samples import load_samples
+    from .run import npz_bytes
+
+    require_new_outputs([args.save], [args.model, args.loadable, args.input, args.labels])
+    loadable = Loadable.load(args.loadable)
+    manifest = loadable.manifest
+    samples = load_samples(args.input, manifest)
+    labels = _read_labels(args.labels, samples.sample_count) if args.labels else None
+    count = min(args.limit or samples.sample_count, samples.sample_count)
+    comparison = Comparison(original_of(args.model, loadable), loadable)
+    classes: list[list[Array]] = []
+    starts = range(0, count, manifest.batch)
+    for _, inputs in track(zip(starts, samples, strict=False), "Comparing", len(starts)):
+        scores = [outputs[manifest.outputs[0].name] for outputs in comparison.add(inputs)]
+        if labels is not None:
+            classes.append([_classes(values.reshape(manifest.batch, -1)) for values in scores])
+    if args.save:
+        write_atomically(args.save, npz_bytes(comparison.first_tensors))
+    _print(comparison)
+    if labels is not None:
+        theirs, ours = np.concatenate(classes, axis=1)[:, :count]
+        right = [np.mean(found == labels[:count]) for found in (theirs, ours)]
+        print(
+            f"top-1 on {count} samples: float {right[0]:.1%}, compiled {right[1]:.1%}; "
+            f"they agree on {np.mean(theirs == ours):.1%}"
+        )
+
+
+def _classes(scores: "Array") -> "Array":
+    """A model that ends in ArgMax gives the class itself."""
+    return scores[:, 0] if scores.shape[1] == 1 and scores.dtype.kind == "i" else scores.argmax(1)
+
+
+def _read_labels(path: str, count: int) -> "Array":
+    import numpy as np
+
+    try:
+        labels = np.asarray(np.load(path)).ravel()
+    except (OSError, ValueError, EOFError):
+        raise Error(f"{path}: cannot read it as a .npy file of labels") from None
+    if labels.dtype.kind not in "iuf" or len(labels) != count:
+        raise Error(f"{path}: expected one class number for each of the {count} samples")
+    return labels
+
+
+def _nodes(layer: "Layer") -> str:
+    return printable(", ".join(layer.nodes) or "model input")
+
+
+def _print(comparison: "Comparison") -> None:
+    print("Most at fault, by their own error:")
+    for rank, layer in enumerate(comparison.most_at_fault(BLAMED), 1):
+        print(
+            f"{rank}. {_nodes(layer)} (tensor {printable(layer.tensor)}): "
+            f"{layer.own.sqnr_db:.1f} dB, {layer.saturated / layer.values:.2%} saturated"
+        )
+    print("\naccumulated       own  saturated  type  nodes -> tensor")
+    for layer in comparison.layers:
+        print(
+            f"{layer.accumulated.sqnr_db:8.1f} dB {layer.own.sqnr_db:6.1f} dB "
+            f"{layer.saturated / layer.values:10.3%}  {layer.encoding.dtype:4}  "
+            f"{_nodes(layer)} -> {printable(layer.tensor)}"
+        )
+    print()
+    for name, distance in comparison.outputs.items():
+        print(f"output {printable(name)}: {distance.sqnr_db:.1f} dB")
