@@ -31,8 +31,9 @@ class Control:
     def configure(self, register: Register, value: int) -> None:
         for _ in range(WRITE_ATTEMPTS):
             self._board.write(register.offset, value)
-            if (found := self.read(register)) == value:
+            if self.read(register) == value:
                 return
+        found = self.read(register)
         raise DeviceFault(f"{register.name} reads {found:#x} after writes of {value:#x}")
 
     async def command(self, command: Bit) -> None:

@@ -29,6 +29,7 @@ class Runtime:
         self._loop = device.new_event_loop()
         self._running = asyncio.Semaphore(RUNNING_REQUESTS)
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
+        self._graphs = weakref.WeakSet[TaskGraph]()
         self._pending, self._changed = 0, threading.Condition()
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
         self._stop.atexit = False
@@ -73,7 +74,20 @@ class Runtime:
                 f"the model is compiled for {theirs.name!r}, which differs from the device's "
                 f"{ours.name!r}; compile it for that target"
             )
-        return self.call(lambda: TaskGraph(loadable, self.device, self.pipeline))
+        graph = self.call(lambda: TaskGraph(loadable, self.device, self.pipeline))
+        with self._changed:
+            self._graphs.add(graph)
+        return graph
+
+    def unload(self, graph: TaskGraph, close_if_last: bool) -> None:
+        """Lets the model's pending requests finish first."""
+        if self._stop.alive:
+            self.wait(self.submit(graph.close))
+        with self._changed:
+            self._graphs.discard(graph)
+            is_last = not self._graphs
+        if is_last and close_if_last:
+            self.close()
 
     def close(self) -> None:
         """Lets the pending requests finish, then stops the thread."""

@@ -128,7 +128,7 @@ def _check_dma(runtime: Runtime, workarounds: bool) -> str:
 def _check_answers(runtime: Runtime, programs: tuple[Probe, ...]) -> str:
     for number, probe in enumerate(programs, 1):
         if len(wrong := _wrong_values(runtime, probe)):
-            first = [int(index) for index in np.unravel_index(wrong[0], probe.expected.shape)]
+            first = list(np.ndindex(probe.expected.shape))[int(wrong[0])]
             raise Error(
                 f"in program {number}, {len(wrong)} of {probe.expected.size} values are wrong, "
                 f"first at {first}"

@@ -93,7 +93,7 @@ class Session:
         return [outputs[name] for name in names]
 
     def run_samples(self, samples: Samples) -> Tensors:
-        """Like `run`, by name. It shows progress on a terminal, and warns if the inputs saturate."""
+        """Like `run`, by name. Shows progress on a terminal, and warns if the inputs saturate."""
         watch = SaturationWatch(self.loadable.manifest)
 
         def watched() -> Iterator[Tensors]:
@@ -133,10 +133,7 @@ class Session:
 
     def close(self) -> None:
         """Lets the pending requests finish, then unloads the model."""
-        if not self._graph.closed:
-            self.runtime.wait(self.runtime.submit(self._graph.close))
-        if self._owns_runtime:
-            self.runtime.close()
+        self.runtime.unload(self._graph, close_if_last=self._owns_runtime)
 
     def __enter__(self) -> Self:
         return self

@@ -43,7 +43,7 @@ class TaskGraph:
             for index, step in enumerate(loadable.manifest.steps)
             if isinstance(step, HostStep)
         }
-        self.closed, self._runs, self._idle = False, 0, asyncio.Event()
+        self._closed, self._runs, self._idle = False, 0, asyncio.Event()
         self._loaded: dict[str, object] = {}
         try:
             for name, program in self._programs.items():
@@ -55,12 +55,12 @@ class TaskGraph:
     async def close(self) -> None:
         while self._runs:
             await self._idle.wait()
-        self.closed = True
+        self._closed = True
         self._unload()
 
     async def run(self, passes: Sequence[Mapping[str, Array]]) -> list[Tensors]:
         """The model's outputs for the inputs of each pass."""
-        if self.closed:
+        if self._closed:
             raise Error("the session is closed; make a new one")
         known = [dict(inputs) for inputs in passes]
         self._runs += 1
