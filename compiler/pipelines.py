@@ -40,6 +40,10 @@ class Schedule:
 UNOPTIMIZED = Schedule(frozenset(OPTIMIZATIONS))
 
 
+def _unless(schedule: Schedule, optimization: str, step: ModulePass) -> list[ModulePass]:
+    return [] if optimization in schedule.disabled else [step]
+
+
 def to_tile(schedule: Schedule = Schedule()) -> list[ModulePass]:
     """From quantized `nn` to rolled `tile` loops."""
     allowed = {name: name not in schedule.disabled for name in PLANNER_OPTIMIZATIONS}
@@ -47,6 +51,7 @@ def to_tile(schedule: Schedule = Schedule()) -> list[ModulePass]:
         vector.SplitReductions(),
         *nn.LEGALIZE,
         tile.SplitPoolsPass(),
+        *_unless(schedule, "fusion", tile.SubsamplePass()),
         tile.GroupPass(**allowed, dataflow=schedule.dataflow, variant=schedule.variant),
     ]
 
@@ -58,17 +63,13 @@ def to_npu(schedule: Schedule = Schedule()) -> list[ModulePass]:
 
 def to_bundles(schedule: Schedule = Schedule()) -> list[ModulePass]:
     """From instructions in program order to the code that is encoded."""
-
-    def unless(optimization: str, step: ModulePass) -> list[ModulePass]:
-        return [] if optimization in schedule.disabled else [step]
-
     return [
-        *unless("overlap", npu.SchedulePass()),
-        *unless("compression", npu.CompressPass()),
+        *_unless(schedule, "overlap", npu.SchedulePass()),
+        *_unless(schedule, "compression", npu.CompressPass()),
         npu.AvoidDmaErratumPass(),
         npu.SynchronizePass(serial="overlap" in schedule.disabled),
         npu.BundlePass(),
-        *unless("loops", npu.RollPass()),
+        *_unless(schedule, "loops", npu.RollPass()),
     ]
 
 

@@ -6,9 +6,9 @@ box: for a product it is a box of the sum (kernel rows, taps, input channels), a
 reshape a box of the source.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 
@@ -311,9 +311,8 @@ class MoveLayer(RearrangingLayer):
         return runs
 
     @cached_property
-    def _all_channels(self) -> list[Box | None]:
-        everything = whole(self.extent)
-        return [RearrangingLayer.reads(self, k, everything) for k in range(len(self.operands))]
+    def _hull(self) -> Callable[[int, Box, Box | None], Box | None]:
+        return cache(partial(RearrangingLayer.reads, self))
 
     def blocks(self, operand: int, box: Box, part: Box | None = None) -> Iterator[Block]:
         source = self.operands[operand]
@@ -323,10 +322,10 @@ class MoveLayer(RearrangingLayer):
                 yield from blocks.move_blocks(piece, source, self.result, box, available)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
-        if self.channel_runs and not part and box[2] == (0, self.extent[2]):  # the common case
-            found = self._all_channels[operand]
+        if self.channel_runs and not part:  # the common case, where only channels matter
+            found = self._hull(operand, ((0, 1), (0, 1), box[2]), None)
             return found and (box[0], box[1], found[2])
-        return super().reads(operand, box, part)
+        return self._hull(operand, box, part)
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,7 +105,7 @@ class TileOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         inputs = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.PAREN, parser.parse_operand
+            parser.Delimiter.PAREN, lambda: nn.parse_value(parser)
         )
         record = cls.ATTRIBUTE(parse_record(parser, cls.ATTRIBUTE.record_type))
         types = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []

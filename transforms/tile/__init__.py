@@ -4,6 +4,7 @@ from .allocate import AllocatePass
 from .group import GroupPass
 from .lower import LowerPass
 from .split_pools import SplitPoolsPass
+from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
-PASSES = (SplitPoolsPass, GroupPass, UnrollPass, AllocatePass, LowerPass)
+PASSES = (SplitPoolsPass, SubsamplePass, GroupPass, UnrollPass, AllocatePass, LowerPass)

@@ -48,7 +48,7 @@ class Work(NamedTuple):
     fold: int = 1
 
 
-def _balanced(size: int, most: int, unit: int) -> int:
+def balanced(size: int, most: int, unit: int) -> int:
     """A step of at most `most` that cuts `size` about evenly; a multiple of `unit`, or `size`."""
     if size <= most:
         return size
@@ -78,11 +78,11 @@ class Mapper:
             engine, each = self._value_cycles(layer)
             tiles = ceil_div(band[0], layer.seam) if layer.seam else 1
             return Work(engine, each * prod(band) + tiles * self.target.engines.startup_cycles)
-        best = plain = self._product(layer, band, source, to_dram, 1)
+        best = plain = self._in_pieces(layer, band, source, to_dram, 1)
         if may_fold and isinstance(layer, ConvLayer) and source.is_dense:
             for fold in FOLDS:
                 if self._can_fold(layer, band, fold):
-                    folded = self._product(layer, band, source, to_dram, fold)
+                    folded = self._in_pieces(layer, band, source, to_dram, fold)
                     if folded.cycles < FOLD_GAIN * min(plain.cycles, best.cycles):
                         best = folded
         return best
@@ -102,7 +102,7 @@ class Mapper:
             and lcm(fold, granule) * channels <= self.sums
         )
 
-    def _depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
+    def depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
         """The largest part of the sum whose weights make one tile."""
         rows, taps, depth = size_of(layer.depth((0, channels)))
         if fold > 1:
@@ -110,14 +110,14 @@ class Mapper:
         item = layer.operands[0].dtype.bytes
         room = max(1, self.weight_ring // WEIGHT_TILES // item // channels)
         if layer.is_channelwise:
-            taps = _balanced(taps, room, 1)
-            return _balanced(rows, room // taps, 1), taps, depth
+            taps = balanced(taps, room, 1)
+            return balanced(rows, room // taps, 1), taps, depth
         vector_bytes = self.target.array.depth
         if isinstance(layer, MatMulLayer):
             vector_bytes = round_up(vector_bytes, self.target.dram.beat_bytes)
-        depth = _balanced(depth, room // (rows * taps), max(1, vector_bytes // item))
-        taps = _balanced(taps, room // depth, 1)
-        return _balanced(rows, room // (depth * taps), 1), taps, depth
+        depth = balanced(depth, room // (rows * taps), max(1, vector_bytes // item))
+        taps = balanced(taps, room // depth, 1)
+        return balanced(rows, room // (depth * taps), 1), taps, depth
 
     def _piece(self, layer: ProductLayer, band: Extent, to_dram: bool, fold: int) -> Extent:
         """As many pixels as the accumulators take, since each pass costs the same up to a point."""
@@ -130,8 +130,8 @@ class Mapper:
             unit = round_up(unit, target.dram.beat_bytes)
             column_unit = lcm(fold, dram_granule(target, layer.extent, layer.result.dtype)[1])
         least = channels if fold > 1 else min(unit, channels)
-        columns = _balanced(columns, self.sums // least, column_unit)
-        rows = _balanced(min(rows, layer.seam or rows), self.sums // least // columns, 1)
+        columns = balanced(columns, self.sums // least, column_unit)
+        rows = balanced(min(rows, layer.seam or rows), self.sums // least // columns, 1)
         if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
             return rows, columns, least  # more groups at once would only add zeros
         each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
@@ -140,14 +140,25 @@ class Mapper:
             self.weight_ring // WEIGHT_TILES // each,
             (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES,
         )
-        return rows, columns, max(least, _balanced(channels, most, unit))
+        return rows, columns, max(least, balanced(channels, most, unit))
 
-    def _product(
+    def _in_pieces(
         self, layer: ProductLayer, band: Extent, source: Buffer, to_dram: bool, fold: int
     ) -> Work:
-        target, item = self.target, source.dtype.bytes
         piece = self._piece(layer, band, to_dram, fold)
-        depth = self._depth(layer, piece[2], fold)
+        return self.product(layer, band, source, piece, self.depth(layer, piece[2], fold), fold)
+
+    def product(
+        self,
+        layer: ProductLayer,
+        band: Extent,
+        source: Buffer,
+        piece: Extent,
+        depth: Extent,
+        fold: int = 1,
+    ) -> Work:
+        """The cost of a band, in the given pieces and parts."""
+        target, item = self.target, source.dtype.bytes
         seamless = min(band[0], layer.seam or band[0])
         tiles = (
             ceil_div(band[0], seamless) * ceil_div(seamless, piece[0]) * ceil_div(band[1], piece[1])

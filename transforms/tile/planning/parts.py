@@ -4,16 +4,21 @@ Each slab is one tile. It is finished in parts, and each part loads only what it
 """
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from ....dialects.npu import Engine
+from ....dialects.npu.instructions import SUM_BYTES
 from ....dialects.tile import pipeline
 from ....dialects.tile.boxes import Extent, at_seams, size_of, widened
 from ....dialects.tile.layers import ProductLayer, RearrangingLayer
 from ....dialects.tile.ops import Dataflow
 from ....dialects.tile.unrolling import parts
+from ....dialects.tile.weights import parameter_size
 from ....targets.cost import ceil_div
+from .mapping import balanced
 from .sketch import Model, Sketch, Traffic
 
 NOTHING = (0, 0, 0)
@@ -70,18 +75,14 @@ def _sram(model: Model, index: int, sizes: Sizes) -> dict[int, int]:
 
 
 def _excess(model: Model, index: int, sizes: Sizes, copies: int) -> float:
-    """How many times too large the tile is for activation SRAM, or for the accumulators."""
+    """How many times too large the tile is, for the SRAM that it suits least."""
+    sram, layer = model.target.sram, model.graph.layers[index]
     needed = copies * sum(_sram(model, index, sizes).values()) + model.scratch[index]
-    excess = needed / model.target.sram.activation_bytes
-    if isinstance(model.graph.layers[index], ProductLayer):
-        piece = model.work(index, sizes.tile, True).piece or sizes.tile
-        excess = max(
-            excess,
-            prod(sizes.tile[1:]) / prod(piece[1:]),
-            sizes.tile[0] / piece[0] if not model.graph.layers[index].seam else 0,
-            prod(sizes.tile) / max(prod(piece), model.mapper.sums),
-        )
-    return excess
+    shares = [needed / sram.activation_bytes]
+    if isinstance(layer, ProductLayer):
+        shares.append(prod(sizes.tile) * SUM_BYTES / sram.accumulator_bytes)
+        shares.append(parameter_size(layer, (0, sizes.tile[2]), 1) / model.mapper.parameter_ring)
+    return max(shares)
 
 
 def _finer(model: Model, index: int, cut: Cut) -> Iterator[Cut]:
@@ -100,21 +101,27 @@ def _finer(model: Model, index: int, cut: Cut) -> Iterator[Cut]:
             yield Cut(cut.splits, (a, b, c))
 
 
-def _coarsest(model: Model, index: int, cores: int) -> Cut:
+def _starts(model: Model, index: int, cores: int) -> list[Cut]:
+    """The cuts to refine. A product's tile fills the accumulators, or half, in a few shapes."""
     layer = model.graph.layers[index]
-    if isinstance(layer, ProductLayer):
-        work = model.mapper.work(
-            layer, layer.extent, model.layouts.pixel(model.graph.inputs[index][0], 1), True, False
-        )
-        rows, columns, channels = map(ceil_div, layer.extent, work.piece or layer.extent)
-        return Cut((max(rows, cores), columns, channels), work.depth)
-    depth = NOTHING
-    for tensor in model.graph.inputs[index]:
-        depth = _largest(depth, model.extents[tensor])
-    return Cut((cores, 1, 1), depth if isinstance(layer, RearrangingLayer) else None)
+    if not isinstance(layer, ProductLayer):
+        depth = reduce(_largest, (model.extents[tensor] for tensor in model.graph.inputs[index]))
+        return [Cut((cores, 1, 1), depth if isinstance(layer, RearrangingLayer) else None)]
+    (rows, columns, channels), (_, column_unit, unit) = layer.extent, model.kept[index]
+    cuts: list[Cut] = []
+    for sums, blocks in product(
+        (model.mapper.sums, model.target.sram.accumulator_bytes // SUM_BYTES), (1, 2, 4)
+    ):
+        pixels = max(1, sums // min(channels, blocks * unit))
+        width = balanced(columns, pixels, column_unit)
+        height = balanced(min(rows, layer.seam or rows), pixels // width, 1)
+        filters = balanced(channels, min(sums // (height * width), ceil_div(channels, cores)), unit)
+        splits = (ceil_div(rows, height), ceil_div(columns, width), ceil_div(channels, filters))
+        cuts.append(Cut(splits, model.mapper.depth(layer, filters, 1)))
+    return list(dict.fromkeys(cuts))
 
 
-def _search(model: Model, index: int, cores: int, copies: int) -> tuple[Cut, Sizes] | None:
+def _refined(model: Model, index: int, start: Cut, copies: int) -> tuple[Cut, Sizes] | None:
     """Cuts finer, always along the axis that helps most, until everything fits."""
 
     def sampled(cut: Cut) -> tuple[float, int]:
@@ -122,7 +129,7 @@ def _search(model: Model, index: int, cores: int, copies: int) -> tuple[Cut, Siz
         sizes = measure(model, index, cut, [NOTHING, middle])
         return _excess(model, index, sizes, copies), sizes.parts
 
-    cut: Cut | None = _coarsest(model, index, cores)
+    cut: Cut | None = start
     while cut:
         if sampled(cut)[0] <= 1:
             sizes = measure(model, index, cut, pipeline.slabs(cut.splits))
@@ -132,16 +139,28 @@ def _search(model: Model, index: int, cores: int, copies: int) -> tuple[Cut, Siz
     return None
 
 
-def sketch_in_parts(model: Model, index: int, cores: int) -> Sketch | None:
-    """None if even the smallest tile does not fit. Its SRAM figures are exact."""
-    if not (found := _search(model, index, cores, 2) or _search(model, index, cores, 1)):
-        return None
-    cut, sizes = found
-    slabs = prod(model.graph.layers[index].extent) / prod(sizes.tile)
+def sketches_in_parts(model: Model, index: int, cores: int) -> Iterator[Sketch]:
+    """None if even the smallest tile does not fit. Their SRAM figures are exact."""
+    for start in _starts(model, index, cores):
+        if found := _refined(model, index, start, 2) or _refined(model, index, start, 1):
+            yield _sketch(model, index, cores, *found)
+
+
+def _sketch(model: Model, index: int, cores: int, cut: Cut, sizes: Sizes) -> Sketch:
+    layer = model.graph.layers[index]
+    slabs = prod(layer.extent) / prod(sizes.tile)
     sketch = Sketch(index, index, cut.splits, cores, Dataflow.OUTPUT, depth=cut.depth)
-    work, per_core = model.work(index, sizes.tile, True), slabs / cores
+    per_core = slabs if cores == 1 else ceil_div(prod(cut.splits), cores)
+    if isinstance(layer, ProductLayer) and cut.depth:
+        source = model.layouts.pixel(model.graph.inputs[index][0], sizes.reads[0][2])
+        work = model.mapper.product(layer, sizes.tile, source, sizes.tile, cut.depth)
+        alone = 2 * prod(sizes.tile) * SUM_BYTES > model.target.sram.accumulator_bytes
+        sketch.ramp = per_core * alone * model.transfer(index, sizes.tile, 1)[1]
+    else:
+        work = model.work(index, sizes.tile, True)
     sketch.engines = {work.engine: work.cycles * per_core, Engine.STORE: work.store * per_core}
-    sketch.weight_bus = work.weight_bytes * slabs / model.target.dram.bytes_per_cycle
+    loads = cut.splits[2] * cores if work.weight_bytes <= model.mapper.weight_ring else slabs
+    sketch.weight_bus = work.weight_bytes * min(loads, slabs) / model.target.dram.bytes_per_cycle
     sketch.sram = (model.scratch[index],) * 3
     sram = {t: (size, 2 * size, 2 * size) for t, size in _sram(model, index, sizes).items()}
     for tensor, size in zip(model.graph.inputs[index], sizes.reads, strict=True):

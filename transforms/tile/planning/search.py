@@ -17,7 +17,7 @@ from ....dialects.tile.ops import Dataflow
 from ....errors import Error
 from ....targets.cost import ceil_div
 from .blueprint import Blueprint, work_out
-from .parts import sketch_in_parts
+from .parts import sketches_in_parts
 from .placement import NoRoom, Request, pack
 from .sketch import ALL, ENGINES, NONE, Grain, Model, Sketch
 
@@ -116,8 +116,8 @@ class _Search:
             roomy |= self._is_roomy(found, 1)
             yield from found
 
-    def _sketches(self, first: int, last: int) -> list[Sketch]:
-        """The ways to run a group. A single layer has one that fits an empty SRAM."""
+    def _sketches(self, first: int, last: int, doubted: bool) -> list[Sketch]:
+        """The ways to run a group. A `doubted` layer gets one that is sure to fit an empty SRAM."""
         forced, core_counts = self.options.dataflow, sorted({1, self.model.target.cores})
         found = [s for cores in core_counts for s in self._on_cores(first, last, cores)]
         if forced == Dataflow.OUTPUT:
@@ -128,14 +128,17 @@ class _Search:
             first < last or any(s.dataflow == forced for s in found)
         ):
             found = [s for s in found if s.dataflow == forced]
-        if first == last and (self.margins[first, last] or not self._is_roomy(found, 1 / 2)):
-            found += filter(None, (sketch_in_parts(self.model, first, n) for n in core_counts))
+        streams = any(sketch.dataflow is Dataflow.INPUT for sketch in found) and forced == "auto"
+        if first == last and (streams or doubted or not self._is_roomy(found, 1)):
+            found += (
+                s for cores in core_counts for s in sketches_in_parts(self.model, first, cores)
+            )
         return found
 
     def _step(self, first: int, last: int, resident: frozenset[int], margin: int) -> Step | None:
         room = self.capacity - sum(map(self.resident_bytes, resident))
         best: Step | None = None
-        for sketch in self.sketches(first, last) if room >= 0 else ():
+        for sketch in self.sketches(first, last, first == last and margin > 0) if room >= 0 else ():
             if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
                 continue  # cores exchange data only through DRAM
             is_exact = sketch.dataflow is Dataflow.OUTPUT and not resident
@@ -166,7 +169,7 @@ class _Search:
         for last in range(first, min(first + LONGEST_GROUP, len(graph.layers))):
             weights = graph.inputs[last][1] if graph.is_weights(last, 1) else -1
             if last > first and (
-                not self.options.fusion or first <= weights < last or not self.sketches(first, last)
+                not self.options.fusion or first <= weights < last or not self.sketches(first, last, False)
             ):
                 return
             yield last
@@ -240,8 +243,6 @@ class _Search:
                 span = (step.sketch.first, step.sketch.last)
                 used = step.sketch.sram_needed(step.resident, step.level)
                 unused = self.capacity - used - sum(map(self.resident_bytes, step.resident))
-                if span[0] == span[1] and not self.margins[span]:
-                    self.sketches.cache_clear()
                 self.margins[span] = max(error, unused + 1, self.margins[span] + 1)
 
 

@@ -6,7 +6,7 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from ....dialects.npu import Engine
-from ....dialects.tile.boxes import Box, Extent, Span, extent_of, hull, size_of, widened
+from ....dialects.tile.boxes import Box, Extent, Span, extent_of, hull, size_of, whole, widened
 from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule
 from ....dialects.tile.layers import ProductLayer
 from ....dialects.tile.ops import Dataflow
@@ -245,7 +245,10 @@ class Model:
             sketch.sram = _added(sketch.sram, (self.scratch[index],) * 3)
 
             for operand, tensor in enumerate(graph.inputs[index]):
-                if not graph.is_weights(index, operand) and (read := layer.reads(operand, box)):
+                if not graph.is_weights(index, operand):
+                    # A join's operand may be missing from this slab, but some other reads it.
+                    a, b, c = map(min, size, self.extents[tensor])
+                    read = layer.reads(operand, box) or whole((a, b, c))
                     window = (layer.reads(operand, front) or read)[0]
                     step = max(1, round(band * (read[0][1] - read[0][0]) / size[0]))
                     if layer.operands[operand].shape[1] == layer.result.shape[1]:
