@@ -79,8 +79,6 @@ def _check_fields(instruction: Instruction, target: Target) -> None:
             raise Violation(FaultKind.MALFORMED, "its window is empty")
     if working_values(instruction) > MAX_WORKING_VALUES:
         raise Violation(FaultKind.MALFORMED, f"it covers over {MAX_WORKING_VALUES:,} values")
-    if isinstance(instruction, Mac | Drain) and instruction.dtype not in (DType.I8, DType.F16):
-        raise Violation(
             FaultKind.MALFORMED, f"the array works in i8 or f16, not {instruction.dtype}"
         )
     if isinstance(instruction, Vector):

@@ -44,7 +44,7 @@ class Fault(Error):
         self, violation: Violation, header: Header, operation: Operation, cycle: int
     ) -> None:
         self.kind, self.address, self.cycle = violation.kind, violation.address, cycle
-        self.core, self.bundle = operation.core, operation.bundle
+        self.core, self.bundle, self.detail = operation.core, operation.bundle, str(violation)
         self.layer = layer_name(header, operation.layer)
         self.state: tuple[CoreState, ...] = ()
         address = f", at {self.address}" if self.address else ""

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from ..dialects.arithmetic import Array, DType
-from ..dialects.manifest import HostStep, Manifest, NpuStep
+from ..dialects.manifest import HostStep, Manifest, NpuStep, Port
 from ..errors import Error
 from .host import run_host_step
 
@@ -49,7 +50,7 @@ def run_step(
 def to_arguments(step: NpuStep, forms: Sequence[Form], passes: Sequence[Tensors]) -> list[Array]:
     """The host's work before a segment."""
     arguments = [
-        np.stack([port.to_device(tensors[port.tensor.name], *form) for tensors in passes])
+        np.stack([port.to_device(_tensor_for(port, tensors), *form) for tensors in passes])
         for port, form in zip(step.inputs, forms, strict=True)
     ]
     for port, values in zip(step.inputs, arguments, strict=True):
@@ -66,6 +67,18 @@ def from_results(
         {port.tensor.name: port.to_host(values[index % len(values)]) for port, values in outputs}
         for index in range(pass_count)
     ]
+
+
+def _tensor_for(port: Port, tensors: Tensors) -> Array:
+    """A host step's result can have a size that depends on the data."""
+    name, shape = port.tensor.name, port.tensor.shape
+    values = np.asarray(tensors[name])
+    if values.size != prod(shape) or values.dtype.kind not in "biuf":
+        raise Error(
+            f"tensor {name!r} is {values.dtype} {list(values.shape)}, but the NPU program "
+            f"was compiled for {port.tensor.dtype} {list(shape)}"
+        )
+    return values.reshape(shape)
 
 
 def _warn_of_overflow(name: str, converted: Array, passes: Sequence[Tensors]) -> None:

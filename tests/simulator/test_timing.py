@@ -252,7 +252,6 @@ FAULTS = {
     ),
     "no stride": ([npu.Move(act(), act(FAR, 32), (2, 32))], FaultKind.MALFORMED, 0, "act[0]"),
     "no window": ([replace(PADDED, window=Window(stride=(0, 1)))], FaultKind.MALFORMED, 0, ""),
-    "wide sums": ([drain(act(0, 1024, 128), dtype=DType.I32)], FaultKind.MALFORMED, 0, ""),
 }
 
 

@@ -102,6 +102,15 @@ def test_an_fp16_overflow_is_reported_with_its_layer():
         assert run(41) == np.inf
 
 
+def test_a_tensor_must_suit_its_port():
+    code = program(inputs=row(source, 2, DType.F16))
+    module = ModuleOp([npu.ProgramOp.of(code)])
+    with pytest.raises(Error, match=r"'input0' is float32 \[3\], but"):
+        interpret(module, {"input0": np.zeros(3, np.float32)})
+    with pytest.warns(RuntimeWarning, match="FP16 overflow in 'input0'"):
+        interpret(module, {"input0": np.array([1, 1e5], np.float32)})
+
+
 def test_a_missing_event_reads_poison():
     load, store = copy_through(64)
     assert (transform(codes(1, 64), load, replace(store, wait=())) == POISON).all()
