@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from math import prod
 
 from ..backend.descriptors import region_bytes
-from ..dialects.arithmetic import DType
 from ..dialects.npu import (
     DRAM,
     SRAMS,
     Access,
-    Drain,
     Header,
     Instruction,
     Lrn,
@@ -79,8 +77,6 @@ def _check_fields(instruction: Instruction, target: Target) -> None:
             raise Violation(FaultKind.MALFORMED, "its window is empty")
     if working_values(instruction) > MAX_WORKING_VALUES:
         raise Violation(FaultKind.MALFORMED, f"it covers over {MAX_WORKING_VALUES:,} values")
-            FaultKind.MALFORMED, f"the array works in i8 or f16, not {instruction.dtype}"
-        )
     if isinstance(instruction, Vector):
         try:
             check_vector(instruction, target)
