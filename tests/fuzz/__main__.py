@@ -15,19 +15,19 @@ from .cases import random_case
 from .checks import check
 from .shrinking import shrink
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 30  # of processor time
 
 
 def check_in_time(case):
     def give_up(*_):
         raise TimeoutError(f"no result in {PATIENCE_SECONDS} s")
 
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(PATIENCE_SECONDS)
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)
     try:
         return check(case)
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def survey(seeds):

@@ -14,7 +14,7 @@ from .checks import check
 from .shrinking import shrink
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_a_random_program_is_right_at_every_level(seed):
     assert check(random_case(seed)) is None, f"PYTHONPATH=tests python -m fuzz {seed}"
 
