@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,9 +44,9 @@ def compile_model(
     own. `disable` names optimizations to leave out. `import_options` are those of `load_model`.
     """
     schedule = Schedule(frozenset(disable))
-    module = prepare(model, target, **import_options)
+    module = quantize_model(model, calib, precision, target, quantization, **import_options)
     with naming(model):
-        return build(quantized(module, precision, calib, quantization), schedule, tune)
+        return build(module, schedule, tune)
 
 
 @contextmanager
@@ -54,7 +55,7 @@ def naming(model: "str | Path | ModelProto") -> Generator[None]:
     try:
         yield
     except Error as error:
-        if isinstance(model, str | Path):
+        if isinstance(model, str | Path) and not str(error).startswith(str(model)):
             error.args = (f"{model}: {error}",)
         raise
 
@@ -103,11 +104,21 @@ def prepare(
     return module
 
 
-def quantized(
-    module: ModuleOp, precision: str | None, calib: Data | None, options: QuantizationOptions
+def quantize_model(
+    model: "str | Path | ModelProto",
+    calib: Data | None = None,
+    precision: str | None = None,
+    target: str | Path | Target | None = None,
+    quantization: QuantizationOptions = QuantizationOptions(),
+    **options: Any,
 ) -> ModuleOp:
+    """The model with every value fixed, and ready to schedule."""
+    module = prepare(model, target, **options)
     if not is_quantized(module):
-        quantize(module, precision, calib, options)
+        is_batched = (options.get("batch") or 1) > 1
+        single = partial(prepare, model, target, **options | {"batch": None})
+        with naming(model):
+            quantize(module, precision, calib, quantization, single if is_batched else None)
     return module
 
 

@@ -1,5 +1,6 @@
 """How a command ends, and how names from a model reach the terminal."""
 
+import logging
 import os
 import signal
 import sys
@@ -30,6 +31,9 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
 
     if isinstance(sys.stdout, TextIOWrapper):  # IR and TOML are UTF-8, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    notes, printer = logging.getLogger("npuc"), logging.StreamHandler(sys.stdout)
+    notes.setLevel(logging.INFO)
+    notes.addHandler(printer)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
@@ -48,6 +52,8 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
             raise
         complain(program, "error", describe(error))
         return 1
+    finally:
+        notes.removeHandler(printer)
     return 0
 
 

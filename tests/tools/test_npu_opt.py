@@ -14,7 +14,9 @@ from xdsl.passes import ModulePass
 import npuc
 from npuc.compiler import driver, pipelines
 from npuc.compiler.ir import print_module
+from npuc.compiler.quantization import quantize
 from npuc.dialects import nn
+from npuc.dialects.module import set_target
 from npuc.tools import opt
 
 CALIBRATED = ("model.onnx", "--calib", "calib.npz")
@@ -36,7 +38,7 @@ def test_ir_after_any_pass_finishes_into_the_same_binary(tmp_path, precision, ta
     calib = random_feeds(model, samples=4)
     expected = npuc.compile_model(model, calib, precision, target).to_bytes()
     module, seen = driver.load_model(model), set()
-    driver.set_target(module, npuc.load_target(target))
+    set_target(module, npuc.load_target(target))
 
     def check(stage):
         if (text := print_module(module)) not in seen:
@@ -52,7 +54,7 @@ def test_ir_after_any_pass_finishes_into_the_same_binary(tmp_path, precision, ta
 
     check("import")
     check_each(pipelines.PIPELINES["nn-optimize"]())
-    driver.quantized(module, precision, calib, npuc.QuantizationOptions())
+    quantize(module, precision, calib)
     check("quantization")
     check_each([*pipelines.to_tile(), *pipelines.to_npu(), *pipelines.to_bundles()])
     assert len(seen) > 8

@@ -101,7 +101,7 @@ def test_a_model_as_exporters_save_it_gives_the_clean_result(outputs, save):
 
 
 def test_a_short_last_batch_is_padded_and_dropped(outputs):
-    assert sqnr_db(EXPECTED, outputs("model.onnx", "--batch", 2)["t2"]) > 30
+    np.testing.assert_array_equal(outputs("model.onnx", "--batch", 2)["t2"], outputs()["t2"])
 
 
 def test_outputs_cut_the_model(outputs):

@@ -17,8 +17,8 @@ STAGES = ("float", "quantized", "tile", "npu")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.onnx")
-    parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu")
+    parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
+    parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable")
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
     add_target_arguments(parser)
     add_import_arguments(parser)
@@ -53,10 +53,14 @@ def run(args: argparse.Namespace) -> None:
     schedule = pipelines.Schedule(frozenset(args.disable))
     if args.level == 0:
         schedule = pipelines.UNOPTIMIZED
-    module = driver.prepare(args.model, chosen_target(args), **import_options(args))
+    target, options = chosen_target(args), import_options(args)
+    if args.emit == "float":
+        module = driver.prepare(args.model, target, **options)
+    else:
+        module = driver.quantize_model(
+            args.model, args.calib, args.precision, target, quantization_options(args), **options
+        )
     with driver.naming(args.model):
-        if args.emit != "float":
-            driver.quantized(module, args.precision, args.calib, quantization_options(args))
         if args.emit == "tile":
             pipelines.run_passes(module, pipelines.to_tile(schedule))
         loadable = driver.build(module, schedule, args.tune) if args.emit in ("npu", None) else None

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL.npu")
+    add("model", metavar="MODEL.npu", help="or a .mlir file from any stage")
     add("--input", required=True, metavar="DATA", help=DATA_HELP)
     add("-o", "--output", required=True, metavar="OUT.npz", help="keyed by the output names")
     add("--report", metavar="REPORT.json", help="cycles and traffic of one pass")
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     module = ir.read_module(args.model)
     flags = (args.report, args.trace, args.jitter, args.device, args.observe, args.export_rtl)
     if not npu.programs(module) and all(flag is None for flag in flags):
-        write_atomically(args.output, _npz(_interpret(module, args)))
+        write_atomically(args.output, npz_bytes(_interpret(module, args)))
     elif quantization.is_quantized(module):
         _run_on_device(driver.build(module), args)
     else:
@@ -79,7 +79,7 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
         images, folder = export_rtl(loadable, samples[0]), Path(args.export_rtl)
         folder.mkdir(parents=True, exist_ok=True)
         files |= {folder / name: data for name, data in images.items()}
-    for path, data in (files | {args.output: _npz(outputs)}).items():
+    for path, data in (files | {args.output: npz_bytes(outputs)}).items():
         write_atomically(path, data)
 
 
@@ -94,7 +94,7 @@ def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array
     return samples.join([run_manifest(manifest, segments, [inputs])[0] for inputs in passes])
 
 
-def _npz(arrays: Mapping[str, "Array"]) -> bytes:
+def npz_bytes(arrays: Mapping[str, "Array"]) -> bytes:
     """`np.savez` would take an output called `file` for its own argument."""
     import numpy as np
 

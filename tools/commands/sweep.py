@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE,VALUE",
         help="one axis of the grid, as in dram.bytes_per_cycle=8,16,32",
     )
-    add("-o", "--output", required=True, metavar="TABLE.csv")
+    add("-o", "--output", required=True, metavar="TABLE.csv", help="one row for each point")
     add("--plot", metavar="PLOT.svg", help="svg, png or pdf (default: the table's name, as .svg)")
     add("--jobs", type=arguments.positive, metavar="N", help="processes (default: one a core)")
     add("--scheduler", metavar="ADDRESS", help="use this Dask cluster instead of local processes")
@@ -50,9 +50,10 @@ def run(args: argparse.Namespace) -> None:
     from ..sweep.points import MAX_POINTS, plan
 
     def quantized_ir(model: str, target: Target) -> bytes:
-        module = driver.prepare(model, target, **arguments.import_options(args))
-        with driver.naming(model):
-            driver.quantized(module, args.precision, args.calib, quantization_options(args))
+        quantization, options = quantization_options(args), arguments.import_options(args)
+        module = driver.quantize_model(
+            model, args.calib, args.precision, target, quantization, **options
+        )
         return ir.print_module(module).encode()
 
     plot_path = args.plot or f"{args.output.removesuffix('.csv')}.svg"
