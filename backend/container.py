@@ -41,7 +41,7 @@ def pack(record: Any) -> bytes:
             return {kind.__name__: fields} if len(types) > 1 else fields
         if kind is tuple:
             return [plain(item, get_args(types[0])[0]) for item in value]
-        is_number = value is not None and types[0] in (int, float, bool)
+        is_number = kind is not NoneType and types[0] in (int, float, bool)
         return types[0](value) if is_number else value
 
     description = json.dumps(plain(record, NoneType), separators=(",", ":")).encode()
@@ -94,7 +94,7 @@ class _Reader:
 
     def read(self, value: Any, hint: Any, name: str) -> Any:
         kind = value.__class__
-        if value is None and NoneType in get_args(hint):
+        if kind is NoneType and NoneType in get_args(hint):
             return None
         hint, *others = _alternatives(hint)
         if others:
