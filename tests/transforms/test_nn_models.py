@@ -41,6 +41,14 @@ def batch_norm(g, x, channels):
     return g.BatchNormalization(x, *g.rng.uniform(0.5, 2, (4, channels)))
 
 
+def test_a_layer_keeps_its_node_to_itself():
+    g = Graph()
+    x = g.MaxPool(g.conv(g.input(1, 3, 4, 4), 3, 8, name="a"), kernel_shape=[2, 2], name="b")
+    y = g.Gemm(g.Flatten(g.Tanh(x, name="c"), name="d"), g.weights(72, 2), name="e")
+    nodes = [set(op.origin.nodes) for op in optimized(g.model(y))]
+    assert nodes == [{"a"}, {"b"}, {"c"}, {"d", "e"}]
+
+
 def test_a_residual_block_is_only_convolutions():
     g = Graph()
     x = g.Relu(batch_norm(g, g.conv(g.input(1, 3, 8, 8), 3, 8), 8))
@@ -55,6 +63,12 @@ def test_a_flatten_moves_into_the_weights(channels, reshapes):
     x = g.AveragePool(g.conv(g.input(2, 3, 3, 4), 3, channels), kernel_shape=[1, 1])
     y = g.Gemm(g.Flatten(x), g.weights(5, channels * 12), g.weights(5), transB=1)
     assert census(g.model(g.Relu(y))) == Counter(conv=2, reshape=reshapes)
+
+
+def test_a_padded_product_keeps_its_border():
+    g = Graph()
+    flat = g.Reshape(g.conv(g.input(1, 3, 2, 2), 3, 32), [1, 128, 1, 1])
+    assert census(g.model(g.conv(flat, 128, 4, 1, pads=[0, 0, 1, 1])))["conv"] == 2
 
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])

@@ -1,6 +1,7 @@
 """The `nn-canonicalize` pass."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from xdsl.context import Context
@@ -27,6 +28,8 @@ from .rewriting import (
     users,
 )
 
+MAX_FAN = 24  # bounds the work of composing a move with many users or pieces
+
 
 class EraseDead(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
@@ -52,20 +55,33 @@ def _same(a: object, b: object) -> bool:
     return a == b
 
 
-@rule(nn.Kernel)
-def reuse_twin(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
+@dataclass
+class ReuseTwins(RewritePattern):
     """Of two ops that compute the same, the later one gives way."""
-    for twin in users(op.inputs[0]) if op.inputs else ():
-        if (
-            twin is not op
-            and isinstance(twin, nn.KernelOp)
-            and (twin.name, tuple(twin.inputs)) == (op.name, tuple(op.inputs))
-            and replace(twin.tensor, layout=None) == replace(op.tensor, layout=None)
-            and all(map(_same, vars(kernel).values(), vars(twin.kernel).values()))
-            and twin.is_before_in_block(op)
-        ):
-            return twin.result
-    return None
+
+    seen: dict[Hashable, list[nn.KernelOp]] = field(
+        default_factory=dict[Hashable, list[nn.KernelOp]]
+    )
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, nn.KernelOp) or not op.inputs:
+            return
+        fields, inputs = vars(op.kernel).values(), tuple(op.inputs)
+        numbers = tuple(value for value in fields if not isinstance(value, np.ndarray))
+        alike = self.seen.setdefault(
+            (op.name, inputs, replace(op.tensor, layout=None), numbers), []
+        )
+        for twin in alike:
+            if (
+                twin is not op
+                and twin.parent
+                and tuple(twin.inputs) == inputs
+                and all(map(_same, fields, vars(twin.kernel).values()))
+                and twin.is_before_in_block(op)
+            ):
+                Builder(rewriter).commit(op, twin.result)
+                return
+        alike.append(op)
 
 
 @rule(nn.Reshape)
@@ -118,19 +134,21 @@ def _composed(outer: Operation, inner: nn.KernelOp) -> tuple[list[Part], float] 
 
 def _is_worth_composing(outer: nn.KernelOp, inner: nn.KernelOp) -> bool:
     """Whether `outer` loses nothing by reading past `inner`, or all users together do not."""
-    readers = {user: _composed(user, inner) for user in users(inner.result)}
-    if not (composed := readers[outer]):
+    if not (composed := _composed(outer, inner)):
         return False
     own = parts.of(outer)
     if all(measure(composed[0]) <= measure(own) for measure in (len, parts.accesses, parts.cost)):
         return True
-    if not all(readers.values()):
+    readers = users(inner.result)
+    if max(len(readers), len(composed[0])) > MAX_FAN:
+        return False
+    after = [found[0] for user in readers if (found := _composed(user, inner))]
+    if len(after) < len(readers):
         return False
     before = [parts.of(op) for op in (inner, *readers) if isinstance(op, nn.KernelOp)]
     # nn-order-channels makes moves along the channels cheap, but sees no further than one.
     if all(part.only_picks_channels for found in before for part in found):
         return True
-    after = [composed[0] for composed in readers.values() if composed]
     return sum(map(parts.cost, after)) <= sum(map(parts.cost, before))
 
 
@@ -163,16 +181,9 @@ def tidy_map(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None
     return build.op(tidy, operands, op.tensor, op.origin)
 
 
-RULES = (
-    EraseDead(),
-    fold_constants,
-    fold_reshapes,
-    drop_copy,
-    drop_unit_pool,
-    compose_moves,
-    tidy_map,
-    reuse_twin,
-)
+def rules() -> list[RewritePattern]:
+    folds = [fold_constants, fold_reshapes, drop_copy, drop_unit_pool, compose_moves, tidy_map]
+    return [EraseDead(), *folds, ReuseTwins()]
 
 
 @dataclass(frozen=True)
@@ -187,4 +198,4 @@ class Canonicalize(ModulePass):
     name = "nn-canonicalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, *RULES)
+        apply_rules(op, *rules())

@@ -1,7 +1,8 @@
 """The `nn-fold-moves` pass."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, prod
 
 import numpy as np
 from xdsl.context import Context
@@ -17,6 +18,8 @@ from .canonicalize import reshape_instead
 from .parts import WIDTH
 from .rewriting import Builder, apply_rules, is_private, kernel_of, producer, rule, shape_of
 from .trace_moves import chain_to, trace
+
+MAX_WINDOW = 8  # beside the weights of a larger one, a reshape costs nothing
 
 
 def _unpadded(op: nn.KernelOp, window: Window) -> tuple[SSAValue, Window, float] | None:
@@ -147,42 +150,49 @@ def pick_outputs(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue |
     return build.op(with_outputs(old, take), conv.inputs, op.tensor, replace(origin, macs=macs))
 
 
+def _row_order(chain: Sequence[nn.KernelOp], count: int, depth: int) -> Array | None:
+    """The permutation that `chain` applies within each of `count` rows, if it does only that."""
+    take = trace(chain, np.arange(depth))
+    if not np.array_equal(np.sort(take), np.arange(depth)):
+        return None
+    starts = depth * np.arange(count)[:, None]
+    return take if (trace(chain, starts + np.arange(depth)) == starts + take).all() else None
+
+
+def _suits_a_window(value: SSAValue, count: int) -> bool:
+    """Whether `value` is `count` small images that one window each covers with no idle lanes."""
+    tensor = nn.Tensor.of(value)
+    if len(tensor.shape) != 4 or tensor.layout is nn.Layout.NCHW or not producer(value, nn.Kernel):
+        return False
+    images, rows, columns, channels = tensor.shape
+    is_dense = rows * _blocks(columns * channels) == _blocks(rows * columns * channels)
+    return images == count and 1 < max(rows, columns) <= MAX_WINDOW and is_dense
+
+
 @rule(nn.Conv)
 def unflatten(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | None:
     """Has a matrix product read each row in the order in which its values are stored."""
-    if kernel.window != Window() or not _is_dense_float(op, kernel):
+    shape = shape_of(op.inputs[0])
+    is_matrix = kernel.window == Window() and shape[:-1] == op.tensor.shape[:-1]
+    if not is_matrix or not _is_dense_float(op, kernel):
         return None
-    chain, shape = chain_to(op.inputs[0]), shape_of(op.inputs[0])
-    depth, count = shape[-1], int(np.prod(shape[:-1]))
+    chain, count, depth = chain_to(op.inputs[0]), prod(shape[:-1]), shape[-1]
     for first, step in enumerate(chain):
-        source = step.inputs[0]
+        source, steps = step.inputs[0], chain[first:]
         if nn.Tensor.of(source).size != count * depth:
             continue
-        take = np.arange(depth)
-        if reorders := any(isinstance(later.kernel, nn.Move) for later in chain[first:]):
-            rows = trace(chain[first:]).reshape(count, depth) - depth * np.arange(count)[:, None]
-            take = rows[0]
-            if (rows != take).any() or not np.array_equal(np.sort(take), np.arange(depth)):
-                continue
-        stored = shape_of(source)
-        # A window over the whole image needs no reshape, but it must not leave lanes idle.
-        whole_image = (
-            len(stored) == 4
-            and stored[0] == count
-            and stored[3] < depth
-            and stored[1] * _blocks(stored[2] * stored[3]) == _blocks(depth)
-            and producer(source, nn.Kernel) is not None
-            and not kernel.write_back.residual
-            and nn.Tensor.of(source).layout is not nn.Layout.NCHW
-        )
-        if not (reorders or whole_image):
+        if (take := _row_order(steps, count, depth)) is None:
+            continue
+        as_window = _suits_a_window(source, count) and not kernel.write_back.residual
+        if not as_window and all(isinstance(later.kernel, nn.Reshape) for later in steps):
             return None
         weights = kernel.weights.take(np.argsort(take), -1)
-        if not whole_image:
+        if not as_window:
             operands = [build.reshape(source, shape), *op.inputs[1:]]
             return build.op(replace(kernel, weights=weights), operands, op.tensor, op.origin)
-        window = Window(kernel=(stored[1], stored[2]))
-        conv = replace(kernel, weights=weights.reshape(-1, *stored[1:]), window=window)
+        _, rows, columns, channels = shape_of(source)
+        weights = weights.reshape(-1, rows, columns, channels)
+        conv = replace(kernel, weights=weights, window=Window(kernel=(rows, columns)))
         result = replace(op.tensor, shape=(count, 1, 1, len(weights)))
         return build.reshape(build.op(conv, [source], result, op.origin), op.tensor.shape)
     return None

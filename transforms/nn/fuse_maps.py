@@ -1,7 +1,9 @@
 """The `nn-fuse-maps` pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,15 +11,13 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
+from ...dialects.expressions import Primitive
+from ...dialects.nn import Shape
 from . import bodies
-from .rewriting import Builder, apply_rules, is_private, kernel_of, producer, rule, users
+from .rewriting import Builder, apply_rules, is_private, producer, rule
 
 MAX_TERMS = 48
 MAX_OPERANDS = 6
-
-
-def _axis(op: nn.KernelOp) -> int | None:
-    return op.kernel.axis if isinstance(op.kernel, nn.Map) else None
 
 
 def _is_fusable(op: nn.KernelOp) -> bool:
@@ -27,80 +27,93 @@ def _is_fusable(op: nn.KernelOp) -> bool:
 def _is_table(op: nn.KernelOp) -> bool:
     """Whether `op` is a function of one value, which a product's write-back can look up."""
     value, *others = op.inputs
-    return (
-        not others
-        and _axis(op) is None
-        and bool(kernel_of(value, nn.Product))
-        and is_private(value)
-    )
+    reduces = isinstance(op.kernel, nn.Map) and op.kernel.axis is not None
+    return not (others or reduces) and bool(producer(value, nn.Product)) and is_private(value)
 
 
-def _repeats_work(op: nn.KernelOp, group: list[nn.KernelOp]) -> bool:
-    """Whether `group` would compute `op` over and over, once for each value it is broadcast to.
+def _repeats_work(op: nn.KernelOp, domain: Shape) -> bool:
+    """Whether a map over `domain` would compute `op` again for each value it is broadcast to.
 
     A reduction's result, and what follows from it, are computed once for the whole axis.
     """
-    shape = tuple(map(max, zip(*map(bodies.domain, group), strict=True)))
     step: nn.KernelOp | None = op
     for _ in range(MAX_TERMS):
         if step is None or step.tensor.shape != op.tensor.shape:
             break
-        if all(a >= b for a, b in zip(bodies.domain(step), shape, strict=True)):
+        if all(a >= b for a, b in zip(bodies.domain(step), domain, strict=True)):
             return False
         step = next(filter(None, (producer(value, nn.Map) for value in step.inputs)), None)
     return True
 
 
-def _groups(root: nn.KernelOp, tables: bool) -> Iterator[tuple[list[nn.KernelOp], int]]:
-    """Ever larger sets of maps that only `root` depends on, each listed from first to last.
+class Group(NamedTuple):
+    """Maps, from first to last, and what they come to as one."""
 
-    With each comes the number of operands that it has as one map.
-    """
-    group: list[nn.KernelOp] = [root]
-    operands = list(root.inputs)
-    refused: set[nn.KernelOp] = set()
+    ops: tuple[nn.KernelOp, ...] = ()
+    operands: tuple[SSAValue, ...] = ()
+    axes: frozenset[int] = frozenset()
+    work: int = 0  # terms other than inputs
+    domain: Shape = ()
+
+    def with_earlier(self, op: nn.KernelOp) -> "Group":
+        assert isinstance(op.kernel, nn.Map)
+        operands = dict.fromkeys(x for x in (*self.operands, *op.inputs) if x is not op.result)
+        own = bodies.domain(op)
+        return Group(
+            (op, *self.ops),
+            tuple(operands),
+            self.axes if op.kernel.axis is None else self.axes | {op.kernel.axis},
+            self.work + sum(term.primitive is not Primitive.INPUT for term in op.kernel.body),
+            tuple(map(max, own, self.domain or own)),
+        )
+
+    @property
+    def fits(self) -> bool:
+        count = len(self.operands)
+        return len(self.axes) <= 1 and count <= MAX_OPERANDS and count + self.work <= MAX_TERMS
+
+
+def _groups(root: nn.KernelOp, tables: bool) -> Iterator[Group]:
+    """Ever larger groups that end in `root`, and whose other results nothing else reads."""
+    group = Group().with_earlier(root)
+    tried: set[nn.KernelOp] = set()
     while True:
         ready = (
             op
-            for value in operands
+            for value in group.operands
             if (op := producer(value, nn.Map))
-            and op not in refused
-            and all(user in group for user in users(value))
+            and op not in tried
+            and all(use.operation in group.ops for use in value.uses)
         )
         if not (op := next(ready, None)):
             return
-        refused.add(op)
-        axes = {_axis(member) for member in (op, *group)} - {None}
-        if not _is_fusable(op) or len(axes) > 1 or _repeats_work(op, group):
-            continue
-        if _is_table(op) and not tables:
-            continue
-        kernel, wider = bodies.join([op, *group])
-        if len(kernel.body) <= MAX_TERMS and 0 < len(wider) <= MAX_OPERANDS:
-            group, operands = [op, *group], wider
-            yield group, len(operands)
+        tried.add(op)
+        if _is_fusable(op) and not _repeats_work(op, group.domain):
+            larger = group.with_earlier(op)
+            if larger.fits and (tables or larger.axes or not _is_table(op)):
+                yield (group := larger)
 
 
-def _fused(group: list[nn.KernelOp], build: Builder) -> SSAValue:
-    origin = nn.Origin.fused(op.origin for op in group)
-    return build.op(*bodies.join(group), group[-1].tensor, origin)
+def _fuse_largest(groups: Iterable[Group], build: Builder) -> SSAValue | None:
+    ops = max((group.ops for group in groups), key=len, default=())
+    if not ops:
+        return None
+    kernel, operands = bodies.join(ops)
+    origin = nn.Origin.fused(op.origin for op in ops)
+    return build.op(kernel, operands, ops[-1].tensor, origin) if operands else None
 
 
 @rule(nn.Map)
 def fuse_function(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     """Makes one map of the longest chain that is a function of one value."""
-    best: list[nn.KernelOp] = []
-    for group, operands in _groups(op, tables=True) if _is_fusable(op) else ():
-        if any(_axis(member) is not None for member in group):
-            break
-        best = group if operands == 1 else best
-    return _fused(best, build) if best else None
+    groups = takewhile(lambda group: not group.axes, _groups(op, tables=True))
+    functions = (group for group in groups if len(group.operands) == 1)
+    return _fuse_largest(functions, build) if _is_fusable(op) else None
 
 
 @rule(nn.Map)
-def fuse_group(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
-    groups = [group for group, _ in _groups(op, tables=False)] if _is_fusable(op) else []
-    return _fused(groups[-1], build) if groups else None
+def fuse_any(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    return _fuse_largest(_groups(op, tables=False), build) if _is_fusable(op) else None
 
 
 @dataclass(frozen=True)
@@ -109,11 +122,12 @@ class FuseMaps(ModulePass):
 
     A fused map reduces along at most one axis, and has at most 48 terms and 6 operands. A map on
     a small tensor is not drawn into one that broadcasts it. A function of one value that directly
-    follows a product stays apart, to become its table, and so does a rounding point.
+    follows a product stays apart, to become its table, unless it feeds a reduction. A rounding
+    point always does.
     """
 
     name = "nn-fuse-maps"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, fuse_function, once=True, backwards=True)
-        apply_rules(op, fuse_group, once=True, backwards=True)
+        apply_rules(op, fuse_any, once=True, backwards=True)

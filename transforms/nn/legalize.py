@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
@@ -24,6 +25,7 @@ from .ports import Boundary, boundaries
 from .reshaping import matching_axis
 from .rewriting import (
     Builder,
+    annotate,
     apply_rules,
     nn_segments,
     producer,
@@ -216,14 +218,26 @@ def _legalize_results(boundary: Boundary) -> None:
         boundary.set_result(index, value)
 
 
+def _name_helpers(segment: func.FuncOp) -> None:
+    """Has each op that stands for no node go by a neighbour's, in reports and messages."""
+    ops = [op for op in segment.body.ops if isinstance(op, nn.KernelOp) and op.inputs]
+    for op in (*reversed(ops), *ops):
+        if not op.origin.nodes:
+            near = (*users(op.result), *(value.owner for value in op.inputs))
+            annotate(
+                op, [n for o in near if isinstance(o, nn.KernelOp) for n in o.origin.nodes][:1]
+            )
+
+
 def _legalize(module: ModuleOp) -> None:
-    apply_rules(module, *canonicalize.RULES, canonicalize.reshape_instead, pad_in_conv)
+    apply_rules(module, *canonicalize.rules(), canonicalize.reshape_instead, pad_in_conv)
     for boundary in boundaries(module):
         _legalize_arguments(boundary)
     apply_rules(module, adopt_shape, legalize_map, legalize_move, once=True)
     apply_rules(module, canonicalize.EraseDead(), canonicalize.fold_reshapes)
     for boundary in boundaries(module):
         _legalize_results(boundary)
+        _name_helpers(boundary.segment)
 
 
 def _outline(module: ModuleOp) -> Counter[tuple[str, tuple[Shape, ...]]]:

@@ -138,9 +138,9 @@ class Boundary:
         self.exit.operands[index] = value
         self.segment.update_function_type()
         if isinstance(old, nn.KernelOp):
-            nodes = Builder(PatternRewriter(self.exit)).erase_unused([old])
+            Builder(PatternRewriter(self.exit)).erase_unused([old], [value.owner])
             if isinstance(value.owner, nn.KernelOp):
-                annotate(value.owner, nodes, old.origin.tensor)
+                annotate(value.owner, (), old.origin.tensor)
 
 
 def boundaries(module: ModuleOp) -> list[Boundary]:

@@ -151,28 +151,33 @@ class Builder:
                 value, replace(tensor, layout=layout).type
             )
         self.rewriter.replace_all_uses_with(op.result, value)
-        nodes = self.erase_unused([*self.made, op])
         owner = value.owner
+        named = [made for made in reversed(self.made) if made.origin.nodes]
+        self.erase_unused([*self.made, op], [*named, owner, *readers])
         if isinstance(owner, nn.KernelOp):
             annotate(owner, (), name)
-        named = [made for made in self.made if made.parent and made.origin.nodes]
-        claimed = {node for made in named for node in made.origin.nodes}
-        for heir in (*reversed(named), owner, *readers):
-            if isinstance(heir, nn.KernelOp) and not isinstance(heir.kernel, nn.Constant):
-                annotate(heir, [node for node in nodes if node not in claimed])
-                break
 
-    def erase_unused(self, ops: Sequence[Operation]) -> list[str]:
-        """Erases those of `ops` that nothing reads, and what only they read. Gives their nodes."""
+    def erase_unused(self, ops: Sequence[Operation], heirs: Sequence[object] = ()) -> None:
+        """Erases those of `ops` that nothing reads, and what only they read.
+
+        The first of `heirs` that computes gets their nodes, but for those that an op nearby still
+        stands for, as a convolution does for the transpositions around it.
+        """
         nodes: list[str] = []
         pending: list[object] = list(ops)
+        nearby = list(heirs)
         while pending:
             op = pending.pop()
             if isinstance(op, nn.KernelOp) and op.parent and not op.result.uses:
                 nodes[:0] = op.origin.nodes
                 pending += [value.owner for value in op.inputs]
                 self.rewriter.erase(op)
-        return nodes
+            else:
+                nearby.append(op)
+        alive = [op for op in nearby if isinstance(op, nn.KernelOp) and op.parent and op.inputs]
+        claimed = {node for op in alive for node in op.origin.nodes}
+        if alive and alive[0] in heirs:
+            annotate(alive[0], [node for node in nodes if node not in claimed])
 
 
 Rewrite = Callable[[nn.KernelOp, K, Builder], SSAValue | None]

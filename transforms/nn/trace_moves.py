@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 from xdsl.context import Context
@@ -10,55 +11,72 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array, DType
-from ...dialects.nn import Shape, Tensor
+from ...dialects.arithmetic import Array
+from ...dialects.nn import Tensor
 from . import parts
 from .parts import Part
 from .rewriting import REARRANGING, Builder, apply_rules, producer, rule, shape_of
 
 MAX_CHAIN = 8
+BATCH = 1 << 16  # positions traced at once
 
 
 def chain_to(value: SSAValue) -> list[nn.KernelOp]:
-    """The reshapes and the moves of one operand, with no fill, that lead up to `value`."""
+    """The reshapes and the moves of one piece, with no fill, that lead up to `value`."""
     chain: list[nn.KernelOp] = []
     while len(chain) < MAX_CHAIN and (op := producer(value, *REARRANGING)):
-        if len(op.inputs) > 1 or (isinstance(op.kernel, nn.Move) and not parts.cover(parts.of(op))):
+        if isinstance(op.kernel, nn.Move) and (
+            len(op.kernel.pieces) > 1 or not parts.cover(parts.of(op))
+        ):
             break
         chain.insert(0, op)
         value = op.inputs[0]
     return chain
 
 
-def trace(chain: Sequence[nn.KernelOp]) -> Array:
-    """For each value of the chain's result, its flat position in the chain's operand."""
-    source = Tensor.of(chain[0].inputs[0])
-    positions = np.arange(source.size, dtype=np.int32).reshape(source.shape)
-    for op in chain:
-        positions = op.kernel.evaluate([positions], Tensor(op.tensor.shape, DType.I32))
+def trace(chain: Sequence[nn.KernelOp], positions: Array) -> Array:
+    """Where in the chain's operand the values at these flat `positions` of its result lie."""
+    for op in reversed(chain):
+        if isinstance(op.kernel, nn.Move):
+            (part,) = parts.of(op)
+            positions = _follow(part, positions)
     return positions
 
 
-def _as_part(source: SSAValue, positions: Array) -> Part | None:
-    """The part that takes `positions` from `source`, give or take axes of size 1."""
-    shape: Shape = shape_of(source)
-    positions = positions.squeeze()
-    takes: list[Array] = list(np.unravel_index(positions.ravel()[:1], shape))
+def _follow(part: Part, positions: Array) -> Array:
+    shape, found = shape_of(part.source), np.zeros_like(positions)
+    for axis, take in zip(part.axes[::-1], part.takes[::-1], strict=True):
+        positions, index = np.divmod(positions, len(take)) if len(take) > 1 else (positions, 0)
+        found += (take * prod(shape[axis + 1 :]))[index]
+    return found
+
+
+def _as_part(chain: Sequence[nn.KernelOp]) -> Part | None:
+    """The part that does the work of `chain`, give or take axes of size 1.
+
+    The edges of the result suggest it, and then all positions must agree.
+    """
+    source, result = chain[0].inputs[0], chain[-1].tensor
+    shape = shape_of(source)
+    takes: list[Array] = list(np.unravel_index(trace(chain, np.array([0])), shape))
     walked: list[int] = []
-    for axis in range(positions.ndim):
-        edge = positions[(0,) * axis + (slice(None),) + (0,) * (positions.ndim - 1 - axis)]
-        along = np.unravel_index(edge, shape)
-        moving = [a for a, take in enumerate(along) if (take != take[0]).any()]
-        if len(moving) != 1 or moving[0] in walked:
-            return None
-        walked += moving
-        takes[moving[0]] = along[moving[0]]
+    for axis, size in enumerate(result.shape):
+        if size > 1:
+            edge = np.arange(size) * prod(result.shape[axis + 1 :])
+            along = np.unravel_index(trace(chain, edge), shape)
+            moving = [a for a, take in enumerate(along) if (take != take[0]).any()]
+            if len(moving) != 1 or moving[0] in walked:
+                return None
+            walked += moving
+            takes[moving[0]] = along[moving[0]]
     order = iter(walked)
     axes = tuple(next(order) if axis in walked else axis for axis in range(len(shape)))
-    grid = np.ix_(*(takes[axis] * int(np.prod(shape[axis + 1 :])) for axis in axes))
-    if not np.array_equal(np.squeeze(sum(grid)), positions):
-        return None
-    return Part(source, axes, tuple(takes[axis] for axis in axes))
+    part = Part(source, axes, tuple(takes[axis] for axis in axes))
+    for start in range(0, result.size, BATCH):
+        positions = np.arange(start, min(start + BATCH, result.size))
+        if not np.array_equal(_follow(part, positions), trace(chain, positions)):
+            return None
+    return part
 
 
 @rule(nn.Kernel)
@@ -68,7 +86,7 @@ def collapse_chain(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAVal
         steps, source = chain[first:], chain[first].inputs[0]
         if not shape_of(source) or not any(isinstance(s.kernel, nn.Reshape) for s in steps[:-1]):
             break
-        if part := _as_part(source, trace(steps)):
+        if part := _as_part(steps):
             result = replace(Tensor.of(source), shape=tuple(map(len, part.takes)))
             result = replace(result, layout=None) if part.permutes else result
             return build.reshape(build.move([part], result), op.tensor.shape)

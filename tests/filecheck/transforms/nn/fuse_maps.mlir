@@ -26,6 +26,16 @@ func.func @a_table_stays_apart(%x: !image) -> !image {
 // CHECK-NEXT: %y = nn.map(%gated, %x) <body = [input(0), input(1), add(0, 1)]>
 // CHECK-NEXT: func.return %y
 
+func.func @a_reduction_takes_in_a_table(%x: !image) -> tensor<1x2x2x1xf32> {
+  %conv = nn.conv(%x) <weights = array<f32 [2, 1, 1, 1] [3.0, 4.0]>, groups = 2> : !image
+  %squares = nn.map(%conv) <body = [input(0), mul(0, 0)]> : !image
+  %y = nn.map(%squares) <body = [input(0), reduce_sum(0)], axis = 3> : tensor<1x2x2x1xf32>
+  func.return %y : tensor<1x2x2x1xf32>
+}
+// CHECK-LABEL: @a_reduction_takes_in_a_table
+// CHECK-NEXT: %conv = nn.conv(%x)
+// CHECK-NEXT: %y = nn.map(%conv) <body = [input(0), mul(0, 0), reduce_sum(1)], axis = 3>
+
 func.func @small_work_is_not_repeated(%x: tensor<3x4xf32>, %s: tensor<1x4xf32>) -> tensor<3x4xf32> {
   %gate = nn.map(%s) <body = [input(0), tanh(0)]> : tensor<1x4xf32>
   %y = nn.map(%x, %gate) <body = [input(0), input(1), mul(0, 1)]> : tensor<3x4xf32>
