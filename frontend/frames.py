@@ -28,7 +28,9 @@ def take_raw_frames(manifest: Manifest) -> Manifest:
 
 def _raw(port: Port, image: ImageFormat) -> Port:
     mean, std = np.broadcast_arrays(image.mean, image.std)
-    axes = [axis for axis in (1, 3) if len(mean) in (1, port.tensor.shape[axis])]
+    if image.bgr:  # mean and std are in RGB order, and the frame is in the model's
+        mean, std = mean[::-1], std[::-1]
+    axes = [axis for axis in (3, 1) if len(mean) in (1, port.tensor.shape[axis])]
     if not axes:
         raise Error(f"the input {port.tensor.name!r} lacks the {len(mean)} channels of --mean")
     return Port(

@@ -68,6 +68,8 @@ whose size depends on the data, and for a model that has a fixed batch other tha
 | Values in one tensor | {limits.MAX_TENSOR_VALUES:,} |
 | Bytes by which folding enlarges the constants | {limits.MAX_FOLDED_BYTES:,} |
 | Positions along one axis of a Gather, Resize, Tile or mirrored Pad | {limits.MAX_GATHERED:,} |
+| Bytes of DRAM for one segment's constants, arena, inputs and outputs | {limits.MAX_DRAM_BYTES:,} |
+| Instructions that one core executes in one segment | {limits.MAX_EXECUTED_INSTRUCTIONS:,} |
 
 External weights must lie within the model's folder. Sparse initializers, empty inputs, and inputs
 or outputs that are not tensors of numbers are refused.

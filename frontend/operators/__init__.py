@@ -1,6 +1,7 @@
 """The importers of ONNX operators. Loading a module registers those in it."""
 
 from . import (
+    blocks,
     convolution,
     elementwise,
     matrices,
@@ -14,6 +15,7 @@ from . import (
 )
 
 __all__ = [
+    "blocks",
     "convolution",
     "elementwise",
     "matrices",

@@ -8,9 +8,9 @@ from ...dialects.arithmetic import Array
 from ...errors import Error
 from ..node import Node
 from ..registry import constant_parameters, operator
-from ..values import Value, check_size, concatenate, reshape, take, transpose
+from ..values import Value, check_size, reshape, transpose
+from .blocks import spread_blocks
 from .filters import Filters
-from .movement import spread_blocks
 from .sliding import (
     WINDOW_ATTRIBUTES,
     Slide,
@@ -84,15 +84,15 @@ def scatter(x: Value, filters: Filters, axes: Sequence[Slide], groups: int, macs
     """
     weights = filters.weights
     gathers: list[Slide] = []
-    crops: dict[int, range | Array] = {}
+    kept: list[range] = []
     for axis, slide in enumerate(axes, 1):
         weights, dilation = _split_phases(weights, axis, slide)
         taps = weights.shape[axis]
         reach = (taps - 1) * dilation
         skipped = min(slide.before // slide.stride, reach)
         first = slide.before - skipped * slide.stride
-        crops[axis] = range(first, first + slide.outputs)
-        outputs = -(-crops[axis].stop // slide.stride)
+        kept.append(range(first, first + slide.outputs))
+        outputs = -(-kept[-1].stop // slide.stride)
         gathers.append(Slide(outputs, taps, 1, dilation, reach - skipped))
     phases = np.ascontiguousarray(np.moveaxis(weights.reshape(*weights.shape[:4], -1), -1, 0))
     # Phases share one convolution, unless that would break up its groups.
@@ -103,7 +103,7 @@ def scatter(x: Value, filters: Filters, axes: Sequence[Slide], groups: int, macs
         Filters(part, bias, scales).convolve(x, window, size, groups, 0 if index else macs)
         for index, part in enumerate(phases.reshape(len(phases) // shared, -1, *phases.shape[2:]))
     ]
-    return take(spread_blocks(concatenate(parts, 3), axes[0].stride, axes[1].stride), crops)
+    return spread_blocks(parts, (axes[0].stride, axes[1].stride), kept)
 
 
 def _split_phases(weights: Array, axis: int, slide: Slide) -> tuple[Array, int]:

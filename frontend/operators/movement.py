@@ -12,8 +12,6 @@ from ..registry import constant_parameters, float_or_8_bit_data, operator
 from ..values import (
     Value,
     broadcast,
-    channels_first,
-    channels_last,
     concatenate,
     constant,
     pad,
@@ -145,34 +143,3 @@ def tile(node: Node) -> Value:
     x = node.inputs[0]
     sizes = enumerate(zip(x.shape, node.shape, strict=True))
     return take(x, {axis: positions(new) % old for axis, (old, new) in sizes if new != old})
-
-
-def spread_blocks(x: Value, rows: int, columns: int) -> Value:
-    """Spreads the channels of NHWC `x`, ordered by row, column and channel, over pixel blocks."""
-    samples, height, width, channels = x.shape
-    if rows > 1:
-        x = transpose(reshape(x, (samples * height, width, rows, -1)), (0, 2, 1, 3))
-    return reshape(x, (samples, height * rows, width * columns, channels // (rows * columns)))
-
-
-def _channel_order(node: Node, channels: int) -> Array:
-    """Which of the node's `channels` each one ordered by row, column and channel is."""
-    cells, order = node.attributes["blocksize"] ** 2, positions(channels)
-    orders = {"DCR": order, "CRD": order.reshape(-1, cells).T.reshape(-1)}
-    return orders[node.attribute("mode", "DCR")]
-
-
-@rearrangement("DepthToSpace", attributes="blocksize mode")
-def depth_to_space(node: Node) -> Value:
-    x, block = channels_last(node.inputs[0]), node.attributes["blocksize"]
-    ordered = take(x, {3: _channel_order(node, x.shape[3])})
-    return channels_first(spread_blocks(ordered, block, block))
-
-
-@rearrangement("SpaceToDepth", attributes="blocksize mode")
-def space_to_depth(node: Node) -> Value:
-    x, block = channels_last(node.inputs[0]), node.attributes["blocksize"]
-    samples, channels, height, width = node.shape
-    x = transpose(reshape(x, (samples * height, block, width, -1)), (0, 2, 1, 3))
-    x = reshape(x, (samples, height, width, channels))
-    return channels_first(take(x, {3: np.argsort(_channel_order(node, channels))}))

@@ -27,7 +27,8 @@ def draw_window(r, rank):
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_convolutions(op, seed):
     r, g = random.Random(seed), Graph(seed=seed)
-    rank, groups, depth, width = r.randint(1, 2), r.randint(1, 3), r.randint(1, 3), r.randint(1, 3)
+    rank, groups, depth = r.randint(1, 2), r.randint(1, 3), r.randint(1, 3)
+    width = r.choice([1, 2, 3, 17])
     window = draw_window(r, rank)
     x = g.input(r.randint(1, 2), groups * depth, *(r.randint(7, 11) for _ in range(rank)))
     channels = (groups * width, depth) if op == "Conv" else (groups * depth, width)
@@ -246,10 +247,8 @@ def test_rearrangements():
             *(g.Transpose(x, perm=list(perm)) for perm in itertools.permutations(range(4))),
             *(g.Flatten(x, axis=axis) for axis in (0, 2, -1, 4)),
             *(g.Gather(x, at, axis=1) for at in (3, [-1, 0, 0, 5, 4], [[1, 2], [7, 2]])),
-            *(g.DepthToSpace(x, blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
             *g.Split(x, axis=1, num_outputs=3, outputs=3),
             *g.Split(x, [1, 5], axis=-1, outputs=2),
-            g.SpaceToDepth(x, blocksize=2),
             g.Transpose(x),
             g.Reshape(x, [0, -1, 3]),
             g.Concat(x, g.weights(2, 8, 1, 6), x, np.zeros((2, 8, 0, 6)), axis=-2),
@@ -258,6 +257,26 @@ def test_rearrangements():
         ]
 
     check(model_of((2, 8, 4, 6), build, 18))
+
+
+@pytest.mark.parametrize("channels", [1, 2, 16])
+@pytest.mark.parametrize("size", [1, 3])
+def test_blocks(channels, size):
+    def build(g, x):
+        deep = g.SpaceToDepth(x, blocksize=size)
+        return [deep, *(g.DepthToSpace(deep, blocksize=size, mode=m) for m in ("DCR", "CRD"))]
+
+    check(model_of((2, channels, 6, 9), build))
+
+
+@pytest.mark.parametrize("scales", [(1, 1, 2, 2), (1, 4, 3, 1)])
+def test_a_small_whole_magnification_runs_on_the_array(scales):
+    def build(g, x):
+        return g.Resize(x, None, np.float32(scales), mode="linear")
+
+    module = check(model_of((1, 16, 5, 16), build))
+    assert [op.kernel.is_depthwise for op in ops_of(module, nn.Conv)] == [True] * np.prod(scales)
+    assert not ops_of(module, nn.Map)
 
 
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]

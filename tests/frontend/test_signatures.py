@@ -90,12 +90,15 @@ def test_a_model_with_its_own_batch():
 
 
 @pytest.mark.parametrize(("shape", "channels"), [((1, 3, 4, 5), (3, 1, 1)), ((1, 4, 5, 3), (3,))])
-def test_raw_frames(shape, channels):
+@pytest.mark.parametrize("bgr", [False, True])
+def test_raw_frames(shape, channels, bgr):
     model = model_of(shape, lambda g, x: g.Tanh(x))
-    image = ImageFormat((120.0, 110.5, 90.0), (58.0, 57.0, 40.0))
+    image = ImageFormat((120.0, 110.5, 90.0), (58.0, 57.0, 40.0), bgr)
     module = import_model(model, image=image, uint8_input=True)
     frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    mean, std = (np.float32(v).reshape(channels) for v in (image.mean, image.std))
+    mean, std = (
+        np.float32(v[::-1] if bgr else v).reshape(channels) for v in (image.mean, image.std)
+    )
     assert_same(interpret(module, {"x": frame}), reference(model, {"x": (frame - mean) / std}))
     manifest = manifest_of(module)
-    assert (manifest.inputs[0].dtype, manifest.image) == ("uint8", ImageFormat())
+    assert (manifest.inputs[0].dtype, manifest.image) == ("uint8", ImageFormat(bgr=bgr))

@@ -1,0 +1,83 @@
+"""DepthToSpace and SpaceToDepth, and the interleaving that they share with ConvTranspose.
+
+An image's channels are ordered by the row and column within a block, and then by channel. Wide
+pixels are moved by one strided move, which fuses with its neighbours. Thin ones occur at a model's
+ends, where a transpose folds into a port and costs nothing.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.nn import moves
+from ...dialects.windows import Pair
+from ..node import Node
+from ..values import (
+    Value,
+    apply,
+    channels_first,
+    channels_last,
+    concatenate,
+    positions,
+    reshape,
+    take,
+    transpose,
+)
+from .movement import rearrangement
+
+WIDE = 16  # channels
+
+
+def spread_blocks(parts: Sequence[Value], block: Pair, kept: Sequence[range]) -> Value:
+    """Spreads the channels of equal NHWC `parts` over blocks; gives the `kept` rows and columns."""
+    samples, height, width, depth = parts[0].shape
+    channels = depth * len(parts) // (block[0] * block[1])
+    if channels < WIDE or block == (1, 1) or len(kept[0]) < block[0] or len(kept[1]) < block[1]:
+        x = concatenate(parts, 3)
+        if block[0] > 1:
+            x = transpose(reshape(x, (samples * height, width, block[0], -1)), (0, 2, 1, 3))
+        x = reshape(x, (samples, height * block[0], width * block[1], channels))
+        return take(x, {1: kept[0], 2: kept[1]})
+    rows, columns = map(_phases, kept, block)
+    pieces: list[nn.Piece] = []
+    for cell, (row, column) in enumerate(np.ndindex(block)):
+        part, first = divmod(cell * channels, depth)
+        runs = (moves.whole(samples), rows[row], columns[column], (nn.Run(0, channels, first),))
+        pieces.append(nn.Piece(part, (0, 1, 2, 3), runs))
+    shape = (samples, *map(len, kept), channels)
+    return apply(nn.Move(tuple(pieces)), parts, shape, grid=parts[0].grid)
+
+
+def _phases(kept: range, size: int) -> list[moves.Runs]:
+    """For each position within a block of `size`, the runs that fill it along one axis."""
+    source, phase = np.divmod(kept.start + positions(len(kept)), size)
+    return [moves.runs_of(np.where(phase == wanted, source, -1)) for wanted in range(size)]
+
+
+def _channel_order(node: Node, channels: int) -> Array:
+    """Where each of this module's `channels` lies among the node's."""
+    cells, order = node.attributes["blocksize"] ** 2, positions(channels)
+    orders = {"DCR": order, "CRD": order.reshape(-1, cells).T.reshape(-1)}
+    return orders[node.attribute("mode", "DCR")]
+
+
+@rearrangement("DepthToSpace", attributes="blocksize mode")
+def depth_to_space(node: Node) -> Value:
+    x, size = channels_last(node.inputs[0]), node.attributes["blocksize"]
+    ordered = take(x, {3: _channel_order(node, x.shape[3])})
+    return channels_first(spread_blocks([ordered], (size, size), [*map(range, node.shape[2:])]))
+
+
+@rearrangement("SpaceToDepth", attributes="blocksize mode")
+def space_to_depth(node: Node) -> Value:
+    x, size = channels_last(node.inputs[0]), node.attributes["blocksize"]
+    samples, channels, height, width = node.shape
+    if x.shape[3] < WIDE:
+        x = transpose(reshape(x, (samples * height, size, width, -1)), (0, 2, 1, 3))
+        x = reshape(x, (samples, height, width, channels))
+    else:
+        rows, columns = ([range(k, n, size) for k in range(size)] for n in x.shape[1:3])
+        x = concatenate([take(x, {1: row, 2: column}) for row in rows for column in columns], 3)
+    return channels_first(take(x, {3: np.argsort(_channel_order(node, channels))}))
