@@ -1,4 +1,4 @@
-"""Range equalization: a gain for each channel, so that all use the whole of their tensor's range."""
+"""Range equalization: a gain for each channel, so that all fill their tensor's range."""
 
 from collections.abc import Mapping
 

@@ -79,7 +79,7 @@ def format_table(calibration: Calibration) -> str:
         "# The tensors that are too narrow to share the range of a join.",
         f"requantized = [{', '.join(map(_quoted, calibration.requantized))}]",
         "",
-        "# What INT8 covers in each tensor, after its gains. Tensors that are joined or moved share",
+        "# What INT8 covers in each tensor, after its gains. Joined or moved tensors share",
         "# the range of the first. `saturation` is the share of the samples' values outside it.",
         "[ranges]",
         *(
@@ -92,7 +92,7 @@ def format_table(calibration: Calibration) -> str:
         "[gains]",
         *(f"{_quoted(g.tensor)} = {_packed(g.values.tobytes())}" for g in calibration.gains),
         "",
-        "# Each layer's bias correction and weight rounding. Without its line, it rounds to nearest.",
+        "# Each layer's bias correction and weight rounding. Delete a line to round to nearest.",
         "[corrections]",
         *(
             f"{_quoted(c.tensor)} = {{ bias = {_packed(c.bias.tobytes())}, "

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf, log10
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +33,7 @@ from ..transforms.quantize.graph import kernel_ops
 from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
 from .calibration import model_digest
 from .calibration_statistics import observe
+from .distance import Distance
 from .driver import prepare
 
 Tensors = Mapping[str, Array]
@@ -41,29 +41,6 @@ Tensors = Mapping[str, Array]
 LONGEST_RECIPE = 1 << 29
 AGREEMENT_DB = 35  # FP16 sums depend on the tiling, so a binary may differ a little from `nn`
 MISMATCH = "the loadable was not compiled from this model by this version of npuc; compile it again"
-
-
-@dataclass
-class Distance:
-    """Sums the squares of a reference, and of the errors against it."""
-
-    signal: float = 0
-    noise: float = 0
-
-    def add(self, expected: Array, actual: Array) -> None:
-        finite = np.isfinite(expected)
-        reference = expected[finite].astype(np.float64)
-        errors = np.nan_to_num(reference - actual[finite], nan=inf, posinf=inf, neginf=inf)
-        self.signal += float(reference @ reference)
-        self.noise += float(errors @ errors)
-
-    @property
-    def relative_noise(self) -> float:
-        return self.noise / max(self.signal, 1e-60)
-
-    @property
-    def sqnr_db(self) -> float:
-        return -10 * log10(self.relative_noise) if self.noise else inf
 
 
 @dataclass

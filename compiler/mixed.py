@@ -1,9 +1,14 @@
-"""Mixed precision: moves to FP16 the layers that buy the most accuracy for their cycles."""
+"""Mixed precision: moves to FP16 the layers that buy the most accuracy for their cycles.
+
+Layers whose inputs share a range move together, since a tensor that is read in both precisions
+would have to be converted.
+"""
 
 import logging
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 
@@ -18,18 +23,29 @@ from ..dialects.calibration import Calibration, set_calibration
 from ..dialects.module import segments, target_of
 from ..progress import track
 from ..simulator.interpreter import interpret
+from ..simulator.nn_interpreter import Observer
 from ..targets import Target, cost
 from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import kernel_ops, results_of
 from ..transforms.quantize.quantize import Lowering, Recipe
+from ..transforms.quantize.sharing import range_groups
 from .calibration import Passes, spread
-from .compare import Distance
+from .distance import Distance
 
 DEFAULT_GAIN_DB = 12
-TRIAL_VALUES = 5e8  # that the trials of single layers compute, all together
+TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together
 TRIAL_PASSES = (4, 128)
 
 log = logging.getLogger("npuc")
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """Layers that can move to FP16, the `nodes` that name them, and the cycles that it costs."""
+
+    layers: tuple[nn.KernelOp, ...]
+    nodes: tuple[str, ...]
+    cycles: int
 
 
 def choose_fp16_layers(
@@ -39,71 +55,125 @@ def choose_fp16_layers(
     goal_db: float | None,
     keep_int8: Collection[str],
 ) -> Calibration:
-    """Ranks the layers by noise over cycles, and moves the fewest of them that reach the goal."""
-    lowering, target = Lowering(module, Recipe(calibration=calibration)), target_of(module)
-    ops = kernel_ops(module)
-    products = [op for op in ops if isinstance(op.kernel, nn.Product)]
-    layers = [
-        op
-        for op in products
-        if op in lowering.storage.integer and set(op.origin.nodes).isdisjoint(keep_int8)
-    ]
-    affordable = TRIAL_VALUES / max(len(layers) * sum(op.tensor.size for op in ops), 1)
-    count = int(np.clip(affordable, *TRIAL_PASSES))
-    noise = _noise_of_each(
-        module, lowering, layers, [passes[k] for k in spread(len(passes), count)]
-    )
-    extra = {op: _cycles(target, op, 2) - _cycles(target, op, 1) for op in layers}
-    layers.sort(key=lambda op: -noise[op] / max(extra[op], 1))
-    trial_passes = [passes[k] for k in spread(len(passes), 4 * count)]
+    """Takes candidates by noise over cycles until the goal is met, then drops any to spare."""
+    lowering = Lowering(module, Recipe(calibration=calibration))
+    candidates = _candidates(lowering, keep_int8)
+    values = len(candidates) * sum(op.tensor.size for op in kernel_ops(module))
+    count = int(np.clip(TRIAL_VALUES / max(values, 1), *TRIAL_PASSES))
+    trials = _Trials(module, [passes[k] for k in spread(len(passes), 2 * count)])
+    noise = {
+        candidate: trials.noise(_in_int8(lowering, candidate.layers), count)
+        for candidate in track(candidates, "Trying layers in INT8", len(candidates))
+    }
+    ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
 
-    def with_first(count: int) -> Calibration:
-        nodes = (node for op in layers[:count] for node in _own_node(op, ops))
+    def moving(chosen: tuple[_Candidate, ...]) -> Calibration:
+        nodes = (node for candidate in chosen for node in candidate.nodes)
         return replace(calibration, fp16=(*calibration.fp16, *nodes))
 
     @cache
-    def accuracy(count: int) -> float:
-        return _sqnr_db(module, with_first(count), trial_passes)
+    def accuracy(chosen: tuple[_Candidate, ...]) -> float:
+        return trials.sqnr_db(moving(chosen))
 
-    goal = accuracy(0) + DEFAULT_GAIN_DB if goal_db is None else goal_db
-    moved = bisect_left(range(len(layers)), True, key=lambda count: accuracy(count) >= goal)
-    before = sum(_cycles(target, op, 1 if op in lowering.storage.integer else 2) for op in products)
-    lines = [
-        f"mixed precision moves {moved} of {len(products)} layers to FP16",
-        *(f"  {op.origin.nodes[:1]!r:.80}: +{extra[op]:,} cycles" for op in layers[:moved]),
-        f"SQNR on calibration samples: {accuracy(0):.1f} dB to {accuracy(moved):.1f} dB; "
-        f"the goal of {goal:.1f} dB is {'met' if accuracy(moved) >= goal else 'NOT met'}",
-        f"estimated cycles of matrix products: {before:,} to "
-        f"{before + sum(extra[op] for op in layers[:moved]):,}; "
-        f"{sum(_cycles(target, op, 2) for op in products):,} in FP16",
+    goal = accuracy(()) + DEFAULT_GAIN_DB if goal_db is None else goal_db
+    chosen = ranked[: bisect_left(range(len(ranked)), goal, key=lambda n: accuracy(ranked[:n]))]
+    for spare in sorted(chosen, key=lambda candidate: -candidate.cycles):
+        others = tuple(candidate for candidate in chosen if candidate is not spare)
+        room = 10 ** (-goal / 10) - 10 ** (-accuracy(chosen) / 10)
+        if noise[spare] <= room and accuracy(others) >= goal:
+            chosen = others
+    _report(lowering, chosen, accuracy(()), accuracy(chosen), goal)
+    return moving(chosen)
+
+
+def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candidate]:
+    ops, target = kernel_ops(lowering.module), target_of(lowering.module)
+    group_of = {value: group[0] for group in range_groups(lowering.storage) for value in group}
+    readers = defaultdict[SSAValue, list[nn.KernelOp]](list)
+    for op in ops:
+        if op in lowering.storage.integer and op.origin.nodes:
+            readers[group_of.get(op.inputs[0], op.inputs[0])].append(op)
+
+    def own_node(layer: nn.KernelOp) -> str:
+        return min(layer.origin.nodes, key=lambda node: sum(node in op.origin.nodes for op in ops))
+
+    movable = (
+        [op for op in layers if set(op.origin.nodes).isdisjoint(keep_int8)]
+        for layers in readers.values()
+    )
+    return [
+        _Candidate(
+            tuple(layers),
+            tuple(map(own_node, layers)),
+            sum(_cycles(target, op, DType.F16) - _cycles(target, op, DType.I8) for op in layers),
+        )
+        for layers in movable
+        if layers
     ]
-    log.info("\n".join(lines))
-    return with_first(moved)
 
 
-def _own_node(layer: nn.KernelOp, ops: Sequence[nn.KernelOp]) -> list[str]:
-    """A node that names the layer, and as few other ops as possible."""
-    ranked = sorted(layer.origin.nodes, key=lambda node: sum(node in op.origin.nodes for op in ops))
-    return ranked[:1]
-
-
-def _cycles(target: Target, op: nn.KernelOp, width: int) -> int:
-    """A layer's time on the array or for its weights, with values of `width` bytes."""
+def _cycles(target: Target, op: nn.KernelOp, dtype: DType) -> int:
+    """A layer's time on the array, or for its weights to arrive."""
     kernel, (*pixels, channels) = op.kernel, op.tensor.shape
     if not isinstance(kernel, nn.Conv):
-        depth = nn.Tensor.of(op.inputs[0]).shape[-1] * width
+        depth = nn.Tensor.of(op.inputs[0]).shape[-1] * dtype.bytes
         passes = cost.conv_passes(target, (1, 1), depth, channels, spans=True)
         return prod(pixels[:2]) * cost.conv_cycles(target, passes, pixels[2])
-    window, depth = kernel.window, kernel.weights.shape[3] * width
+    window, depth = kernel.window, kernel.weights.shape[3] * dtype.bytes
     if kernel.is_depthwise:
-        pitch = target.array.depth
-        each = cost.depthwise_pixel_cycles(target, window.kernel, channels * width, pitch, 1)
-        array = prod(pixels) * each
+        size, pitch = channels * dtype.bytes, target.array.depth
+        array = prod(pixels) * cost.depthwise_pixel_cycles(target, window.kernel, size, pitch, 1)
     else:
         spans = kernel.groups == window.dilation[1] == 1
         passes = cost.conv_passes(target, window.kernel, depth, channels // kernel.groups, spans)
         array = cost.conv_cycles(target, kernel.groups * passes, prod(pixels))
-    return max(array, cost.bus_cycles(target, kernel.weights.size * width))
+    return max(array, cost.bus_cycles(target, kernel.weights.size * dtype.bytes))
+
+
+def _in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
+    """Gives the float model the errors that `layers` alone make in INT8."""
+    inputs = {layer.inputs[0] for layer in layers}
+
+    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array:
+        stored = lowering.encodings[op.result]
+        if op in layers and isinstance(op.kernel, nn.Product):
+            exact, forms = replace(stored, dtype=DType.F32), lowering.operand_encodings(op)
+            forms[op.kernel.factors :] = [exact] * len(forms[op.kernel.factors :])
+            codes = [form.encode(x) for form, x in zip(forms, operands, strict=True)]
+            kernel = lowering.kernel(op, forms, exact)
+            result = exact.decode(kernel.evaluate(codes, nn.Tensor(op.tensor.shape)))
+        return stored.decode(stored.encode(result)) if op.result in inputs else result
+
+    return see
+
+
+class _Trials:
+    """Measures variants of a model at the results of its segments."""
+
+    def __init__(self, module: ModuleOp, passes: Passes) -> None:
+        self._module, self._passes = module, passes
+        self._expected = [_run(module, inputs) for inputs in passes]
+
+    def noise(self, observe: Observer, count: int) -> float:
+        """Relative to the signal, at the worst result, in the first `count` passes."""
+        return self._worst([_run(self._module, x, observe) for x in self._passes[:count]])
+
+    def sqnr_db(self, calibration: Calibration) -> float:
+        quantized = self._module.clone()
+        set_calibration(quantized, calibration)
+        Quantize().apply(Context(), quantized)
+        encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
+        forms = [encodings[value] for value in _results(self._module)]
+        runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
+        real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]
+        return Distance(1, self._worst(real)).sqnr_db
+
+    def _worst(self, runs: list[list[Array]]) -> float:
+        distances = [Distance() for _ in runs[0]]
+        for expected, actual in zip(self._expected, runs, strict=False):
+            for distance, *pair in zip(distances, expected, actual, strict=True):
+                distance.add(*pair)
+        return max((distance.relative_noise for distance in distances), default=0)
 
 
 def _results(module: ModuleOp) -> list[SSAValue]:
@@ -112,53 +182,34 @@ def _results(module: ModuleOp) -> list[SSAValue]:
 
 
 def _run(
-    module: ModuleOp,
-    inputs: Mapping[str, Array],
-    lowering: Lowering | None = None,
-    layer: nn.KernelOp | None = None,
+    module: ModuleOp, inputs: Mapping[str, Array], alter: Observer | None = None
 ) -> list[Array]:
-    """The segments' results. `layer` alone reads INT8 operands and weights, as `lowering` says."""
     results = _results(module)
     found: dict[SSAValue, Array] = {}
 
-    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array:
-        if lowering and op is layer:
-            forms = lowering.operand_encodings(op)
-            unrounded = replace(lowering.encodings[op.result], dtype=DType.F32)
-            codes = [form.encode(x) for form, x in zip(forms, operands, strict=True)]
-            kernel = lowering.kernel(op, forms, unrounded)
-            result = unrounded.decode(kernel.evaluate(codes, nn.Tensor(op.tensor.shape)))
+    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
+        altered = alter(op, operands, result) if alter else None
         if op.result in results:
-            found[op.result] = result
-        return result
+            found[op.result] = result if altered is None else altered
+        return altered
 
     interpret(module, inputs, see)
     return [found[value] for value in results]
 
 
-def _noise_of_each(
-    module: ModuleOp, lowering: Lowering, layers: list[nn.KernelOp], passes: Passes
-) -> dict[nn.KernelOp, float]:
-    """The noise that each layer alone brings to the results, relative to their signal."""
-    distances = {op: [Distance() for _ in _results(module)] for op in layers}
-    for inputs in track(passes, "Trying each layer in INT8", len(passes)):
-        expected = _run(module, inputs)
-        for op in layers:
-            noisy = _run(module, inputs, lowering, op)
-            for distance, *pair in zip(distances[op], expected, noisy, strict=True):
-                distance.add(*pair)
-    return {op: sum(d.relative_noise for d in distances[op]) for op in layers}
-
-
-def _sqnr_db(module: ModuleOp, calibration: Calibration, passes: Passes) -> float:
-    """Of the worst result."""
-    quantized = module.clone()
-    set_calibration(quantized, calibration)
-    Quantize().apply(Context(), quantized)
-    encodings = Lowering(module, Recipe(calibration=calibration)).encodings
-    distances = [(Distance(), encodings[value]) for value in _results(module)]
-    for inputs in track(passes, "Measuring a mix", len(passes)):
-        runs = zip(_run(module, inputs), _run(quantized, inputs), strict=True)
-        for (distance, encoding), (expected, stored) in zip(distances, runs, strict=True):
-            distance.add(expected, encoding.decode(stored))
-    return min((distance.sqnr_db for distance, _ in distances), default=np.inf)
+def _report(
+    lowering: Lowering, chosen: Sequence[_Candidate], before: float, after: float, goal: float
+) -> None:
+    target, integer = target_of(lowering.module), lowering.storage.integer
+    layers = [op for op in kernel_ops(lowering.module) if isinstance(op.kernel, nn.Product)]
+    cycles = sum(_cycles(target, op, DType.I8 if op in integer else DType.F16) for op in layers)
+    moved = sum(len(candidate.layers) for candidate in chosen)
+    lines = [
+        f"Mixed precision moves {moved} of {len(layers)} layers to FP16:",
+        *(f"{c.cycles:+12,} cycles  {', '.join(map(repr, c.nodes))}" for c in chosen),
+        f"On calibration samples, {before:.1f} dB become {after:.1f} dB: "
+        f"the goal of {goal:.1f} dB is {'met' if after >= goal else 'NOT met'}.",
+        f"Estimated cycles of matrix products: {cycles + sum(c.cycles for c in chosen):,}, against "
+        f"{cycles:,} before and {sum(_cycles(target, op, DType.F16) for op in layers):,} in FP16.",
+    ]
+    log.info("\n".join(lines))

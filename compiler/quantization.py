@@ -183,7 +183,7 @@ def _require_fp16_range(module: ModuleOp, samples: Samples) -> None:
         if dtypes[value] is DType.F16 and overflows_fp16(values):
             raise Error(
                 f"{describe(value.owner)} overflows FP16: {names[value]!r} reaches "
-                f"{np.abs(values[np.isfinite(values)]).max():.3g}, and FP16 ends at {FP16_MAX:.0f}; "
+                f"{np.abs(values[np.isfinite(values)]).max():.3g}, beyond {FP16_MAX:.0f}; "
                 "use --precision int8 or mixed, which scale it"
             )
 

@@ -15,9 +15,12 @@ Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
 
 
 def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
-    """The op's result. A float32 tensor whose type has a quantization is rounded to that grid."""
     tensor = op.tensor
-    values = op.kernel.evaluate(operands, tensor)
+    return _on_grid(op.kernel.evaluate(operands, tensor), tensor)
+
+
+def _on_grid(values: Array, tensor: nn.Tensor) -> Array:
+    """A float32 tensor whose type has a quantization is rounded to that grid."""
     if tensor.dtype is not DType.F32 or (grid := tensor.quantization) is None:
         return values
     scale, zero = np.float32(grid.scale), grid.zero_point
@@ -29,7 +32,10 @@ def run_nn(
 ) -> list[Array]:
     """The segment's results. `observe` sees each op's operands and result, and may replace it."""
     block = segment.body.block
-    values: dict[SSAValue, Array] = dict(zip(block.args, inputs, strict=True))
+    values: dict[SSAValue, Array] = {
+        argument: _on_grid(x, nn.Tensor.of(argument))
+        for argument, x in zip(block.args, inputs, strict=True)
+    }
     uses_left = Counter(operand for op in block.ops for operand in op.operands)
     for op in block.ops:
         operands = [values[operand] for operand in op.operands]

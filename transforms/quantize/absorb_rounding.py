@@ -77,8 +77,11 @@ def round_in_producer(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAV
         return None
     if _grid(source) == grid:
         return source
-    if not is_private(source) or not isinstance(producer := source.owner, nn.KernelOp):
+    if not is_private(source):
         return None
+    if not isinstance(producer := source.owner, nn.KernelOp):  # an input, which its port rounds
+        rounded = replace(nn.Tensor.of(source), quantization=grid)
+        return builder.rewriter.replace_value_with_new_type(source, rounded.type)
     inputs = list(producer.inputs)
     if keeps_values(producer.kernel):
         types = (replace(nn.Tensor.of(value), quantization=grid) for value in inputs)
@@ -106,8 +109,8 @@ def carry_grid(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue
 class AbsorbRounding(ModulePass):
     """Moves the rounding points of a pre-quantized model into the types of the ops before them.
 
-    A float32 tensor whose type has a quantization is rounded to that grid by the op that makes
-    it. Import spells that out in a map. Afterwards a map that only rounds is left just where one
+    A float32 tensor whose type has a quantization is rounded to that grid by the op or the
+    port that makes it. Import spells that out in a map. Afterwards a map that only rounds is left just where one
     grid changes to another, or where the unrounded values have another reader. No value changes.
     """
 

@@ -39,7 +39,7 @@ class Use(Flag):
     NONE = 0
     INTEGER = auto()  # an INT8 layer or a table reads it
     HALF = auto()  # it leads straight to an FP16 layer
-    PRECISE = auto()  # a reduction or an FP16 join reads it
+    PRECISE = auto()  # a reduction, an FP16 join or the residual of an FP16 layer reads it
     STORED = auto()  # something other than a map reads it, so float32 will not do
     INNER = auto()  # a matrix product depends on it
 
@@ -131,9 +131,9 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
     asked = use & (Use.HALF | Use.INNER)
     match kernel:
         case nn.Product():
-            asked = Use.STORED | Use.INNER | (Use.NONE if integer else Use.HALF)
+            asked = Use.STORED | Use.INNER | (Use.NONE if integer else Use.PRECISE)
             for factor in op.inputs[: kernel.factors]:
-                uses[factor] |= Use.INTEGER
+                uses[factor] |= Use.INTEGER if integer else Use.HALF
         case nn.Pool():
             asked |= Use.STORED | Use.INTEGER  # integer sums do not depend on the tiling
         case nn.Move() | nn.Reshape():
@@ -150,36 +150,41 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
 
 def _has_huge_constant(op: nn.KernelOp) -> bool:
     """As in an attention mask."""
-    if not isinstance(op.kernel, nn.Map):
-        return False
-    tensors = [k.value for k in map(kernel_of, op.inputs) if isinstance(k, nn.Constant)]
-    return any(map(overflows_fp16, [np.array([term.value for term in op.kernel.body]), *tensors]))
+    kernel = op.kernel
+    scalars = [term.value for term in kernel.body] if isinstance(kernel, nn.Map) else []
+    arrays = [k.value for k in map(kernel_of, op.inputs) if isinstance(k, nn.Constant)]
+    return any(map(overflows_fp16, [np.array(scalars), *arrays]))
 
 
 def _element_types(
     module: ModuleOp, narrow: set[SSAValue], uses: dict[SSAValue, Use]
 ) -> dict[SSAValue, DType]:
-    """What is not INT8 is FP16, or float32 from one map to another where FP16 might overflow."""
+    """What is not INT8 is FP16, or float32 if only maps read it and FP16 might spoil it."""
     dtypes: dict[SSAValue, DType] = {}
     small = SMALL * _batch(module)
+
+    def is_wide(value: SSAValue) -> bool:
+        op, is_small = value.owner, nn.Tensor.of(value).size <= small
+        if not isinstance(op, nn.KernelOp):
+            return is_small or Use.INTEGER in uses[value]  # it would be rounded twice
+        match kernel := op.kernel:
+            case nn.Constant():
+                return kernel.value.size <= SMALL or overflows_fp16(kernel.value)
+            case nn.Map():
+                return is_small or _feeds_reduction(value) or _has_huge_constant(op)
+            case nn.Move() | nn.Reshape():
+                computed = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
+                return _has_huge_constant(op) or all(dtypes[x] is DType.F32 for x in computed)
+            case _:
+                return False
+
     for value in tensors(module):
-        op, use, wide = value.owner, uses[value], False
-        if isinstance(op, nn.KernelOp) and Use.STORED not in use:
-            kernel, is_small = op.kernel, op.tensor.size <= small
-            wide = any(dtypes[x] is DType.F32 and _is_computed(x) for x in op.inputs)
-            if isinstance(kernel, nn.Constant):
-                wide = kernel.value.size <= SMALL or overflows_fp16(kernel.value)
-            elif isinstance(kernel, nn.Map):
-                wide = is_small or _feeds_reduction(value) or _has_huge_constant(op)
-            elif not isinstance(kernel, nn.Move | nn.Reshape):
-                wide = False
-        dtypes[value] = DType.I8 if value in narrow else DType.F32 if wide else DType.F16
+        if value in narrow:
+            dtypes[value] = DType.I8
+        else:
+            wide = Use.STORED not in uses[value] and is_wide(value)
+            dtypes[value] = DType.F32 if wide else DType.F16
     return dtypes
-
-
-def _is_computed(value: SSAValue) -> bool:
-    kernel = kernel_of(value)
-    return not isinstance(kernel, nn.Constant) or overflows_fp16(kernel.value)
 
 
 def _feeds_reduction(value: SSAValue) -> bool:

@@ -1,0 +1,197 @@
+import re
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_graphs import Graph, reference
+from quantized_models import accuracy, noise, quantized, small_cnn
+
+import npuc
+from npuc.compiler.calibration_ranges import CALIBRATORS, without_flat_ends
+from npuc.compiler.calibration_statistics import Extremes, Histogram
+from npuc.compiler.calibration_table import load_table, save_table
+from npuc.compiler.driver import prepare
+from npuc.compiler.ir import print_module
+from npuc.compiler.quantization import calibrate
+from npuc.dialects.calibration import Calibration, Range, set_calibration
+from npuc.tools import cli
+
+CALIB = noise(16, 4, 8, 8)
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "calibration-v1.toml"
+
+
+def histogram_of(values):
+    histogram = Histogram(min(values.min(), 0), values.max())
+    histogram.add(np.float32(values), np.ones(1))
+    return histogram
+
+
+def test_percentile_matches_numpy():
+    values = np.random.default_rng(0).laplace(size=400_000)
+    limits = CALIBRATORS["percentile"](histogram_of(values), False)
+    np.testing.assert_allclose(limits, np.percentile(values, [0.01, 99.99]), rtol=0.01)
+
+
+def test_least_squares_finds_the_optimum_for_a_laplace_distribution():
+    # The error 2 exp(-a) + (a / 127.5)² / 12 is least at a = 9.89.
+    shares = (np.arange(2_000_000) + 0.5) / 2_000_000
+    values = np.concatenate([np.log(shares), -np.log(shares)])
+    assert CALIBRATORS["mse"](histogram_of(values), True)[1] == pytest.approx(9.89, abs=0.25)
+
+
+def test_divergence_drops_an_outlier_despite_a_flat_background():
+    values = np.concatenate([np.abs(noise(200_000)), np.zeros(10**6), np.full(10**5, 0.3), [40]])
+    assert 3 < CALIBRATORS["kl"](histogram_of(values), True)[1] < 8
+
+
+def test_margins_grow_where_values_are_few_and_vanish_where_peaks_repeat():
+    def margin(peaks, pixels):
+        extremes = Extremes(1)
+        for peak in peaks:
+            extremes.add(np.full((pixels, 1), peak, np.float32))
+        return extremes.expected()[1, 0] - max(peaks)
+
+    assert margin([3] * 8, 1) == 0
+    assert margin(range(1, 9), 1) > margin(range(1, 9), 1000) > margin(range(1, 9), 10**5) == 0
+
+
+def test_a_table_needs_no_range_where_its_function_is_flat():
+    limits = without_flat_ends((-20, 20), lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
+    assert limits == pytest.approx((-3, 20), abs=0.1)
+
+
+def test_corrections_beat_rounding_to_nearest_on_unseen_samples():
+    def images(seed):  # of whole numbers, so that the weights alone are rounded
+        walk = noise(32, 1, 12, 12, seed=seed) * 20 + noise(32, 8, 12, 12, seed=seed + 1) * 3
+        return np.rint(walk + 128).clip(0, 255)
+
+    g = Graph()
+    model = g.model(g.Conv(g.input(1, 8, 12, 12), g.weights(8, 8, 3, 3)))
+    full = calibrate(prepare(model), calib=images(0))
+    nearest = replace(full, corrections=())
+    better, worse = (accuracy(model, quantized(model, c), images(5)[:4]) for c in (full, nearest))
+    assert better > worse + 15
+
+
+def test_memory_does_not_grow_with_the_samples():
+    g = Graph()
+    module = prepare(g.model(g.conv(g.Relu(g.conv(g.input(1, 2, 32, 32), 2, 4)), 4, 2)))
+
+    def peak(samples):
+        tracemalloc.start()
+        calibrate(module, calib=samples)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(noise(100, 2, 32, 32)) < 1.5 * peak(noise(10, 2, 32, 32))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(small_cnn(), "model.onnx")
+    np.save("calib.npy", CALIB)
+    assert cli.run(["calibrate", "model.onnx", "--calib", "calib.npy", "-o", "table.toml"]) == 0
+    return tmp_path
+
+
+def compiled(calib, model="model.onnx"):
+    return npuc.compile_model(model, calib).to_bytes()
+
+
+def test_a_table_or_ir_with_ranges_gives_the_same_bytes_as_the_samples(folder):
+    text = Path("table.toml").read_text()
+    Path("windows.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    module = prepare("model.onnx")
+    set_calibration(module, load_table("table.toml"))
+    Path("float.mlir").write_text(print_module(module))
+    others = [compiled("table.toml"), compiled("windows.toml"), compiled(None, "float.mlir")]
+    assert others == [compiled("calib.npy")] * 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        ("format_version = 1", "format_version = 2", "version 2"),
+        (r"high = [\d.]+", "high = -99", "low must be less than high"),
+        (r"high = [\d.]+", "high = nan", "ranges.x.high"),
+        (r'"x" = .*', "", "no range for the tensor 'x'"),
+        (r"\[ranges\]", '[ranges]\n"y" = { low = 0, high = 1 }', "a range for 'y'"),
+        (r"rounding = '....", "rounding = '", "'first'.*weight rounding"),
+        (r"\[gains\]", "[gains", "not a calibration table"),
+    ],
+)
+def test_a_damaged_table_is_refused(folder, pattern, replacement, message):
+    path = Path("table.toml")
+    path.write_text(re.sub(pattern, replacement, path.read_text(), count=1))
+    with pytest.raises(npuc.Error, match=message):
+        quantized("model.onnx", path)
+
+
+def test_a_table_for_other_weights_is_refused(folder):
+    with pytest.raises(npuc.Error, match=r"table\.toml: was made for another model"):
+        quantized(small_cnn(seed=1), "table.toml")
+
+
+def test_any_name_survives_a_table(tmp_path):
+    ranges = (Range('a "b"\\\n\x7f 层 😀', -1, 2.5, 0.25),)
+    save_table(Calibration(ranges=ranges), tmp_path / "table.toml")
+    assert load_table(tmp_path / "table.toml").ranges == ranges
+
+
+def test_a_version_1_table_still_loads():
+    assert accuracy(small_cnn(), quantized(small_cnn(), FIXTURE), CALIB) > 30
+
+
+def test_a_batch_changes_no_result():
+    outputs = [
+        npuc.Session(npuc.compile_model(small_cnn(), CALIB, batch=batch)).run(None, {"x": CALIB})
+        for batch in (None, 4)
+    ]
+    np.testing.assert_array_equal(*outputs)
+
+
+@pytest.mark.parametrize("factor", [0.05, 30])
+@pytest.mark.parametrize(("position", "culprit"), enumerate(["model input", "first", "second"]))
+def test_compare_names_the_layer_with_a_spoilt_range(folder, capsys, position, culprit, factor):
+    table = load_table("table.toml")
+    ranges = list(table.ranges)
+    good = ranges[position]
+    ranges[position] = replace(good, low=good.low * factor, high=good.high * factor)
+    save_table(replace(table, ranges=tuple(ranges)), "spoilt.toml")
+    npuc.compile_model("model.onnx", "spoilt.toml").save("model.npu")
+    capsys.readouterr()
+    assert cli.run(["compare", "model.onnx", "model.npu", "--input", "calib.npy", "--limit=2"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith(f"1. {culprit}")
+
+
+def test_compare_scores_labels_and_saves_tensors(folder, capsys):
+    expected = [next(iter(reference(small_cnn(), {"x": x[None]}).values())) for x in CALIB]
+    np.save("labels.npy", [y.argmax() if k % 4 else y.argmin() for k, y in enumerate(expected)])
+    npuc.compile_model("model.onnx", precision="fp16", batch=3).save("model.npu")
+    flags = ["--input", "calib.npy", "--labels", "labels.npy", "--save", "tensors.npz"]
+    assert cli.run(["compare", "model.onnx", "model.npu", *flags]) == 0
+    assert "top-1 on 16 samples: float 75.0%, compiled 75.0%" in capsys.readouterr().out
+    saved, name = np.load("tensors.npz"), small_cnn().graph.output[0].name
+    for side in ("float", "compiled"):
+        first = saved[f"{side}/{name}"][:1].transpose(0, 3, 1, 2)
+        np.testing.assert_allclose(first, expected[0], atol=0.01)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_compare_refuses_another_model(folder, capsys, precision):
+    npuc.compile_model(small_cnn(seed=1), CALIB, precision).save("model.npu")
+    assert cli.run(["compare", "model.onnx", "model.npu", "--input", "calib.npy"]) == 1
+    assert "not compiled from this model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("factor", "warns"), [(1, False), (255, True)])
+def test_run_warns_of_inputs_unlike_the_calibration(folder, capsys, factor, warns):
+    npuc.compile_model("model.onnx", "table.toml").save("model.npu")
+    np.save("input.npy", noise(4, 4, 8, 8, seed=1) * factor)
+    assert cli.run(["run", "model.npu", "--input", "input.npy", "-o", "out.npz"]) == 0
+    assert ("saturate" in capsys.readouterr().err) == warns
