@@ -3,23 +3,29 @@
 import argparse
 import dataclasses
 import inspect
+import json
 import re
 import shlex
 import textwrap
+from enum import Enum, EnumType
 from pathlib import Path
+from types import NoneType, UnionType
+from typing import Union, get_args, get_origin
 
 from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.compiler.pipelines import PIPELINES, all_passes
 from npuc.dialects import nn, npu, tile
-from npuc.dialects.records import elided_constants, record_fields
+from npuc.dialects.arithmetic import Array
+from npuc.dialects.records import elided_constants, format_record, is_record_type, record_fields
 from npuc.errors import Error
 from npuc.tools import cli
-from npuc.tools.opt import NpuOpt
+from npuc.tools.opt import DESCRIPTION, NpuOpt
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
 LONGEST_EXAMPLE = 24  # lines
+ALIAS = re.compile(r"^[!#]\w+ = .*\n", re.MULTILINE)
 
 
 def lit_cases():
@@ -63,9 +69,10 @@ def pass_runs(kind, cases):
                 continue
             passes = NpuOpt(args=["-p", spec]).pipeline.passes
             position = [step.name for step in passes].index(kind.name)
-            for unit in re.split(r"^(?=func\.func|npu\.program)", text, flags=re.MULTILINE):
+            aliases, ops = "".join(ALIAS.findall(text)), ALIAS.sub("", text)
+            for unit in re.split(r"^(?=func\.func|npu\.program)", ops, flags=re.MULTILINE):
                 try:
-                    module = parse_module(unit.encode())
+                    module = parse_module((aliases + unit).encode())
                 except Error:  # it is not whole without its neighbours
                     continue
                 for step in passes[: position + 1]:
@@ -99,11 +106,16 @@ def passes_page():
 
 
 def type_name(hint):
-    if dataclasses.is_dataclass(hint):
-        return hint.__name__
-    text = hint.__name__ if isinstance(hint, type) else str(hint)
-    text = re.sub(r"\b(\w+\.)+(?=\w)", "", text)
-    return re.sub(r"ndarray\[.*?dtype\[\w+\]\]", "array", text)
+    arguments = [type_name(argument) for argument in get_args(hint)]
+    if hint == Array:
+        return "array"
+    if get_origin(hint) in (Union, UnionType):
+        return " | ".join(arguments)
+    if get_origin(hint) is tuple:
+        return f"[{', '.join(arguments)}]"
+    if isinstance(hint, EnumType):
+        return " | ".join(str(member.value) for member in hint)
+    return {NoneType: "none", Ellipsis: "..."}.get(hint) or hint.__name__
 
 
 def default_text(default):
@@ -111,11 +123,11 @@ def default_text(default):
         return "required"
     if isinstance(default, bool | None):
         return f"`{str(default).lower()}`"
-    if dataclasses.is_dataclass(default) or hasattr(default, "_fields"):
-        return "`<>`"
-    return (
-        f"`{list(default) if isinstance(default, tuple) else getattr(default, 'value', default)}`"
-    )
+    if is_record_type(type(default)):
+        return f"`{format_record(default)}`"
+    if isinstance(default, Enum):
+        return f"`{default.value}`"
+    return f"`{json.dumps(default)}`"
 
 
 def fields_table(record_type, heading="Field", spell=str):
@@ -127,13 +139,13 @@ def fields_table(record_type, heading="Field", spell=str):
 
 
 def nested_records(hint):
-    if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
+    if is_record_type(hint):
         if not hasattr(hint, "parse"):  # such a type has a syntax of its own
             yield hint
             for field in record_fields(hint):
                 yield from nested_records(field.hint)
     else:
-        for argument in getattr(hint, "__args__", ()):
+        for argument in get_args(hint):
             yield from nested_records(argument)
 
 
@@ -199,8 +211,9 @@ def commands_page():
         parts += [f"## npuc {name}", parser.description.strip(), flags_table(parser._actions)]
     parser = argparse.ArgumentParser()
     NpuOpt(args=[]).register_all_arguments(parser)
-    actions = [action for action in parser._actions if action.dest not in ("target", "frontend")]
-    return [*parts, "## npu-opt", inspect.getdoc(NpuOpt), flags_table(actions)]
+    of_xdsl_only = ("target", "frontend", "shrink")
+    actions = [action for action in parser._actions if action.dest not in of_xdsl_only]
+    return [*parts, "## npu-opt", DESCRIPTION, flags_table(actions)]
 
 
 PAGES = {"passes.md": passes_page, "dialects.md": dialects_page, "commands.md": commands_page}

@@ -24,6 +24,7 @@ from ..files import read_bytes, write_atomically
 from .arguments import DATA_HELP, add_import_arguments, import_options
 from .terminal import exit_status
 
+DESCRIPTION = "Run passes on a .mlir file, on standard input, or on an imported ONNX model."
 SEPARATOR = b"// -----"
 
 
@@ -73,6 +74,8 @@ class NpuOpt(xDSLOptMain):
         if self.args.list_passes:
             print(describe_passes())
             return
+        if self.args.shrink:
+            raise Error("--shrink works only in xdsl-opt")
         path: str | None = self.args.input_file
         if path and Path(path).suffix.lower() == ".onnx":
             from ..compiler.driver import load_model
@@ -153,5 +156,4 @@ def describe_passes() -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    description = "Runs passes on a .mlir file, on standard input, or on an imported ONNX model."
-    return exit_status("npu-opt", lambda: NpuOpt(description, arguments).run())
+    return exit_status("npu-opt", lambda: NpuOpt(DESCRIPTION, arguments).run())

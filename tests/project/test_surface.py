@@ -8,9 +8,10 @@ import npuc
 from npuc import frontend
 from npuc.backend import container
 from npuc.compiler import calibration_table, driver, pipelines
+from npuc.dialects.records import record_fields
 from npuc.dialects.universe import UNIVERSE
 from npuc.targets import BUILT_IN, schema
-from npuc.tools import cli
+from npuc.tools import cli, opt
 from npuc.tools.commands.demo import FOLDER as DEMO
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -18,7 +19,8 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 def public_names(thing):
     if inspect.isfunction(thing):
-        return inspect.signature(thing).parameters
+        parameters = inspect.signature(thing).parameters.values()
+        return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
     return [name for name in vars(thing) if not name.startswith("_")]
 
 
@@ -35,6 +37,8 @@ def surface():
         flags = {flag for action in parser._actions for flag in action.option_strings}
         yield from (f"command {command} {flag}" for flag in flags - {"-h", "--help"})
 
+    yield from (f"command npu-opt {setting}" for setting in vars(opt.NpuOpt(args=[]).args))
+
     yield from (f"target {name}" for name in BUILT_IN)
     yield from (f"optimization {name}" for name in pipelines.OPTIMIZATIONS)
     yield from (f"pipeline {name}" for name in pipelines.PIPELINES)
@@ -43,7 +47,10 @@ def surface():
         yield from (f"pass {kind.name} {field.name}" for field in dataclasses.fields(kind))
     for load in UNIVERSE.all_dialects.values():
         yield from (f"op {op.name}" for op in load().operations)
-        yield from (f"attribute {attribute.name}" for attribute in load().attributes)
+        for attribute in load().attributes:  # an op's fields are those of its attribute
+            yield f"attribute {attribute.name}"
+            fields = record_fields(attribute.record_type)
+            yield from (f"attribute {attribute.name} {field.name}" for field in fields)
 
     with npuc.Session(npuc.compile_model(DEMO / "model.onnx", precision="fp16")) as session:
         report, events = session.report(), session.trace()["traceEvents"]
