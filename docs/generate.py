@@ -127,7 +127,7 @@ def default_text(default):
         return f"`{format_record(default)}`"
     if isinstance(default, Enum):
         return f"`{default.value}`"
-    return f"`{json.dumps(default)}`"
+    return f"`{json.dumps(default, default=bytes.hex)}`"
 
 
 def fields_table(record_type, heading="Field", spell=str):
