@@ -100,7 +100,8 @@ class Task:
                 self._state = self._machine.state(until, srams)
         except Fault as fault:
             self._stopped_at, self._state = fault, fault.state
-            self.log = f"{fault.kind} at {fault.address}" if fault.address else fault.kind
+            place = f" at {fault.address}" if fault.address else ""
+            self.log = f"{fault.kind}{place} ({fault.detail})"
         except Exception as error:  # it would otherwise be lost in the event loop, and hang
             self.log = str(error) or type(error).__name__
 
