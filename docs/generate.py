@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import inspect
-import json
 import re
 import shlex
 import textwrap
@@ -118,21 +117,27 @@ def type_name(hint):
     return {NoneType: "none", Ellipsis: "..."}.get(hint) or hint.__name__
 
 
-def default_text(default):
-    if default is dataclasses.MISSING:
-        return "required"
-    if isinstance(default, bool | None):
-        return f"`{str(default).lower()}`"
-    if is_record_type(type(default)):
-        return f"`{format_record(default)}`"
-    if isinstance(default, Enum):
-        return f"`{default.value}`"
-    return f"`{json.dumps(default, default=bytes.hex)}`"
+def literal(value):
+    if is_record_type(type(value)):
+        return format_record(value)
+    match value:
+        case tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case Enum():
+            return value.value
+        case str() | bytes():
+            return f'"{value or ""}"'
+        case _:
+            return str(value).lower()
 
 
 def fields_table(record_type, heading="Field", spell=str):
     rows = [
-        (f"`{spell(name)}`", f"`{type_name(hint)}`", default_text(default))
+        (
+            f"`{spell(name)}`",
+            f"`{type_name(hint)}`",
+            "required" if default is dataclasses.MISSING else f"`{literal(default)}`",
+        )
         for name, hint, default in record_fields(record_type)
     ]
     return table([heading, "Type", "Default"], rows)
