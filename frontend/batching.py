@@ -7,11 +7,9 @@ apart. So they cannot mix, whatever the model does with its first axis.
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ..dialects import nn
 from ..dialects.nn import Shape, moves
-from .values import Value, apply, concatenate, constant, reshape, take, upstream
+from .values import Value, apply, broadcast, concatenate, reshape, take, upstream
 
 
 def stacked(shape: Shape, copies: int) -> Shape:
@@ -62,7 +60,7 @@ def _widen(value: Value, operands: list[Value], copies: int) -> Value:
 
 
 def _repeated(x: Value, copies: int) -> Value:
-    return constant(np.concatenate([np.atleast_1d(x.array)] * copies))
+    return reshape(broadcast(x, (copies, *x.shape)), stacked(x.shape, copies))
 
 
 def _sample(x: Value, index: int, copies: int) -> Value:

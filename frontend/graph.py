@@ -74,9 +74,16 @@ def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     def size(nodes: Iterable[onnx.NodeProto]) -> int:
         return sum(inlined_size((n.domain, n.op_type)) for top in nodes for n in nested_nodes(top))
 
-    if len(model.graph.node) > MAX_NODES or size(model.graph.node) > MAX_NODES:
+    try:
+        check_node_count(size(model.graph.node))
+        return onnx.inliner.inline_selected_functions(model, list(bodies)) if bodies else model
+    except (RuntimeError, onnx.checker.ValidationError) as error:  # recursion is a RuntimeError
+        raise Error(f"its functions cannot be inlined: {str(error).splitlines()[0]}") from None
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
         raise Error(f"exceeds the limit of {MAX_NODES:,} nodes")
-    return onnx.inliner.inline_selected_functions(model, list(bodies)) if bodies else model
 
 
 def named_copies(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:

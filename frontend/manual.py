@@ -81,7 +81,7 @@ def _table() -> str:
     for (domain, op_type), entry in sorted(OPERATORS.items()):
         if not entry.importer.__module__.startswith(f"{__package__}."):
             continue  # a plug-in's
-        rules = (rule for rule in (entry.importer, entry.data, *entry.rules) if rule != float_data)
+        rules = (rule for rule in (entry.importer, *entry.rules, entry.data) if rule != float_data)
         attributes = ", ".join(f"`{name}`" for name in sorted(entry.attributes))
         rows[attributes, " ".join(map(statement, rules)).strip()].append(
             f"{domain}.{op_type}" if domain else op_type

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from ..dialects.host import stored_tensors
 from ..errors import Error
+from .graph import check_node_count
 
 # What people pass for a model: an offset, the bytes found there, and the way out.
 _OTHER_FORMATS = [
@@ -21,6 +22,7 @@ def read_model(source: Path | onnx.ModelProto) -> onnx.ModelProto:
     model = _parse(source) if isinstance(source, Path) else source
     if not model.graph.output or not model.opset_import:
         raise Error("has no outputs or no opset: it is truncated, or not an ONNX model")
+    check_node_count(len(model.graph.node))
     for tensor in stored_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             if not isinstance(source, Path):

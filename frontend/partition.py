@@ -14,7 +14,7 @@ from .emission import emit_segment
 from .host_models import wrap
 from .operators.quantized import zero_code
 from .translation import Translation, Work
-from .values import Value, upstream
+from .values import Value, check_size, upstream
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def _merge_host_stages(groups: list[list[Work]]) -> list[list[Work]]:
 def signature(name: str, value: Value, copies: int) -> Signature:
     if copies > 1 and not value.is_static:
         raise Error(f"the size of {name!r} depends on the data, so --batch cannot part its samples")
-    return Signature(name, stacked(value.shape, copies), value.dtype.name)
+    check_size(shape := stacked(value.shape, copies))
+    return Signature(name, shape, value.dtype.name)
 
 
 def _port(value: Value, copies: int) -> Port:

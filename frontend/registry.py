@@ -118,7 +118,7 @@ def convert(node: Node) -> list[Value]:
     for name in node.attributes:
         if name not in entry.attributes:
             raise Unsupported(f"The attribute {name!r} is not implemented.")
-    for rule in (entry.data, *COMMON_RULES, *entry.rules):
+    for rule in (*COMMON_RULES, *entry.rules, entry.data):
         if not rule(node):
             raise Unsupported(statement(rule))
     results = entry.importer(node)

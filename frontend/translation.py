@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -150,7 +150,7 @@ class Translation:
 def _as_cast(node: Node) -> onnx.NodeProto:
     """A CastLike needs only the type of its second input, and may be constant without it."""
     proto, target = node.proto, helper.np_dtype_to_tensor_dtype(node.inputs[1].dtype)
-    attributes = node.attributes | {"to": target}
+    attributes: dict[str, Any] = node.attributes | {"to": target}
     return helper.make_node("Cast", proto.input[:1], proto.output, proto.name, **attributes)
 
 

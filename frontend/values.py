@@ -20,7 +20,8 @@ from ..dialects.nn import Quantization, Shape, moves
 from ..errors import Error
 from ..limits import MAX_GATHERED, MAX_TENSOR_VALUES
 
-FLOAT32 = np.dtype(np.float32)
+FLOATS = np.dtype(np.float32), np.dtype(np.float16)
+CODES = np.dtype(np.int8), np.dtype(np.uint8)
 VARYING = -1  # a size that only the data decides
 
 
@@ -33,7 +34,7 @@ class Value:
     """
 
     shape: Shape
-    dtype: np.dtype[Any] = FLOAT32
+    dtype: np.dtype[Any] = FLOATS[0]
     grid: Quantization | None = None
     constant: Array | None = None
     steps: Array | None = None  # of a dequantized constant: the scale of each of its values
@@ -63,11 +64,11 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in (np.float32, np.float16)
+        return self.dtype in FLOATS
 
     @property
     def is_8_bit(self) -> bool:
-        return self.dtype in (np.int8, np.uint8)
+        return self.dtype in CODES
 
     @property
     def array(self) -> Array:

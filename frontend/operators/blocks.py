@@ -6,6 +6,7 @@ ends, where a transpose folds into a port and costs nothing.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -40,11 +41,11 @@ def spread_blocks(parts: Sequence[Value], block: Pair, kept: Sequence[range]) ->
             x = transpose(reshape(x, (samples * height, width, block[0], -1)), (0, 2, 1, 3))
         x = reshape(x, (samples, height * block[0], width * block[1], channels))
         return take(x, {1: kept[0], 2: kept[1]})
-    rows, columns = map(_phases, kept, block)
+    rows, columns = _phases(kept[0], block[0]), _phases(kept[1], block[1])
     pieces: list[nn.Piece] = []
-    for cell, (row, column) in enumerate(np.ndindex(block)):
+    for cell, (row, column) in enumerate(product(rows, columns)):
         part, first = divmod(cell * channels, depth)
-        runs = (moves.whole(samples), rows[row], columns[column], (nn.Run(0, channels, first),))
+        runs = (moves.whole(samples), row, column, (nn.Run(0, channels, first),))
         pieces.append(nn.Piece(part, (0, 1, 2, 3), runs))
     shape = (samples, *map(len, kept), channels)
     return apply(nn.Move(tuple(pieces)), parts, shape, grid=parts[0].grid)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from operator import add, mul, neg, sub, truediv
+from operator import add, mul, neg, sub
 
 import numpy as np
 
@@ -55,7 +55,7 @@ _PRIMITIVES: dict[str, Function] = {
     "Add": add,
     "Sub": sub,
     "Mul": mul,
-    "Div": truediv,
+    "Div": Formula.__truediv__,
     "Sum": _chained(add),
     "Min": _chained(minimum),
     "Max": _chained(maximum),

@@ -16,7 +16,7 @@ from ...errors import Error
 from ..formulas import Formula, clamp, compute, rint
 from ..node import Node
 from ..registry import constant_parameters, operator
-from ..values import Value, check_size, constant, copy
+from ..values import CODES, FLOATS, Value, constant, copy
 
 MICROSOFT = "com.microsoft"
 QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")  # how their names begin
@@ -108,7 +108,6 @@ def _code_type(node: Node) -> np.dtype[Any]:
 def dequantize_constant(node: Node) -> Value:
     """Weights of at most 8 bits keep their scales, so that a convolution can keep their codes."""
     codes = node.inputs[0].array
-    check_size(codes.shape)
     scale, zero = _parameters(node)
     real = np.asarray((codes.astype(np.float32) - zero) * scale, _real_type(node))
     keeps_codes = codes.dtype.itemsize == 1 and "int" in codes.dtype.name
@@ -117,12 +116,12 @@ def dequantize_constant(node: Node) -> Value:
 
 def gives_8_bit_codes(node: Node) -> bool:
     """The result must be int8 or uint8."""
-    return _code_type(node) in (np.int8, np.uint8)
+    return _code_type(node) in CODES
 
 
 def takes_8_bit_codes(node: Node) -> bool:
     """The data must be int8 or uint8, and the result float32 or float16."""
-    return node.inputs[0].is_8_bit and _real_type(node) in (np.float32, np.float16)
+    return node.inputs[0].is_8_bit and _real_type(node) in FLOATS
 
 
 _QUANTIZE: dict[str, Any] = {

@@ -176,3 +176,16 @@ def test_too_many_nodes_even_through_functions():
         model.functions.append(function)
     with pytest.raises(Error, match=f"limit of {MAX_NODES:,} nodes"):
         import_model(model)
+
+
+def test_a_function_that_calls_itself():
+    model = model_of((1,), lambda g, x: g.Again(x, domain="local"))
+    call = helper.make_node("Again", ["a"], ["b"], domain="local")
+    model.functions.append(helper.make_function("local", "Again", ["a"], ["b"], [call], []))
+    with pytest.raises(Error, match="cannot be inlined"):
+        import_model(model)
+
+
+def test_a_batch_beyond_the_limit():
+    with pytest.raises(Error, match="exceeds the limit"):
+        import_model(small_model(), batch=10**9)
