@@ -10,10 +10,10 @@ import math
 import struct
 import zlib
 from enum import Enum
-from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, TypeVar, get_args, get_origin
 
-from ..dialects.records import is_record_type, record_fields
+from ..dialects.records import alternatives_of, is_record_type, record_fields
 from ..errors import Error
 from ..targets import Target, validate_target
 
@@ -30,7 +30,7 @@ def pack(record: Any) -> bytes:
     strings: list[bytes] = []
 
     def plain(value: Any, hint: Any) -> Any:
-        types = _alternatives(hint)
+        types = alternatives_of(hint)
         if isinstance(value, Target):
             return value.model_dump()
         if isinstance(value, bytes):
@@ -83,11 +83,6 @@ def damaged(cause: str) -> Error:
     return Error(f"damaged loadable: {cause}; copy or compile it again")
 
 
-def _alternatives(hint: Any) -> list[Any]:
-    is_union = get_origin(hint) in (Union, UnionType)
-    return [arg for arg in get_args(hint) if arg is not NoneType] if is_union else [hint]
-
-
 class _Reader:
     def __init__(self, data: bytes, position: int):
         self.data, self.position = data, position
@@ -96,7 +91,7 @@ class _Reader:
         kind = value.__class__
         if kind is NoneType and NoneType in get_args(hint):
             return None
-        hint, *others = _alternatives(hint)
+        hint, *others = alternatives_of(hint)
         if others:
             for choice in (hint, *others):
                 if kind is dict and list(value) == [choice.__name__]:

@@ -11,20 +11,13 @@ from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 from ..dialects.manifest import Manifest, NpuStep, Port, Signature
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
 from ..dialects.npu import Header, Placement, Program, ProgramOp, programs
+from ..dialects.npu.sections import SECTIONS, Section, add_sections, sections_of
 from ..errors import Error
 from ..files import read_bytes, write_atomically
 from ..targets import Target
 from . import container
 from .descriptors import check_descriptors
 from .encoding import decode_core, encode_core
-
-SECTIONS = "npu.sections"
-
-
-@dataclass(frozen=True)
-class Section:
-    name: str
-    content: bytes
 
 
 @dataclass(frozen=True)
@@ -93,9 +86,7 @@ class Loadable:
         module = ModuleOp([ProgramOp.of(program) for program in self.programs])
         set_target(module, self.target)
         set_manifest(module, self.manifest)
-        if self.sections:
-            texts = {name: StringAttr(content.hex()) for name, content in self.sections.items()}
-            module.attributes[SECTIONS] = DictionaryAttr(texts)
+        add_sections(module, self.sections)
         return module
 
     @classmethod
@@ -128,7 +119,7 @@ def _sections_of(module: ModuleOp) -> dict[str, bytes]:
     attribute = module.attributes.get(SECTIONS, DictionaryAttr({}))
     refusal = Error(f"{SECTIONS}: expected a dictionary of hexadecimal strings")
     if not isinstance(attribute, DictionaryAttr):
-        raise refusal
+        return sections_of(module)
     sections: dict[str, bytes] = {}
     for name, text in attribute.data.items():
         if not isinstance(text, StringAttr):

@@ -110,14 +110,14 @@ def parse_record(parser: AttrParser, record_type: type) -> Any:
     return record_type(**values)
 
 
-def _alternatives(hint: Any) -> list[Any]:
+def alternatives_of(hint: Any) -> list[Any]:
     """The types in a union, other than None."""
     is_union = get_origin(hint) in (Union, UnionType)
     return [arg for arg in get_args(hint) if arg is not NoneType] if is_union else [hint]
 
 
 def _format(value: Any, hint: Any) -> str:
-    alternatives = _alternatives(hint)
+    alternatives = alternatives_of(hint)
     if value is None:
         return "none"
     if hasattr(value, "parse"):  # the type has a syntax of its own
@@ -161,7 +161,7 @@ def _format_array(array: Array) -> str:
 
 
 def _parse(parser: AttrParser, hint: Any) -> Any:
-    alternatives = _alternatives(hint)
+    alternatives = alternatives_of(hint)
     if NoneType in get_args(hint) and parser.parse_optional_keyword("none"):
         return None
     if len(alternatives) > 1:

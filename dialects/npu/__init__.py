@@ -36,12 +36,13 @@ from .ops import (
 )
 from .program import Bundle, Header, Item, Layer, Placement, Program, as_bundle
 from .scalar import Add, Barrier, Loop, Scalar, Set
+from .sections import SectionsAttr
 from .vector import Vector
 
 NPU = Dialect(
     "npu",
     [ProgramOp, CoreOp, BundleOp, *INSTRUCTION_OPS.values()],
-    [HeaderAttr, *(op.ATTRIBUTE for op in INSTRUCTION_OPS.values())],
+    [HeaderAttr, SectionsAttr, *(op.ATTRIBUTE for op in INSTRUCTION_OPS.values())],
 )
 
 __all__ = [
