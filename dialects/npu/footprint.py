@@ -66,6 +66,7 @@ def _banks(access: Access, bank_bytes: int) -> int:
     return banks
 
 
+@lru_cache(maxsize=1 << 14)
 def ports(instruction: Instruction, target: Target) -> int:
     """A bit for each SRAM port that the instruction holds while it runs."""
     bank_bytes, held = target.sram.bank_bytes, 0

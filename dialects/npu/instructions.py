@@ -323,7 +323,9 @@ class Drain(Instruction):
             return cost.stream_cycles(target, *access.runs(), target.array.width * dtype.bytes)
 
         accesses = self.accesses(target)
-        work = max(cost.drain_cycles(target, prod(self.extent)), cycles(accesses[-1], self.dtype))
+        runs, run = accesses[0].runs()
+        taking = runs * cost.drain_cycles(target, run // SUM_BYTES)
+        work = max(taking, cycles(accesses[-1], self.dtype))
         if self.residual:
             work = max(work, cycles(accesses[2], self.residual_dtype))
         return _store_timing(target, work, accesses[-1])

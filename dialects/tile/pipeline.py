@@ -5,7 +5,7 @@ only when a later stage needs it. So a tensor between two stages needs room for 
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from math import lcm
 from typing import NamedTuple
@@ -111,7 +111,12 @@ def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Ban
         (low, high), at = (boxes[index] or waiting[index][0].box)[0], waiting[index][-1].box[0][0]
         return (at - low) / (high - low)
 
-    while behind := [index for index in sinks if waiting[index]]:
+    def unfinished(indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if waiting[index]]
+
+    # A kept output has to be finished even where its readers skip its last rows.
+    kept = [index for index, stage in enumerate(stages) if stage.kept]
+    while behind := unfinished(sinks) or unfinished(kept):
         index = min(behind, key=progress)
         while (source := missing(index)) is not None:
             index = source

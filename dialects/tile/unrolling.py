@@ -36,10 +36,12 @@ def channel_granule(target: Target) -> int:
     return round_up(target.array.width, target.dram.beat_bytes)
 
 
-def kept_granule(target: Target, extent: Extent, dtype: DType) -> Extent:
+def kept_granule(target: Target, extent: Extent, dtype: DType, whole_blocks: bool = True) -> Extent:
     """Slabs share out a tensor that outlives them in multiples of this."""
     _, columns, channels = dram_granule(target, extent, dtype)
-    return 1, columns, extent[2] if columns > 1 else lcm(channels, channel_granule(target))
+    if whole_blocks and channels < extent[2]:
+        channels = lcm(channels, channel_granule(target))
+    return 1, columns, channels
 
 
 def copy_layer(target: Target, extent: Extent, dtype: DType) -> CopyLayer:
@@ -76,6 +78,7 @@ def _steps(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[_Step
     found = [(op, f) for op in loop.regions[0].ops if isinstance(f := fields_of(op), ops.Stage)]
     owners = {v: f.layer for op, f in reversed(found) if f.layer is not None for v in op.operands}
     writers = {op.operands[-1]: f.layer for op, f in found if f.layer is not None}
+    whole_blocks = cast(ops.Loop, loop.fields).whole_blocks
     result: list[_Step] = []
     for op, fields in found:
         *inputs, output = op.operands
@@ -86,7 +89,11 @@ def _steps(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[_Step
         else:
             layer, owner = layers[fields.layer], fields.layer
         outlives = not loop.is_ancestor(cast(Operation, output.owner))
-        kept = kept_granule(target, layer.extent, layer.result.dtype) if outlives else None
+        kept = (
+            kept_granule(target, layer.extent, layer.result.dtype, whole_blocks)
+            if outlives
+            else None
+        )
         stage = pipeline.Stage(
             layer, tuple(inputs[: len(layer.operands)]), output, fields.band, kept
         )

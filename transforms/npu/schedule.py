@@ -66,7 +66,7 @@ class _Running:
 class _Scheduler:
     """Plays the program on a model of the machine, and notes the order in which work starts.
 
-    Whenever an engine is idle, it takes the earliest ready instruction of the given order.
+    Whenever an engine is idle, it takes the most urgent ready instruction.
     """
 
     items: Sequence[npu.Item]
@@ -88,12 +88,29 @@ class _Scheduler:
         for index, earlier in enumerate(self.after):
             for other in earlier:
                 self.followers[other].append(index)
+        self.rank = self._ranks()
         self.missing = list(map(len, self.after))
         self.started = [False] * len(self.items)
         self.ready: dict[Engine, list[int]] = {engine: [] for engine in Engine}
         self.running: dict[Engine, _Running] = {}
         self.joiner = LoadJoiner(self.items, self.target)
         self.now, self.next_sums, self.busy_banks = 0.0, 0, 0
+
+    def _ranks(self) -> list[tuple[float, int]]:
+        """The most urgent instruction has the longest chain of work after it.
+
+        Loads keep their order, which is that of their rings.
+        """
+        ahead = [0.0] * len(self.items)
+        for index, item in reversed(list(enumerate(self.items))):
+            ahead[index] = max((ahead[other] for other in self.followers[index]), default=0)
+            if isinstance(item, npu.Instruction):
+                work, lead, bus_bytes = item.timing(self.target)
+                ahead[index] += lead + max(work, bus_bytes / self.bytes_per_cycle)
+        return [
+            (0 if isinstance(item, npu.LoadAct | npu.LoadWeight) else -cycles, index)
+            for index, (item, cycles) in enumerate(zip(self.items, ahead, strict=True))
+        ]
 
     def _order_around_barriers(self) -> None:
         """Only loads of constant weights may cross a barrier."""
@@ -111,7 +128,7 @@ class _Scheduler:
         while waiting:
             index = waiting.pop()
             if isinstance(item := self.items[index], npu.Instruction):
-                insort(self.ready[item.engine], index)
+                insort(self.ready[item.engine], index, key=self.rank.__getitem__)
             else:
                 self.started[index] = True
                 self.order.append(item)
@@ -204,13 +221,16 @@ class _Scheduler:
         self._release([index for index, count in enumerate(self.missing) if not count])
         while True:
             idle = [
-                (ready[0], e) for e, ready in self.ready.items() if ready and e not in self.running
+                (self.rank[ready[0]], e)
+                for e, ready in self.ready.items()
+                if ready and e not in self.running
             ]
             for _, engine in sorted(idle):
                 held = 0
                 for work in self.running.values():
                     held |= work.ports
-                any(self._try_start(engine, index, held) for index in self.ready[engine][:CHOICES])
+                choices = self.ready[engine][: CHOICES if self.running else None]
+                any(self._try_start(engine, index, held) for index in choices)
             if not self.running:
                 assert all(self.started), "the oldest instruction can always start"
                 return self.order
@@ -221,7 +241,7 @@ class _Scheduler:
 class SchedulePass(ModulePass):
     """Orders each core's instructions so that transfers and computation overlap.
 
-    It plays the program against the cost rules. Each idle engine takes the earliest instruction
+    It plays the program against the cost rules. Each idle engine takes the most urgent instruction
     whose bytes and ports are free, so loads run ahead and independent tiles fill the array's
     waits. Sums get their place in the accumulators as they start, and weight loads that are ready
     together become one transfer. Instructions then stand in the order that they started in, which

@@ -11,7 +11,7 @@ from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
-from .parts import NOTHING, Cut, measure
+from .parts import NOTHING, Cut, measure, needs_whole_blocks
 from .sketch import NONE, Model, Sketch
 
 
@@ -57,6 +57,8 @@ def _in_parts(
     blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], copies: int
 ) -> None:
     index, inputs = sketch.first, list[Hashable]()
+    whole_blocks = needs_whole_blocks(model.graph.layers[index])
+    blueprint.loop = replace(blueprint.loop, whole_blocks=whole_blocks)
     sizes = measure(model, index, Cut(sketch.splits, sketch.depth), pipeline.slabs(sketch.splits))
 
     def add_buffer(key: Hashable, tensor: int, size: Extent) -> None:

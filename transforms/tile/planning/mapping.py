@@ -29,6 +29,7 @@ from ... import vector
 from ..selection import Place, rearrange
 
 WEIGHT_TILES = 3  # in the ring at once: one in use, one arriving, and room for unequal sizes
+SMALL_TILES = 12  # for layers with few pixels, which wait for each tile and should start early
 FOLDS = range(2, 33)
 FOLD_GAIN = 0.95  # folding multiplies the weights, so it must save more than this
 
@@ -137,7 +138,9 @@ class Mapper:
         each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
         most = min(
             self.sums // (rows * columns),
-            self.weight_ring // WEIGHT_TILES // each,
+            self.weight_ring
+            // (WEIGHT_TILES if rows * columns >= target.array.depth else SMALL_TILES)
+            // each,
             (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES,
         )
         return rows, columns, max(least, balanced(channels, most, unit))

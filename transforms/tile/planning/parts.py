@@ -13,9 +13,9 @@ from ....dialects.npu import Engine
 from ....dialects.npu.instructions import SUM_BYTES
 from ....dialects.tile import pipeline
 from ....dialects.tile.boxes import Extent, at_seams, size_of, widened
-from ....dialects.tile.layers import ProductLayer, RearrangingLayer
+from ....dialects.tile.layers import Layer, MapLayer, ProductLayer, RearrangingLayer
 from ....dialects.tile.ops import Dataflow
-from ....dialects.tile.unrolling import parts
+from ....dialects.tile.unrolling import kept_granule, parts
 from ....dialects.tile.weights import parameter_size
 from ....targets.cost import ceil_div
 from .mapping import balanced
@@ -37,6 +37,16 @@ class Sizes(NamedTuple):
     parts: int
 
 
+def needs_whole_blocks(layer: Layer) -> bool:
+    """A map's buffers are never in NC1HWC0, and a long reduction needs the narrowest slabs."""
+    return not isinstance(layer, MapLayer)
+
+
+def _granule(model: Model, index: int) -> Extent:
+    layer = model.graph.layers[index]
+    return kept_granule(model.target, layer.extent, layer.result.dtype, needs_whole_blocks(layer))
+
+
 def _largest(a: Extent, b: Extent) -> Extent:
     return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
 
@@ -46,7 +56,7 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent]) -> Size
     layer, tile, most = graph.layers[index], NOTHING, 1
     reads = [NOTHING] * len(layer.operands)
     for slab in slabs:
-        if not (own := pipeline.slab_share(layer, model.kept[index], slab, cut.splits)):
+        if not (own := pipeline.slab_share(layer, _granule(model, index), slab, cut.splits)):
             continue
         tile = _largest(tile, size_of(own))
         for box in ((rows, own[1], own[2]) for rows in at_seams(own[0], layer.seam)):
@@ -88,7 +98,7 @@ def _excess(model: Model, index: int, sizes: Sizes, copies: int) -> float:
 def _finer(model: Model, index: int, cut: Cut) -> Iterator[Cut]:
     layer = model.graph.layers[index]
     for axis, (size, kept, own) in enumerate(
-        zip(layer.extent, model.kept[index], layer.granule, strict=True)
+        zip(layer.extent, _granule(model, index), layer.granule, strict=True)
     ):
         if cut.splits[axis] < (most := ceil_div(size, max(kept, own))):
             a, b, c = (min(most, 2 * n) if k == axis else n for k, n in enumerate(cut.splits))
@@ -107,7 +117,7 @@ def _starts(model: Model, index: int, cores: int) -> list[Cut]:
     if not isinstance(layer, ProductLayer):
         depth = reduce(_largest, (model.extents[tensor] for tensor in model.graph.inputs[index]))
         return [Cut((cores, 1, 1), depth if isinstance(layer, RearrangingLayer) else None)]
-    (rows, columns, channels), (_, column_unit, unit) = layer.extent, model.kept[index]
+    (rows, columns, channels), (_, column_unit, unit) = layer.extent, _granule(model, index)
     cuts: list[Cut] = []
     for sums, blocks in product(
         (model.mapper.sums, model.target.sram.accumulator_bytes // SUM_BYTES), (1, 2, 4)

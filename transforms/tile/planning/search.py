@@ -169,7 +169,9 @@ class _Search:
         for last in range(first, min(first + LONGEST_GROUP, len(graph.layers))):
             weights = graph.inputs[last][1] if graph.is_weights(last, 1) else -1
             if last > first and (
-                not self.options.fusion or first <= weights < last or not self.sketches(first, last, False)
+                not self.options.fusion
+                or first <= weights < last
+                or not self.sketches(first, last, False)
             ):
                 return
             yield last
