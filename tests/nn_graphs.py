@@ -40,19 +40,19 @@ class RandomGraph:
         self.values.append(self.block.insert_arg(Tensor(tuple(sizes)).type, len(self.block.args)))
         return self.values[-1]
 
-    def add(self, kernel, inputs, sizes):
+    def add(self, kernel, inputs, sizes, layout=None):
         origin = nn.Origin((f"n{len(self.nodes)}",)) if inputs else nn.Origin()
         self.nodes.update(origin.nodes)
-        op = nn.build(kernel, inputs, Tensor(tuple(map(int, sizes))), origin)
+        op = nn.build(kernel, inputs, Tensor(tuple(map(int, sizes)), layout=layout), origin)
         self.block.add_op(op)
         return op.result
 
     def random(self, *sizes):
         return self.rng.uniform(-1, 1, sizes).astype(np.float32)
 
-    def transpose(self, x, axes=None):
+    def transpose(self, x, axes=None, layout=None):
         axes = axes or self.rng.permutation(len(shape(x))).tolist()
-        return self.add(moves.transpose(shape(x), axes), [x], [shape(x)[a] for a in axes])
+        return self.add(moves.transpose(shape(x), axes), [x], [shape(x)[a] for a in axes], layout)
 
     def reshape(self, x):
         factors = []
@@ -129,7 +129,7 @@ class RandomGraph:
             kernel = nn.Conv(weights=self.random(4, 1, 1, shape(x)[-1]))
             product = self.add(kernel, [matrix], (*rows, 4))
             return self.add(nn.Reshape(), [product], (*shape(x)[:-1], 4))
-        image = self.transpose(x, (0, 2, 3, 1))
+        image = self.transpose(x, (0, 2, 3, 1), nn.Layout.NHWC)
         *pixels, depth = shape(image)
         k, outputs = self.pick([1, 3]), self.pick([depth, 4, 6])
         window = Window((k, k), pad=(k // 2, k // 2))
@@ -140,7 +140,7 @@ class RandomGraph:
         pool = nn.Pool(self.pick(list(PoolKind)), window)
         kernel = self.pick([dense, dense, depthwise, pool])
         y = self.add(kernel, [image], (*pixels, outputs if kernel is dense else depth))
-        return self.transpose(y, (0, 3, 1, 2))
+        return self.transpose(y, (0, 3, 1, 2), nn.Layout.NCHW)
 
     def grow(self, steps, kinds):
         for _ in range(steps):

@@ -68,6 +68,10 @@ class Tensor:
     def size(self) -> int:
         return prod(self.shape)
 
+    def with_shape(self, shape: Shape) -> "Tensor":
+        """The type of these values once rearranged, when the layout no longer holds."""
+        return Tensor(shape, self.dtype, None, self.quantization)
+
     @property
     def type(self) -> Attribute:
         return _tensor_type(self)

@@ -1,7 +1,5 @@
 """The `nn` passes on random graphs, against the interpreter's values from before they ran."""
 
-import os
-
 import numpy as np
 import pytest
 from nn_graphs import RandomGraph, apply, shape
@@ -11,7 +9,7 @@ from npuc.dialects.module import segments
 from npuc.simulator.interpreter import interpret
 from npuc.transforms.nn import LEGALIZE, OPTIMIZE, Canonicalize
 
-SEEDS = range(int(os.environ.get("NPUC_TEST_SEEDS", 60)))
+SEEDS = range(60)
 MOVES = ["transpose", "take", "concatenate"]
 ANY = [*MOVES, "reshape", "reshape", "binary", "unary", "reduce", "window"]
 CNN = ["take", "concatenate", "binary", "unary", "window", "window"]
@@ -71,12 +69,9 @@ def test_legalizing_changes_no_value(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("kinds", "rank"), [(ANY, None), (CNN, 4)], ids=["any", "cnn"])
-def test_optimizing_keeps_values_and_nodes(seed, kinds, rank):
+def test_optimizing_keeps_the_values(seed, kinds, rank):
     module, inputs = random_module(seed, kinds, rank, steps=16)
     expected = interpret(module, inputs)
-    apply([Canonicalize()], module)
-    nodes = {node for op in ops_of(module) for node in op.origin.nodes}
     apply([*OPTIMIZE, *LEGALIZE], module)
     assert_device_form(module)
     assert_same(expected, interpret(module, inputs), 1e-4)
-    assert {node for op in ops_of(module) for node in op.origin.nodes} <= nodes

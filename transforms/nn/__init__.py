@@ -9,6 +9,7 @@ from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
 from .fuse_products import FuseProducts
 from .hoist_thin import HoistThin
+from .label_layouts import LabelLayouts
 from .legalize import Legalize
 from .order_channels import OrderChannels
 from .order_ops import OrderOps
@@ -27,7 +28,8 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     OrderChannels(),
     Canonicalize(),
     FoldPorts(),
+    LabelLayouts(),
 )
-LEGALIZE: tuple[ModulePass, ...] = (Legalize(), OrderOps())
+LEGALIZE: tuple[ModulePass, ...] = (Legalize(), OrderOps(), LabelLayouts())
 
 PASSES = tuple(dict.fromkeys(type(step) for step in (*OPTIMIZE, *LEGALIZE)))

@@ -12,7 +12,7 @@ from ...dialects import nn
 from ...dialects.nn import Tensor
 from . import bodies, parts, ports, strides
 from .parts import Axes, Part, inverse
-from .reshaping import like, reshape_map, reshape_move
+from .reshaping import reshape_map, reshape_move
 from .rewriting import (
     REARRANGING,
     Builder,
@@ -36,7 +36,7 @@ def _transpose_map(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
         kernel = replace(kernel, axis=axes[kernel.axis])
     operands = [build.transpose(value, back) for value in op.inputs]
     shape = tuple(op.tensor.shape[axis] for axis in back)
-    return build.op(kernel, operands, like(op, shape, operands), op.origin)
+    return build.op(kernel, operands, op.tensor.with_shape(shape), op.origin)
 
 
 def _transpose_move(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
@@ -51,7 +51,7 @@ def _transpose_move(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
         )
         for part in parts.of(op)
     ]
-    result = like(op, tuple(op.tensor.shape[axis] for axis in back), [p.source for p in found])
+    result = op.tensor.with_shape(tuple(op.tensor.shape[axis] for axis in back))
     return build.move(found, result, op.kernel.fill, op.origin)
 
 

@@ -100,7 +100,7 @@ def drop_copy(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | No
 
 @rule(nn.Pool)
 def drop_unit_pool(op: nn.KernelOp, kernel: nn.Pool, build: Builder) -> SSAValue | None:
-    keeps_type = nn.Tensor.of(op.inputs[0]) == op.tensor
+    keeps_type = replace(nn.Tensor.of(op.inputs[0]), layout=op.tensor.layout) == op.tensor
     return op.inputs[0] if keeps_type and kernel == nn.Pool(kernel.kind, Window()) else None
 
 

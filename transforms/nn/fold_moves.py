@@ -162,7 +162,7 @@ def _row_order(chain: Sequence[nn.KernelOp], count: int, depth: int) -> Array | 
 def _suits_a_window(value: SSAValue, count: int) -> bool:
     """Whether `value` is `count` small images that one window each covers with no idle lanes."""
     tensor = nn.Tensor.of(value)
-    if len(tensor.shape) != 4 or tensor.layout is nn.Layout.NCHW or not producer(value, nn.Kernel):
+    if len(tensor.shape) != 4 or not producer(value, nn.Kernel):
         return False
     images, rows, columns, channels = tensor.shape
     is_dense = rows * _blocks(columns * channels) == _blocks(rows * columns * channels)

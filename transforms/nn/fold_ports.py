@@ -47,7 +47,7 @@ def _absorb_user(boundary: Boundary, index: int) -> bool:
     """Has an argument arrive as its only user would reshape, transpose or normalize it."""
     match users(boundary.arguments[index]):
         case [nn.KernelOp(kernel=nn.Reshape()) as op]:
-            boundary.reshape_argument(index, op.tensor.shape, op.tensor.layout)
+            boundary.reshape_argument(index, op.tensor.shape)
         case [nn.KernelOp() as op] if found := transposition_of(op.result):
             if not boundary.transpose_argument(index, found[1]):
                 return False

@@ -103,7 +103,7 @@ def legalize_map(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue
 
     if isinstance(kernel, nn.Map) and axis is not None:
         kernel = replace(kernel, axis=groups.index((axis,)) + RANK - len(groups))
-    result = replace(op.tensor, shape=_grouped(op.tensor.shape, groups), layout=None)
+    result = op.tensor.with_shape(_grouped(op.tensor.shape, groups))
     value = build.op(kernel, [regrouped(x) for x in op.inputs], result, op.origin)
     return build.reshape(value, op.tensor.shape)
 
@@ -174,7 +174,7 @@ def legalize_move(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
         )
         for part in old
     ]
-    result = replace(op.tensor, shape=_grouped(shape, groups), layout=None)
+    result = op.tensor.with_shape(_grouped(shape, groups))
     return build.reshape(build.move(new, result, kernel.fill, op.origin), shape)
 
 

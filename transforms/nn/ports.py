@@ -19,7 +19,6 @@ from ...dialects.nn import Shape, Tensor
 from . import strides
 from .parts import Axes, inverse
 from .rewriting import (
-    PERMUTED_LAYOUTS,
     Builder,
     annotate,
     nn_segments,
@@ -104,9 +103,8 @@ class Boundary:
         argument.replace_uses_with_if(restored, lambda use: use.operation is not restored.owner)
         self.segment.update_function_type()
 
-    def reshape_argument(self, index: int, shape: Shape, layout: nn.Layout | None = None) -> None:
-        tensor = Tensor.of(self.arguments[index])
-        self._retype_argument(index, replace(tensor, shape=shape, layout=layout))
+    def reshape_argument(self, index: int, shape: Shape) -> None:
+        self._retype_argument(index, Tensor.of(self.arguments[index]).with_shape(shape))
 
     def transpose_argument(self, index: int, axes: Axes) -> bool:
         """Has the argument arrive transposed, if its port can do that."""
@@ -114,8 +112,7 @@ class Boundary:
         if not self._change_port("inputs", index, lambda port: _permuted(port, old.shape, axes)):
             return False
         shape = tuple(old.shape[axis] for axis in axes)
-        layout = PERMUTED_LAYOUTS.get((old.layout, axes))
-        self._retype_argument(index, replace(old, shape=shape, layout=layout), inverse(axes))
+        self._retype_argument(index, old.with_shape(shape), inverse(axes))
         return True
 
     def normalize_argument(self, index: int, scale: Array, shift: Array) -> bool:

@@ -1,6 +1,5 @@
 """Running an op under another shape, with its values in the same order."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from math import prod
@@ -74,7 +73,7 @@ def reshape_map(op: nn.KernelOp, shape: Shape, build: Builder) -> SSAValue | Non
         build.reshape(value, plan) if isinstance(plan, tuple) else build.constant(plan, value)
         for value, plan in zip(op.inputs, plans, strict=True)
     ]
-    return build.op(kernel, operands, like(op, result, operands), op.origin)
+    return build.op(kernel, operands, op.tensor.with_shape(result), op.origin)
 
 
 def reshape_move(op: nn.KernelOp, old: Shape, new: Shape, build: Builder) -> SSAValue | None:
@@ -100,11 +99,5 @@ def reshape_move(op: nn.KernelOp, old: Shape, new: Shape, build: Builder) -> SSA
         )
         for part in found
     ]
-    result = like(op, translate(op.tensor.shape), [part.source for part in moved])
+    result = op.tensor.with_shape(translate(op.tensor.shape))
     return build.move(moved, result, op.kernel.fill, op.origin)
-
-
-def like(op: nn.KernelOp, shape: Shape, operands: Sequence[SSAValue]) -> nn.Tensor:
-    """The type of `op`'s result under another `shape`, in the layout of its new operands."""
-    layouts = [layout for value in operands if (layout := nn.Tensor.of(value).layout)]
-    return replace(op.tensor, shape=shape, layout=layouts[0] if layouts else None)

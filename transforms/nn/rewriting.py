@@ -25,10 +25,6 @@ from .parts import Axes, Part
 K = TypeVar("K", bound=nn.Kernel)
 
 REARRANGING = (nn.Move, nn.Reshape)
-PERMUTED_LAYOUTS: dict[tuple[Layout | None, Axes], Layout] = {
-    (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
-    (Layout.NHWC, (0, 3, 1, 2)): Layout.NCHW,
-}
 
 
 def producer(value: SSAValue, *kinds: type[nn.Kernel]) -> nn.KernelOp | None:
@@ -105,10 +101,10 @@ class Builder:
         return self.made[-1].result
 
     def constant(self, value: Array, like: SSAValue) -> SSAValue:
-        result = replace(Tensor.of(like), shape=value.shape, layout=None)
+        result = Tensor.of(like).with_shape(value.shape)
         return self.op(nn.Constant(np.array(value, order="C")), [], result)
 
-    def reshape(self, value: SSAValue, shape: Shape, layout: Layout | None = None) -> SSAValue:
+    def reshape(self, value: SSAValue, shape: Shape) -> SSAValue:
         tensor, source = Tensor.of(value), reshape_source(value)
         if shape_of(source) == shape:
             return source
@@ -116,7 +112,7 @@ class Builder:
             return value
         if (known := constant_of(source)) is not None:
             return self.constant(known.reshape(shape), value)
-        return self.op(nn.Reshape(), [source], replace(tensor, shape=shape, layout=layout))
+        return self.op(nn.Reshape(), [source], tensor.with_shape(shape))
 
     def transpose(self, value: SSAValue, axes: Axes) -> SSAValue:
         if earlier := transposition_of(value):
@@ -127,7 +123,7 @@ class Builder:
             return self.constant(known.transpose(axes), value)
         tensor = Tensor.of(value)
         shape = tuple(tensor.shape[axis] for axis in axes)
-        result = replace(tensor, shape=shape, layout=PERMUTED_LAYOUTS.get((tensor.layout, axes)))
+        result = tensor.with_shape(shape)
         return self.op(moves.transpose(tensor.shape, axes), [value], result)
 
     def move(
@@ -143,15 +139,15 @@ class Builder:
 
     def commit(self, op: nn.KernelOp, value: SSAValue) -> None:
         """Replaces `op` by `value`. The nodes of the ops that vanish go to a neighbour."""
-        name, layout = op.origin.tensor, op.tensor.layout
-        readers = [user for user in users(op.result) if isinstance(user, nn.KernelOp)]
-        tensor = Tensor.of(value)
-        if layout and tensor.layout not in (layout, Layout.NHWC):
-            value = self.rewriter.replace_value_with_new_type(
-                value, replace(tensor, layout=layout).type
-            )
+        readers = users(op.result)
+        owner, name = value.owner, op.origin.tensor
         self.rewriter.replace_all_uses_with(op.result, value)
-        owner = value.owner
+        for near in (*self.made, *readers):
+            if isinstance(near, nn.KernelOp) and isinstance(near.kernel, nn.Conv | nn.Pool):
+                image = Tensor.of(near.inputs[0])
+                if image.layout is Layout.NCHW:  # what its axes meant to its former users
+                    unlabelled = replace(image, layout=None).type
+                    self.rewriter.replace_value_with_new_type(near.inputs[0], unlabelled)
         named = [made for made in reversed(self.made) if made.origin.nodes]
         self.erase_unused([*self.made, op], [*named, owner, *readers])
         if isinstance(owner, nn.KernelOp):

@@ -1,7 +1,7 @@
 """The `nn-trace-moves` pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -87,8 +87,7 @@ def collapse_chain(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAVal
         if not shape_of(source) or not any(isinstance(s.kernel, nn.Reshape) for s in steps[:-1]):
             break
         if part := _as_part(steps):
-            result = replace(Tensor.of(source), shape=tuple(map(len, part.takes)))
-            result = replace(result, layout=None) if part.permutes else result
+            result = Tensor.of(source).with_shape(tuple(map(len, part.takes)))
             return build.reshape(build.move([part], result), op.tensor.shape)
     return None
 
