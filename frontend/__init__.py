@@ -2,9 +2,9 @@
 
 from . import operators as operators
 from .formulas import compute
-from .importer import import_model, source_precision
+from .importer import import_model
 from .node import Node
 from .registry import operator
 from .values import Value, apply
 
-__all__ = ["Node", "Value", "apply", "compute", "import_model", "operator", "source_precision"]
+__all__ = ["Node", "Value", "apply", "compute", "import_model", "operator"]

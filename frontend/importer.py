@@ -18,7 +18,7 @@ from .partition import Stage, constants_step, find_stages, host_step, npu_step, 
 from .signature import Shapes, copies_for, input_values
 from .translation import Translation, describe
 
-SOURCE_PRECISION = "nn.source_precision"
+SOURCE_PRECISION = "nn.source_precision"  # the model's kind: float32, float16 or quantized
 
 
 def import_model(
@@ -65,12 +65,6 @@ def import_model(
     except MemoryError:
         raise Error(f"{label}: its tensors do not fit in this computer's memory") from None
     return module
-
-
-def source_precision(module: ModuleOp) -> str:
-    """What kind of model the module came from: "float32", "float16" or "quantized"."""
-    attribute = module.attributes.get(SOURCE_PRECISION)
-    return attribute.data if isinstance(attribute, StringAttr) else "float32"
 
 
 def _refuse_host_work(stages: Sequence[Stage]) -> None:

@@ -17,9 +17,9 @@ npuc reads ONNX models from opset {oldest} on. Each node is folded, runs on the 
 
 ## Folded nodes
 
-A node whose inputs are all constant is computed at compile time, whatever its operator. So are
-Shape and Size, and an If with a constant condition becomes its branch. A model's own functions are
-inlined, and an initializer that is also listed as an input is a constant.
+A node whose inputs are all constant is computed at compile time, unless it is random or a loop. So are
+Shape and Size. An If with a constant condition becomes its branch, CastLike becomes Cast, and a
+model's own functions are inlined. An initializer that is also listed as an input is a constant.
 
 ## On the NPU
 
@@ -36,10 +36,10 @@ A package can add operators through the entry point group `npuc.operators`: see
 
 ## On the host
 
-Every other node runs through onnxruntime, from a model that the loadable carries. The report lists
-it with the rule that it breaks, and `--no-host` refuses it. So does a node whose input has a size
-that depends on the data, such as whatever follows NonMaxSuppression. Nodes are grouped so that the
-NPU runs as few segments as their dependences allow. A node that onnxruntime cannot run is refused.
+Every other node runs through onnxruntime, from a model that the loadable carries. That includes
+whatever follows a size that depends on the data, as after NonMaxSuppression. The report lists each
+with the rule that it breaks, and `--no-host` refuses the model. Nodes are grouped so that the NPU
+runs as few segments as their dependences allow. A node that onnxruntime cannot run is refused.
 
 ## Where ONNX and onnxruntime differ
 

@@ -19,8 +19,7 @@ def draw_window(r, rank):
     if (mode := r.choice(["NOTSET"] * 3 + ["VALID", "SAME_UPPER", "SAME_LOWER"])) == "NOTSET":
         pads = [r.randrange(k) for k in kernel * 2]
         return window | {"pads": pads, "dilations": [r.randint(1, 2) for _ in kernel]}
-    # onnxruntime fails on a MaxPool whose automatic padding would be negative.
-    return window | {"auto_pad": mode, "strides": list(map(min, kernel, window["strides"]))}
+    return window | {"auto_pad": mode}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -65,6 +64,8 @@ def test_pools(op, seed):
     window = draw_window(r, rank) | {"ceil_mode": r.randint(0, 1)}
     if op == "AveragePool":
         window["count_include_pad"] = r.randint(0, 1)
+    elif "auto_pad" in window:  # onnxruntime fails where the padding would be negative
+        window["strides"] = list(map(min, window["kernel_shape"], window["strides"]))
     x = g.input(r.randint(1, 2), 3, *(r.randint(7, 10) for _ in range(rank)))
     check(g.model(getattr(g, op)(x, **window)))
 

@@ -7,10 +7,13 @@ from onnx_graphs import Graph
 
 from npuc.dialects import nn
 from npuc.dialects.module import segments
-from npuc.frontend import source_precision
 
 MICROSOFT = {"domain": "com.microsoft"}
 EIGHT_BITS = pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+
+
+def source_precision(module):
+    return module.attributes["nn.source_precision"].data
 
 
 def grid(scale, zero, dtype):
