@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr, UnitAttr
 
 from ..dialects.manifest import Manifest, NpuStep, Port, Signature
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
@@ -18,6 +18,8 @@ from ..targets import Target
 from . import container
 from .descriptors import check_descriptors
 from .encoding import decode_core, encode_core
+
+FINAL = "npu.final"
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ class Loadable:
         return cls.from_programs(target_of(module), segments, manifest_of(module), sections)
 
     def to_module(self) -> ModuleOp:
-        module = ModuleOp([ProgramOp.of(program) for program in self.programs])
+        """It is marked final, so that no pass changes its code."""
+        module = ModuleOp([ProgramOp.of(program) for program in self.programs], {FINAL: UnitAttr()})
         set_target(module, self.target)
         set_manifest(module, self.manifest)
         add_sections(module, self.sections)

@@ -6,9 +6,13 @@ when another starts, and `sram` and `dram` hold every access against that order.
 
 from collections.abc import Iterator, Sequence
 
-from ...dialects.npu import SRAMS, Item, Program
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.module import target_of
+from ...dialects.npu import SRAMS, Instruction, Item, Program, programs
 from ...errors import Error
-from ...targets import Target
+from ...targets import Target, load_target
+from ..encoding import encoding_of
 from ..execution import unrolled
 from ..loadable import Loadable
 from .dram import Dram
@@ -17,7 +21,7 @@ from .ordering import Issue, run_in_some_order
 from .rules import Rules
 from .sram import Sram
 
-__all__ = ["verify", "verify_program"]
+__all__ = ["verify", "verify_program", "verify_unfinished"]
 
 
 def verify(loadable: Loadable) -> None:
@@ -38,6 +42,19 @@ def verify_program(program: Program, target: Target) -> None:
         dram.check_outputs()
     except Error as error:
         raise Error(f"program {program.header.name!r} does not verify: {error}") from None
+
+
+def verify_unfinished(module: ModuleOp) -> None:
+    """Checks alone each instruction that has no bundle yet, so that passes can count on it."""
+    target = load_target(target_of(module), {"errata.dma_drops_last_beat": 0})  # a pass mends that
+    encoding = encoding_of(target)
+    for program in (op.program for op in programs(module)):
+        rules, layers = Rules(program.header, target), program.header.layers
+        for core, items in enumerate(program.cores):
+            for index, item in enumerate(items):
+                if isinstance(item, Instruction):
+                    encoding.bits(item, layers)
+                    rules.check_bundle([Operation(core, index, item, layers)])
 
 
 def _issues(core: int, items: Sequence[Item], rules: Rules) -> Iterator[Issue]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ...dialects.arithmetic import Array
 from ...dialects.npu import Access, Header, Memory
@@ -68,12 +67,13 @@ class Dram:
         beats(trails[key].ticks)[...] = operation.end
 
     def check_outputs(self) -> None:
-        written = self._written[Memory.OUTPUT]
-        bytes_written = (np.arange(self._beat, dtype=np.uint8) < written[:, None]).ravel()
+        offsets = np.arange(self._beat, dtype=np.uint8)
         for index, tensor in enumerate(self._header.outputs):
             address, strides = tensor.operand.address, (*tensor.operand.strides, 1)
             shape = (*tensor.shape[:-1], tensor.shape[-1] * tensor.dtype.bytes)
-            own = as_strided(bytes_written[address:], shape, strides)
+            last = address + int(np.dot(np.subtract(shape, 1), strides))
+            written = offsets < self._written[Memory.OUTPUT][: last // self._beat + 1, None]
+            own = np.ndarray(shape, np.bool_, written, address, strides)
             if not own.all():
                 address += int(np.dot(np.unravel_index(own.argmin(), shape), strides))
                 raise Error(f"nothing writes {place(Memory.OUTPUT, address)}, in output {index}")

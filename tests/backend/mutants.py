@@ -15,7 +15,7 @@ from sample_programs import variety
 from npuc.backend.execution import operands, with_operands
 from npuc.backend.loadable import Loadable
 from npuc.backend.verifier import verify
-from npuc.dialects.npu import SRAMS, Barrier, Bundle, Memory
+from npuc.dialects.npu import SLOTS, SRAMS, Barrier, Bundle, Memory
 from npuc.errors import Error
 from npuc.simulator.faults import Fault, FaultKind
 from npuc.simulator.machine import Machine
@@ -67,7 +67,11 @@ def shrink_work(instruction, rng):
 
 
 def merge_bundles(first, second):
-    return [Bundle(first.slots + second.slots, second.scalar or first.scalar)]
+    """Moves one instruction into a free slot of the bundle before it."""
+    taken = {SLOTS[slot.engine] for slot in first.slots}
+    moved = tuple(slot for slot in second.slots if SLOTS[slot.engine] not in taken)[:1]
+    left = tuple(slot for slot in second.slots if slot not in moved)
+    return [Bundle(first.slots + moved, first.scalar), Bundle(left, second.scalar)]
 
 
 def swap_bundles(first, second):
@@ -82,8 +86,15 @@ def drop_barrier(first, second):
     return [Bundle(first.slots) if isinstance(first.scalar, Barrier) else first, second]
 
 
+def narrow_barrier(first, second):
+    if isinstance(barrier := first.scalar, Barrier):
+        first = Bundle(first.slots, replace(barrier, engines=barrier.engines[:-1]))
+    return [first, second]
+
+
 OF_INSTRUCTIONS = (drop_event, swap_event, shift_address, shrink_buffer, shrink_work)
-OF_BUNDLES = (merge_bundles, swap_bundles, drop_bundle, drop_barrier)
+OF_BARRIERS = (drop_barrier, narrow_barrier)
+OF_BUNDLES = (merge_bundles, swap_bundles, drop_bundle, *OF_BARRIERS)
 
 
 def mutated(program, mutation, rng):
@@ -91,7 +102,8 @@ def mutated(program, mutation, rng):
     code = list(program.cores[core])
     if len(code) < 2:
         return program
-    at = rng.randrange(len(code) - 1)
+    barriers = [at for at, bundle in enumerate(code[:-1]) if isinstance(bundle.scalar, Barrier)]
+    at = rng.choice(barriers if mutation in OF_BARRIERS and barriers else range(len(code) - 1))
     if mutation in OF_BUNDLES:
         code[at : at + 2] = mutation(*code[at : at + 2])
     elif slots := list(code[at].slots):

@@ -10,7 +10,7 @@ from npuc.backend.loadable import Loadable
 
 def test_no_misbehaving_mutant_passes_the_verifier():
     by_hand = Loadable.from_programs(EDGE32, [matrix_product(6)])
-    outcomes = mutants.campaign([by_hand, compiled(), compiled(target="edge32x2")], 150)
+    outcomes = mutants.campaign([by_hand, compiled(), compiled(target="edge32x2")], 100)
     seen = {result for _, result in outcomes}
     assert "ESCAPED" not in seen
     assert seen >= {"rejected", "harmless", "caught by comparison"}

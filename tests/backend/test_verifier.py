@@ -17,8 +17,9 @@ from machine_programs import (
     weight,
 )
 from pipelined_programs import expected_product, matrix_product, outputs_of, random_inputs
+from xdsl.dialects.builtin import ModuleOp
 
-from npuc.backend.verifier import verify_program
+from npuc.backend.verifier import verify_program, verify_unfinished
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack
 from npuc.dialects.npu import Barrier, Bundle, Engine, Layer, Nop, Placement
@@ -215,6 +216,16 @@ def test_sound_instructions(instruction):
 )
 def test_malformed_instructions(message, instruction):
     refused(message, *PREPARED, instruction)
+
+
+@pytest.mark.parametrize(
+    ("message", "instruction"),
+    [("cannot encode", fill(act(-5), 4)), ("out of range", fill(act(0, 200_000), 200_000, 4))],
+)
+def test_unfinished_assembly_is_checked_before_passes_see_it(message, instruction):
+    module = ModuleOp([npu.ProgramOp.of(program(store(), instruction))])
+    with pytest.raises(Error, match=message):
+        verify_unfinished(module)
 
 
 def test_the_dma_erratum():

@@ -6,6 +6,7 @@ from typing import TypeGuard, cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
+from ...backend.loadable import FINAL
 from ...dialects.module import target_of
 from ...dialects.npu import Barrier, CoreOp, Header, Instruction, Item, programs
 from ...targets import Target
@@ -21,6 +22,8 @@ def is_straight(items: tuple[Item, ...]) -> TypeGuard[Straight]:
 
 def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
     """Replaces the code of each core by what `rewrite` returns, unless that is None."""
+    if FINAL in module.attributes:
+        return
     target = target_of(module)
     for program in programs(module):
         for core in list(program.body.ops):
