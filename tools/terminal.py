@@ -29,8 +29,7 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
     def show_warning(message: Warning | str, *_: object, **__: object) -> None:
         complain(program, "warning", message)
 
-    if isinstance(sys.stdout, TextIOWrapper):  # IR and TOML are UTF-8, whatever the locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _print_utf8(sys.stdout)
     notes, printer = logging.getLogger("npuc"), logging.StreamHandler(sys.stdout)
     notes.setLevel(logging.INFO)
     notes.addHandler(printer)
@@ -55,6 +54,12 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
     finally:
         notes.removeHandler(printer)
     return 0
+
+
+def _print_utf8(stream: object) -> None:
+    """IR and TOML are UTF-8, whatever the locale."""
+    if isinstance(stream, TextIOWrapper):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def describe(error: Exception) -> str:
