@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from npuc.compiler.pipelines import DATAFLOWS, OPTIMIZATIONS
+
 from .graphs import random_model
 
 KIB = 1024
@@ -22,10 +24,13 @@ TARGET_FIELDS = {
     "sram.bank_bytes": (512, 1024, 2048, 4096),
     "sram.lanes": (8, 16, 32, 64),
     "dram.bytes_per_cycle": (4, 17, 64),
+    "dram.beat_bytes": (8, 16, 32, 32, 32, 64),
+    "fetch.buffer_bytes": (4 * KIB, 8 * KIB),
+    "fetch.burst_bytes": (256, 4 * KIB),
     "dram.latency": (0, 20, 100, 500),
     "engines.queue_depth": (1, 2, 4, 8),
-    "events.count": (8, 12, 16, 32),
-    "events.bits": (2, 4, 8),
+    "events.count": (4, 6, 8, 12, 32),
+    "events.bits": (1, 2, 4, 8),
     "events.max_waits": (1, 2, 3),
     "events.max_signals": (1, 2),
     "registers.scalar": (8, 16, 64),
@@ -65,10 +70,13 @@ def random_case(seed):
     if not any(node.op_type == "QuantizeLinear" for node in model.graph.node):
         precision = precision or "fp16"
     one_sample = all(x.type.tensor_type.shape.dim[0].dim_value == 1 for x in model.graph.input)
+    plainness = pick([0, 0, 0, 0, 0.2, 0.5, 1])  # 1 is -O0
     options = {
         "precision": precision,
         "batch": one_sample and pick([None] * 6 + [2, 3]),
-        "unoptimized": rng.random() < 0.15,
+        "disabled": [name for name in OPTIMIZATIONS if rng.random() < plainness],
+        "dataflow": pick([None] * 6 + list(DATAFLOWS)),
+        "variant": pick([0, 0, 0, 1, 2, 3, 4]),
         "jitter": pick([None, seed + 1]),
         "through_text": rng.random() < 0.1,
     }

@@ -84,7 +84,10 @@ def _stages(case):
     expected = interpret(module, feeds)
     _compare(rounded, expected, ROUNDED_DB["fp16"])
     least = _agreement_db(module)
-    schedule = pipelines.UNOPTIMIZED if "unoptimized" in case.options else pipelines.Schedule()
+    schedule = pipelines.Schedule(
+        frozenset(case.options.get("disabled", ())),
+        **{key: case.options[key] for key in ("dataflow", "variant") if key in case.options},
+    )
     for level in (pipelines.to_tile, pipelines.to_npu, pipelines.to_bundles):
         for step in level(schedule):
             yield step.name
