@@ -101,7 +101,10 @@ def positive(width: int) -> Codec:
             raise FieldError(f"{value} is not in 1..{1 << width}")
         return less_one.pack(value - 1)
 
-    return Codec(pack, lambda reader: less_one.unpack(reader) + 1, width, f"u{width}+1")
+    def unpack(reader: Reader) -> int:
+        return less_one.unpack(reader) + 1
+
+    return Codec(pack, unpack, width, f"u{width}+1")
 
 
 def float32() -> Codec:

@@ -6,12 +6,12 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from ..dialects.manifest import Manifest, NpuStep, Port, Signature
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
 from ..dialects.npu import Header, Placement, Program, ProgramOp, programs
-from ..dialects.npu.sections import SECTIONS, Section, add_sections, sections_of
+from ..dialects.npu.sections import Section, add_sections, sections_of
 from ..errors import Error
 from ..files import read_bytes, write_atomically
 from ..targets import Target
@@ -81,7 +81,7 @@ class Loadable:
             if not isinstance(op, ProgramOp):
                 raise Error(f"cannot encode {op.name}; lower the module to npu.program ops first")
         segments = [op.program for op in programs(module)]
-        sections = _sections_of(module)
+        sections = sections_of(module)
         return cls.from_programs(target_of(module), segments, manifest_of(module), sections)
 
     def to_module(self) -> ModuleOp:
@@ -116,22 +116,6 @@ class Loadable:
 
     def save(self, path: str | Path) -> None:
         write_atomically(path, self.to_bytes())
-
-
-def _sections_of(module: ModuleOp) -> dict[str, bytes]:
-    attribute = module.attributes.get(SECTIONS, DictionaryAttr({}))
-    refusal = Error(f"{SECTIONS}: expected a dictionary of hexadecimal strings")
-    if not isinstance(attribute, DictionaryAttr):
-        return sections_of(module)
-    sections: dict[str, bytes] = {}
-    for name, text in attribute.data.items():
-        if not isinstance(text, StringAttr):
-            raise refusal
-        try:
-            sections[name] = bytes.fromhex(text.data)
-        except ValueError:
-            raise refusal from None
-    return sections
 
 
 def default_manifest(headers: Sequence[Header]) -> Manifest:
