@@ -65,6 +65,13 @@ def test_a_flatten_moves_into_the_weights(channels, reshapes):
     assert census(g.model(g.Relu(y))) == Counter(conv=2, reshape=reshapes)
 
 
+def test_a_normalization_after_a_join_runs_on_the_array():
+    g = Graph()
+    x = g.conv(g.input(1, 3, 8, 8), 3, 16)
+    joined = g.Relu(batch_norm(g, g.Concat(x, g.conv(x, 16, 16), axis=1), 32))
+    assert census(g.model(g.conv(joined, 32, 4))) == {"conv": 4, "move": 1}
+
+
 def test_a_padded_product_keeps_its_border():
     g = Graph()
     flat = g.Reshape(g.conv(g.input(1, 3, 2, 2), 3, 32), [1, 128, 1, 1])

@@ -13,6 +13,7 @@ from .label_layouts import LabelLayouts
 from .legalize import Legalize
 from .order_channels import OrderChannels
 from .order_ops import OrderOps
+from .scale_on_array import ScaleOnArray
 from .trace_moves import TraceMoves
 
 OPTIMIZE: tuple[ModulePass, ...] = (
@@ -25,6 +26,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FoldMoves(),
     FuseProducts(),
     FuseMaps(),
+    ScaleOnArray(),
     OrderChannels(),
     Canonicalize(),
     FoldPorts(),

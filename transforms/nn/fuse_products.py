@@ -34,7 +34,7 @@ def _rescaled(kernel: nn.Product, scale: Array, shift: Array) -> nn.Product | No
     return replace(kernel, **changes) if finite else None
 
 
-def _absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | None:
+def absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | None:
     """The product that computes `form`, in which `value` is the result of `kernel`."""
     steps, shape = kernel.write_back, shape_of(value)
     scale, shift = (per_channel(v, shape[-1]) for v in (form.scales[value], form.shift))
@@ -88,7 +88,7 @@ def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
     for value in _latest_first(op, candidates):
         product = value.owner
         assert isinstance(product, nn.KernelOp) and isinstance(product.kernel, nn.Product)
-        if value in form.scales and (fused := _absorb(product.kernel, value, form)):
+        if value in form.scales and (fused := absorb(product.kernel, value, form)):
             operands = [*product.inputs, *(x for x in form.scales if x is not value)]
             origin = nn.Origin.fused([product.origin, op.origin])
             return build.op(fused, operands, product.tensor, origin)

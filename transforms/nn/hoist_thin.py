@@ -12,22 +12,25 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import DType, WriteBack
 from ...dialects.expressions import Primitive, Term
-from ...dialects.nn import Tensor
+from ...dialects.nn import Tensor, moves
 from . import bodies, parts
 from .fold_moves import with_outputs
 from .parts import WIDTH, Part
 from .rewriting import (
     Builder,
     apply_rules,
+    constant_of,
     is_private,
     kernel_of,
     producer,
     reshape_source,
     rule,
     shape_of,
+    users,
 )
 
 MANY_ROWS = 64  # fewer take next to no time in any form
+MAX_HEADS = 8
 
 SOFTMAX = (
     Term(Primitive.INPUT),
@@ -46,12 +49,16 @@ FALLING_SIGMOID = (  # 1 / (1 + exp(x))
 )
 
 
+def _is_thin(tensor: Tensor) -> bool:
+    *leading, width = tensor.shape or (1,)
+    return tensor.dtype is DType.F32 and width < WIDTH // 2 and prod(leading) >= MANY_ROWS
+
+
 def _rows(value: SSAValue) -> list[Part] | None:
     """The parts of a thin tensor whose rows are groups of channels of dense convolutions."""
-    tensor, join = Tensor.of(value), producer(value, nn.Move)
-    *leading, width = tensor.shape or (1,)
-    if tensor.dtype is not DType.F32 or width >= WIDTH or prod(leading) < MANY_ROWS:
+    if not _is_thin(Tensor.of(value)):
         return None
+    join, (*leading, width) = producer(value, nn.Move), shape_of(value)
     found = parts.of(join) if join else [Part.whole(value)]
     for part in found:
         head = reshape_source(part.source)
@@ -117,6 +124,48 @@ def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
     return build.move(found, op.tensor)
 
 
+def _joined(value: SSAValue) -> tuple[int, list[SSAValue]] | None:
+    """The axis and parts of a join of rows that only maps read."""
+    join = producer(value, nn.Move)
+    if not join or not 1 < len(join.inputs) <= MAX_HEADS or Tensor.of(value).quantization:
+        return None
+    if not all(isinstance(op, nn.KernelOp) and bodies.is_plain(op) for op in users(value)):
+        return None
+    shapes = [shape_of(head) for head in join.inputs]
+    for axis in range(len(shapes[0]) - 1):
+        if join.kernel == moves.concatenate(shapes, axis) and parts.cover(parts.of(join)):
+            return axis, list(join.inputs)
+    return None
+
+
+@rule(nn.Map)
+def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """Works on each head before the join, so that the first need not wait for the last."""
+    if kernel.axis is not None or not _is_thin(op.tensor) or op.tensor.quantization:
+        return None
+    computed = [value for value in op.inputs if constant_of(value) is None]
+    joins = {value: found for value in computed if (found := _joined(value))}
+    cuts = {(axis, tuple(map(shape_of, heads))) for axis, heads in joins.values()}
+    if len(cuts) != 1 or any(x not in joins or shape_of(x) != op.tensor.shape for x in computed):
+        return None
+    ((axis, shapes),) = cuts
+    ends = np.cumsum([shape[axis] for shape in shapes])[:-1]
+
+    def shares(value: SSAValue) -> list[SSAValue]:
+        if (known := constant_of(value)) is None:
+            return joins[value][1]
+        if known.shape[axis] == 1:
+            return [value] * len(shapes)
+        return [build.constant(share, value) for share in np.split(known, ends, axis)]
+
+    origin = replace(op.origin, tensor="")
+    heads = [
+        build.op(kernel, operands, op.tensor.with_shape(shape), origin)
+        for shape, operands in zip(shapes, zip(*map(shares, op.inputs), strict=True), strict=True)
+    ]
+    return build.op(moves.concatenate(shapes, axis), heads, op.tensor)
+
+
 @dataclass(frozen=True)
 class HoistThin(ModulePass):
     """Moves work on long, thin float tensors up into the convolutions that they are joined from.
@@ -124,10 +173,11 @@ class HoistThin(ModulePass):
     A detector reshapes each head's channels to rows of two or four values, and joins the heads.
     Work across such short rows is slow. A slice of the columns becomes one of each head's
     channels, which `nn-order-channels` then makes contiguous. A softmax over two columns becomes
-    a sigmoid of their difference, which each head computes directly.
+    a sigmoid of their difference, which each head computes directly. Element-wise work is done
+    head by head, beside the layers that make the later heads.
     """
 
     name = "nn-hoist-thin"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, pick_from_heads, two_class_softmax, once=True)
+        apply_rules(op, pick_from_heads, two_class_softmax, map_each_head, once=True)

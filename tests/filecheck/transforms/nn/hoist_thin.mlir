@@ -23,3 +23,13 @@ func.func @two_classes(%x: tensor<1x8x8x1xf32>) -> tensor<128x2xf32> {
 // CHECK-NEXT: %1 = nn.map(%0) <body = [input(0), exp(0), constant(1.0), add(1, 2), div(2, 3)]> from <nodes = ["softmax"]> : tensor<1x8x8x4xf32>
 // CHECK-NEXT: %y = nn.reshape(%1) <> : tensor<128x2xf32>
 // CHECK-NEXT: func.return %y
+
+func.func @head_by_head(%a: tensor<60x2xf32>, %b: tensor<4x2xf32>) -> tensor<64x2xf32> {
+  %rows = nn.move(%a, %b) <pieces = [<operand = 0, axes = [0, 1], runs = [[60], [2]]>, <operand = 1, axes = [0, 1], runs = [[4 at 60], [2]]>]> : tensor<64x2xf32>
+  %y = nn.map(%rows) <body = [input(0), exp(0)]> : tensor<64x2xf32>
+  func.return %y : tensor<64x2xf32>
+}
+// CHECK-LABEL: @head_by_head
+// CHECK-NEXT: %0 = nn.map(%a) <body = [input(0), exp(0)]> : tensor<60x2xf32>
+// CHECK-NEXT: %1 = nn.map(%b) <body = [input(0), exp(0)]> : tensor<4x2xf32>
+// CHECK-NEXT: %y = nn.move(%0, %1)
