@@ -9,14 +9,14 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn, npu
 from ...dialects.arithmetic import Array
 from ...dialects.module import target_of
-from ...dialects.npu import Engine, Memory, Operand
+from ...dialects.npu import Memory, Operand
 from ...dialects.tile import ops, weights
 from ...dialects.tile.boxes import size_of
 from ...dialects.tile.buffers import Buffer, Space, buffer_of
@@ -27,12 +27,8 @@ from ...targets.cost import round_up
 from ..legality import lower_segments, require_lowered
 from . import selection
 from .descriptors import describe_layers
+from .exchange import BETWEEN_GROUPS, Exchange, Use
 from .selection import Place
-
-# Weights come from constants, or from tensors that a `mac` has read by then, so they may run on.
-BETWEEN_GROUPS = npu.Barrier(
-    tuple(e for e in Engine if e is not Engine.LOAD_WEIGHT), all_cores=True
-)
 
 
 class _Region:
@@ -131,6 +127,17 @@ class _Segment:
                     self.layers[fields.layer], fields.channels, fields.fold
                 )
                 self.constants.add(fields, image)
+
+    def dram_uses(self, tiles: Region) -> set[Use]:
+        uses: set[Use] = set()
+        for op in tiles.ops:
+            writes = isinstance(ops.fields_of(op), ops.Copy | ops.WriteBack)
+            for value in op.operands:
+                if (buffer := buffer_of(value)).space is Space.DRAM:
+                    memory, start = self.place(value).base[:2]
+                    stop = start + buffer.size(self.target)
+                    uses.add(Use(memory, start, stop, writes and value is op.operands[-1]))
+        return uses
 
     def place(self, value: SSAValue) -> Place:
         if value not in self.places:
@@ -255,8 +262,9 @@ class LowerSegment(RewritePattern):
         cores = [
             _Core(segment) for _ in range(max((len(g.regions) for g in segment.groups), default=1))
         ]
-        for previous, group in zip([None, *segment.groups], segment.groups, strict=False):
-            if previous and max(len(previous.regions), len(group.regions)) > 1:
+        exchange = Exchange()
+        for group in segment.groups:
+            if exchange.needs_barrier([segment.dram_uses(region) for region in group.regions]):
                 for core in cores:
                     core.items.append(BETWEEN_GROUPS)
             for core, region in zip(cores, group.regions, strict=False):
@@ -281,7 +289,7 @@ class LowerPass(ModulePass):
     """Turns each segment into an `npu.program`, which is right if it runs one op at a time.
 
     It packs the weights, chooses the instructions for each tile, and puts a barrier between groups
-    where more than one core is at work. All sums still lie at the start of the accumulators, and
+    where one core depends on another. All sums still lie at the start of the accumulators, and
     there are no events yet.
     """
 
