@@ -21,10 +21,10 @@ from ..progress import track
 from ..transforms.nn.rewriting import users
 from ..transforms.quantize import graph, weights
 from ..transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
-from ..transforms.quantize.sharing import channel_count, range_groups
+from ..transforms.quantize.sharing import channel_classes, channel_count, range_groups
 from ..transforms.quantize.storage import calibrated_storage
 from .calibration_gains import choose_gains, unlike_operands
-from .calibration_ranges import CALIBRATORS, Limits, without_flat_ends
+from .calibration_ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
 from .calibration_rounding import correct
 from .calibration_statistics import Extremes, Histogram, Levels, Moments, observe
 
@@ -72,7 +72,8 @@ class _Learner:
             or (dtype is DType.I8 and graph.is_join(value.owner))
         }
         inputs = (v for v in self.storage.int8_tensors() if isinstance(v, BlockArgument))
-        self.levels = {value: Levels() for value in inputs}
+        self.levels: dict[SSAValue, Levels] = {value: Levels() for value in inputs}
+        self.classes = channel_classes(module)
         self.gains: dict[SSAValue, Array] = {}
         self.requantized: list[SSAValue] = []
 
@@ -110,7 +111,10 @@ class _Learner:
             )
 
     def _expected(self, value: SSAValue) -> Array:
-        kernel, expected = graph.kernel_of(value), self.extremes[value].expected()
+        kernel, expected = (
+            graph.kernel_of(value),
+            self.extremes[value].expected(self.classes[value]),
+        )
         if not isinstance(kernel, nn.Product):
             return expected
         low, high = kernel.write_back.clamp
@@ -167,7 +171,7 @@ class _Learner:
             return Range(name, -1, 1)
         symmetric = self.scheme.symmetric or needs_symmetry(group)
         limits = CALIBRATORS[self.calibrator](histogram, symmetric)
-        if self.calibrator == "auto":
+        if self.calibrator not in LITERAL:
             limits = self._input_grid(group) or self._for_unseen_inputs(group, histogram, limits)
         low, high = (float(f"{limit:.7g}") + 0 for limit in limits)
         return Range(name, low, high, float(f"{histogram.share_outside(low, high):.2g}"))

@@ -95,6 +95,7 @@ CALIBRATORS: dict[str, Calibrator] = {
     "kl": least_divergence,
     "mse": least_squares,
 }
+LITERAL = ("minmax", "percentile")  # their ranges describe the samples, with no margin for others
 
 
 def without_flat_ends(limits: Limits, function: Callable[[Array], Array]) -> Limits:

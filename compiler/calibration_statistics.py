@@ -59,17 +59,19 @@ class Extremes:
         """`[2, channels]`: the distances below and above zero."""
         return self._peaks[0]
 
-    def expected(self) -> Array:
+    def expected(self, classes: Array) -> Array:
         """As `seen`, with the margin at which rounding costs as much as unseen inputs saturate.
 
         A pass's peak is taken to have an exponential tail, whose scale shows in the gaps between
-        the highest peaks. Few values and erratic peaks both call for a wider margin.
+        the highest peaks. Few values and erratic peaks both call for a wider margin. Channels of
+        one class have one gain, so all of them pay for the margin of any.
         """
         gaps = min(self._passes // 2, PEAKS - 1)
         excess = (self._peaks[:gaps] - self._peaks[gaps]).sum(0) if gaps else self.seen / 4
         # One more gap is borrowed from the other channels, for those that have hardly fired.
         tail = (excess + excess.mean(1, keepdims=True) / max(gaps, 1)) / (max(gaps, 1) + 1)
-        odds = MARGIN_WEIGHT * 12 * 255**2 / self._rounded
+        labels = np.unique(classes, return_inverse=True)[1]
+        odds = MARGIN_WEIGHT * 12 * 255**2 / np.bincount(labels, self._rounded)[labels]
         span = (self.seen + 4 * tail).sum(0).clip(min=1e-300)
         return self.seen + tail * np.log(np.maximum(odds * tail / span, 1))
 
@@ -142,7 +144,7 @@ class Moments:
         self._per_pass = min(-(-PATCHES // passes), prod(self._shape))
         self._random = np.random.default_rng(0)
         self.count = 0
-        self._centre: Array | None = None  # keeps float32 sums of squares from cancelling
+        self._centre: Array = np.zeros(())  # keeps float32 sums of squares from cancelling
         self._sums: Array = np.zeros(())
         self._products: Array | None = None
 
@@ -150,7 +152,7 @@ class Moments:
         view = patches(x, self.conv.window, (self._shape[1], self._shape[2]), 0)
         chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
         rows = view[np.unravel_index(chosen, self._shape)]
-        if self._centre is None:
+        if not self.count:
             self._centre = rows.mean(0)
         rows -= self._centre
         self.count += len(rows)

@@ -7,7 +7,7 @@ would have to be converted.
 import logging
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
@@ -32,9 +32,11 @@ from ..transforms.quantize.sharing import range_groups
 from .calibration import Passes, spread
 from .distance import Distance
 
-DEFAULT_GAIN_DB = 12
+DEFAULT_GAIN_DB = 20
+DEFAULT_BUDGET = 7 / 8  # of the cycles that FP16 takes more than INT8
 TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together
-TRIAL_PASSES = (4, 128)
+FEWEST_TRIALS = 8
+MOST_PASSES = 128
 
 log = logging.getLogger("npuc")
 
@@ -48,21 +50,26 @@ class _Candidate:
     cycles: int
 
 
-def choose_fp16_layers(
+def choose_fp16_nodes(
     module: ModuleOp,
-    calibration: Calibration,
     passes: Passes,
+    calibrate: Callable[[Passes], Calibration],
     goal_db: float | None,
     keep_int8: Collection[str],
-) -> Calibration:
-    """Takes candidates by noise over cycles until the goal is met, then drops any to spare."""
+) -> tuple[str, ...]:
+    """Takes candidates by noise over cycles until the goal is met, then drops any to spare.
+
+    Half of the samples calibrate and the others judge, so that saturation counts too.
+    """
+    sampled = [passes[k] for k in spread(len(passes), MOST_PASSES)]
+    calibration, unseen = calibrate(sampled[::2]), sampled[1::2] or sampled
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
     values = len(candidates) * sum(op.tensor.size for op in kernel_ops(module))
-    count = int(np.clip(TRIAL_VALUES / max(values, 1), *TRIAL_PASSES))
-    trials = _Trials(module, [passes[k] for k in spread(len(passes), 2 * count)])
+    count = max(int(TRIAL_VALUES / max(values, 1)), FEWEST_TRIALS)
+    trials = _Trials(module, [unseen[k] for k in spread(len(unseen), count)])
     noise = {
-        candidate: trials.noise(_in_int8(lowering, candidate.layers), count)
+        candidate: trials.noise(_in_int8(lowering, candidate.layers))
         for candidate in track(candidates, "Trying layers in INT8", len(candidates))
     }
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
@@ -75,15 +82,19 @@ def choose_fp16_layers(
     def accuracy(chosen: tuple[_Candidate, ...]) -> float:
         return trials.sqnr_db(moving(chosen))
 
-    goal = accuracy(()) + DEFAULT_GAIN_DB if goal_db is None else goal_db
+    goal = goal_db
+    if goal is None:
+        costs = np.cumsum([0, *(candidate.cycles for candidate in ranked)])
+        ranked = ranked[: np.count_nonzero(costs[1:] <= DEFAULT_BUDGET * costs[-1])]
+        goal = min(accuracy(()) + DEFAULT_GAIN_DB, accuracy(ranked))
     chosen = ranked[: bisect_left(range(len(ranked)), goal, key=lambda n: accuracy(ranked[:n]))]
     for spare in sorted(chosen, key=lambda candidate: -candidate.cycles):
         others = tuple(candidate for candidate in chosen if candidate is not spare)
         room = 10 ** (-goal / 10) - 10 ** (-accuracy(chosen) / 10)
-        if noise[spare] <= room and accuracy(others) >= goal:
+        if spare.cycles and noise[spare] <= room and accuracy(others) >= goal:
             chosen = others
     _report(lowering, chosen, accuracy(()), accuracy(chosen), goal)
-    return moving(chosen)
+    return moving(chosen).fp16
 
 
 def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candidate]:
@@ -154,9 +165,9 @@ class _Trials:
         self._module, self._passes = module, passes
         self._expected = [_run(module, inputs) for inputs in passes]
 
-    def noise(self, observe: Observer, count: int) -> float:
-        """Relative to the signal, at the worst result, in the first `count` passes."""
-        return self._worst([_run(self._module, x, observe) for x in self._passes[:count]])
+    def noise(self, observe: Observer) -> float:
+        """Relative to the signal, at the worst result."""
+        return self._worst([_run(self._module, x, observe) for x in self._passes])
 
     def sqnr_db(self, calibration: Calibration) -> float:
         quantized = self._module.clone()
@@ -170,7 +181,7 @@ class _Trials:
 
     def _worst(self, runs: list[list[Array]]) -> float:
         distances = [Distance() for _ in runs[0]]
-        for expected, actual in zip(self._expected, runs, strict=False):
+        for expected, actual in zip(self._expected, runs, strict=True):
             for distance, *pair in zip(distances, expected, actual, strict=True):
                 distance.add(*pair)
         return max((distance.relative_noise for distance in distances), default=0)
@@ -207,7 +218,7 @@ def _report(
     lines = [
         f"Mixed precision moves {moved} of {len(layers)} layers to FP16:",
         *(f"{c.cycles:+12,} cycles  {', '.join(map(repr, c.nodes))}" for c in chosen),
-        f"On calibration samples, {before:.1f} dB become {after:.1f} dB: "
+        f"On held-out samples, {before:.1f} dB become {after:.1f} dB: "
         f"the goal of {goal:.1f} dB is {'met' if after >= goal else 'NOT met'}.",
         f"Estimated cycles of matrix products: {cycles + sum(c.cycles for c in chosen):,}, against "
         f"{cycles:,} before and {sum(_cycles(target, op, DType.F16) for op in layers):,} in FP16.",

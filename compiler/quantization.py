@@ -23,9 +23,10 @@ from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, tensor_names
 from ..transforms.quantize.quantize import Lowering, Recipe, demanded_scheme
 from ..transforms.quantize.storage import FP16_MAX, given_storage, overflows_fp16
-from .calibration import learn, model_digest
+from .calibration import Passes, learn, model_digest
 from .calibration_ranges import CALIBRATORS
 from .calibration_statistics import observe
+from .mixed import choose_fp16_nodes
 
 __all__ = ["QuantizationOptions", "calibrate", "is_quantized", "quantize"]
 
@@ -104,12 +105,14 @@ def calibrate(
         with suppress(Error):  # unless batching has changed the layers
             Lowering(module, Recipe(calibration=found))
             return found
-    found = _pinned(learn(module, given, scheme, options.calibrator), options)
-    if precision == "mixed":
-        from .mixed import choose_fp16_layers
 
-        return choose_fp16_layers(module, found, given, options.goal_db, options.int8)
-    return found
+    def learn_from(passes: Passes) -> Calibration:
+        return _pinned(learn(module, passes, scheme, options.calibrator), options)
+
+    if precision != "mixed":
+        return learn_from(given)
+    fp16 = choose_fp16_nodes(module, given, learn_from, options.goal_db, options.int8)
+    return replace(learn_from(given), fp16=fp16)
 
 
 def _is_table(path: Path) -> bool:

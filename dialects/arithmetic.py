@@ -62,7 +62,7 @@ def pack_multipliers(real: ArrayLike) -> Array:
     """The nearest multipliers, as words: the mantissa above an 8-bit signed right shift."""
     values = np.asarray(real, np.float64)
     shift = np.minimum(MANTISSA_BITS - np.frexp(values)[1], MAX_SHIFT)
-    if not np.isfinite(values).all() or (shift < -MAX_SHIFT).any():
+    if not (np.abs(values) < 2.0**MAX_SHIFT).all():  # beyond it, float32 could not hold one
         raise OverflowError("a multiplier is out of range")
     mantissa = np.rint(np.ldexp(values, shift)).astype(np.int32)
     return (mantissa << 8) | (shift.astype(np.int32) & 0xFF)

@@ -26,7 +26,8 @@ def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
         "--goal",
         type=float,
         metavar="DB",
-        help="the signal-to-noise ratio that mixed precision aims for (default: 12 dB above INT8)",
+        help="the signal-to-noise ratio that mixed precision aims for "
+        "(default: up to 20 dB above INT8, in fewer cycles than FP16)",
     )
 
 

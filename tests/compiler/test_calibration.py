@@ -52,7 +52,7 @@ def test_margins_grow_where_values_are_few_and_vanish_where_peaks_repeat():
         extremes = Extremes(1)
         for peak in peaks:
             extremes.add(np.full((pixels, 1), peak, np.float32))
-        return extremes.expected()[1, 0] - max(peaks)
+        return extremes.expected(np.zeros(1))[1, 0] - max(peaks)
 
     assert margin([3] * 8, 1) == 0
     assert margin(range(1, 9), 1) > margin(range(1, 9), 1000) > margin(range(1, 9), 10**5) == 0

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     _print(comparison)
     if labels is not None:
         theirs, ours = np.concatenate(classes, axis=1)[:, :count]
-        right = [np.mean(found == labels[:count]) for found in (theirs, ours)]
+        right: list[float] = [np.mean(found == labels[:count]) for found in (theirs, ours)]
         print(
             f"top-1 on {count} samples: float {right[0]:.1%}, compiled {right[1]:.1%}; "
             f"they agree on {np.mean(theirs == ours):.1%}"

@@ -109,9 +109,10 @@ def carry_grid(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue
 class AbsorbRounding(ModulePass):
     """Moves the rounding points of a pre-quantized model into the types of the ops before them.
 
-    A float32 tensor whose type has a quantization is rounded to that grid by the op or the
-    port that makes it. Import spells that out in a map. Afterwards a map that only rounds is left just where one
-    grid changes to another, or where the unrounded values have another reader. No value changes.
+    A float32 tensor whose type has a quantization is rounded to that grid by the op or the port
+    that makes it. Import spells that out in a map. Afterwards a map that only rounds is left just
+    where one grid changes to another, or where the unrounded values have another reader. No value
+    changes.
     """
 
     name = "nn-absorb-rounding"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -17,6 +17,7 @@ from ...dialects.arithmetic import DType
 from ...dialects.calibration import CALIBRATION, Calibration, Scheme, calibration_of
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments, set_manifest, target_of
+from ...dialects.npu.sections import add_sections
 from ...dialects.records import format_record
 from ...errors import Error
 from ...targets import Target
@@ -28,7 +29,6 @@ from .kernels import conversion, lower_kernel
 from .storage import Storage, calibrated_storage, given_storage, overflows_fp16
 from .tabulate import Tabulate
 
-SECTIONS = "npu.sections"
 RECIPE = "quantization"
 
 
@@ -72,7 +72,7 @@ class Quantize(ModulePass):
         FuseWriteBack().apply(ctx, op)
         op.attributes.pop(CALIBRATION, None)
         packed = zlib.compress(format_record(recipe).encode(), 1)
-        op.attributes[SECTIONS] = DictionaryAttr({RECIPE: StringAttr(packed.hex())})
+        add_sections(op, {RECIPE: packed})
 
 
 class Lowering:

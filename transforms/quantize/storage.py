@@ -18,6 +18,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
 from ...dialects.module import manifest_of, segments
 from .graph import (
+    input_ports,
     is_join,
     is_one_input_chain,
     keeps_values,
@@ -162,11 +163,14 @@ def _element_types(
     """What is not INT8 is FP16, or float32 if only maps read it and FP16 might spoil it."""
     dtypes: dict[SSAValue, DType] = {}
     small = SMALL * _batch(module)
+    host_types = {x: np.dtype(port.tensor.dtype) for x, port in input_ports(module).items()}
 
     def is_wide(value: SSAValue) -> bool:
         op, is_small = value.owner, nn.Tensor.of(value).size <= small
         if not isinstance(op, nn.KernelOp):
-            return is_small or Use.INTEGER in uses[value]  # it would be rounded twice
+            host = host_types.get(value, DType.F32.numpy)
+            rounded_twice = Use.INTEGER in uses[value]
+            return is_small or rounded_twice or (host.kind in "iu" and host.itemsize > 1)
         match kernel := op.kernel:
             case nn.Constant():
                 return kernel.value.size <= SMALL or overflows_fp16(kernel.value)
