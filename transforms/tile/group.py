@@ -21,8 +21,8 @@ from ...targets import Target
 from ..legality import lower_segments, require_lowered
 from .planning.explain import explain
 from .planning.graph import Graph, Options
+from .planning.model import Model
 from .planning.search import Group, plan
-from .planning.sketch import Model
 
 
 def _name(op: nn.KernelOp) -> str:

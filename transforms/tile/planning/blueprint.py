@@ -11,8 +11,9 @@ from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
+from .model import Model
 from .parts import NOTHING, Cut, measure, needs_whole_blocks
-from .sketch import NONE, Model, Sketch
+from .sketch import NONE, Sketch
 
 
 @dataclass

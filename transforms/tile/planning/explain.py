@@ -1,8 +1,10 @@
 """Says in words what the planner chose for each layer, for `npuc profile`."""
 
 from ....dialects.tile.ops import Dataflow
+from .bands import Cutting, Grain, Sketcher
+from .model import Model
 from .search import LONGEST_GROUP, Group
-from .sketch import NONE, Grain, Model
+from .sketch import NONE
 
 
 def _why_not_fused(model: Model, first: int, reader: int) -> str:
@@ -11,7 +13,7 @@ def _why_not_fused(model: Model, first: int, reader: int) -> str:
         return "fusion is off"
     if reader - first >= LONGEST_GROUP:
         return "the group would be too long"
-    sketch = model.sketch(first, reader, (1, 1, 1), 1, Grain(cycles=256))
+    sketch = Sketcher(model).sketch(first, Cutting(reader, (1, 1, 1), 1, Grain(cycles=256)))
     if sketch and sketch.dataflow is Dataflow.INPUT:
         return "their weights do not fit weight SRAM together"
     if not sketch or sketch.sram_needed(frozenset(), NONE) > model.target.sram.activation_bytes:

@@ -19,7 +19,8 @@ from ....dialects.tile.unrolling import kept_granule, parts
 from ....dialects.tile.weights import parameter_size
 from ....targets.cost import ceil_div
 from .mapping import balanced
-from .sketch import Model, Sketch, Traffic
+from .model import Model
+from .sketch import Sketch, Traffic
 
 NOTHING = (0, 0, 0)
 

@@ -16,10 +16,12 @@ from ....dialects.tile.layers import ProductLayer
 from ....dialects.tile.ops import Dataflow
 from ....errors import Error
 from ....targets.cost import ceil_div
+from .bands import Cutting, Grain, Sketcher
 from .blueprint import Blueprint, work_out
+from .model import Model
 from .parts import sketches_in_parts
 from .placement import NoRoom, Request, pack
-from .sketch import ALL, ENGINES, NONE, Grain, Model, Sketch
+from .sketch import ALL, ENGINES, NONE, Sketch
 
 LONGEST_GROUP = 16
 LONGEST_STREAMING_GROUP = 3  # of layers whose weights do not fit together
@@ -48,6 +50,7 @@ class _Search:
         self.model, self.graph, self.options = model, model.graph, model.options
         self.capacity = model.target.sram.activation_bytes
         self.margins = Counter[tuple[int, int]]()
+        self.sketcher = Sketcher(model)
         self.sketches = cache(self._sketches)
         self.step = cache(self._step)
         self.resident_bytes = cache(self._resident_bytes)
@@ -60,7 +63,7 @@ class _Search:
         """Sketches with ever larger bands, while they can fit."""
         found: list[Sketch] = []
         for grain in GRAINS:
-            sketch = self.model.sketch(first, last, splits, cores, grain)
+            sketch = self.sketcher.sketch(first, Cutting(last, splits, cores, grain))
             if not sketch or sketch.sram[NONE] > self.capacity:
                 break
             if sketch.dataflow is Dataflow.INPUT:
@@ -68,7 +71,9 @@ class _Search:
                     return []
                 rows = self.graph.layers[last].extent[0]
                 grains = [Grain(bands=count) for count in COUNTS[:9] if count < 2 * rows]
-                tall = (self.model.sketch(first, last, splits, cores, g) for g in grains)
+                tall = (
+                    self.sketcher.sketch(first, Cutting(last, splits, cores, g)) for g in grains
+                )
                 return [*found, sketch, *filter(None, tall)]
             if not found or sketch.bands != found[-1].bands:
                 found.append(sketch)

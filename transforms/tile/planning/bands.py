@@ -1,0 +1,253 @@
+"""Sketches a group that runs in bands through line buffers.
+
+The estimate follows one band in the middle of one slab, from the group's last layer back to its
+first. So a longer group starts from the sketch of the shorter one.
+"""
+
+from dataclasses import replace
+from functools import cache
+from math import ceil, prod
+from typing import NamedTuple
+
+from ....dialects.npu import Engine
+from ....dialects.tile.boxes import Box, Extent, Span, hull, size_of, whole, widened
+from ....dialects.tile.layers import ProductLayer
+from ....dialects.tile.ops import Dataflow
+from ....dialects.tile.pipeline import slab_share
+from ....targets.cost import ceil_div, round_up
+from .mapping import Work
+from .model import Model
+from .sketch import Levels, Sketch, Traffic
+
+LOAD_BYTES_PER_CYCLE = 4  # of the grain: loads of this size hide their latency
+LARGE_GRAIN = 2048
+
+
+class Grain(NamedTuple):
+    """How large bands are: about `cycles` of work each, or else all rows in `bands` bands."""
+
+    cycles: int = 0
+    bands: int = 0
+
+
+class Cutting(NamedTuple):
+    """How a group that ends with layer `last` is cut."""
+
+    last: int
+    splits: Extent
+    cores: int
+    grain: Grain
+
+    @property
+    def slab(self) -> Extent:
+        """The slab that stands for all."""
+        return self.splits[0] // 2, self.splits[1] // 2, 0
+
+
+class _Need(NamedTuple):
+    """What a group's later layers ask of a tensor: in the slab, and in one band of each."""
+
+    box: Box
+    rows: Span
+    step: int  # new rows for each band of the first reader
+    only_array: bool
+
+
+class _Tail(NamedTuple):
+    """The last layers of a group: what they still need, and their work and number of bands."""
+
+    sketch: Sketch
+    needs: dict[int, _Need]
+    works: tuple[tuple[Work, float], ...]
+    slabs: float
+    per_core: float
+
+
+def _in_step(wanted: int, step: int) -> int:
+    """A band near `wanted` that keeps time with a reader who takes `step` rows at once."""
+    return step * round(wanted / step) if wanted >= step else ceil_div(step, step // wanted)
+
+
+def _added(a: Levels, b: Levels) -> Levels:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+class Sketcher:
+    def __init__(self, model: Model) -> None:
+        self.model, self.graph, self.target = model, model.graph, model.target
+        self._tail = cache(self._extend)
+        self._load = cache(self._sketch_load)
+
+    def sketch(self, first: int, cutting: Cutting) -> Sketch | None:
+        """None if the cutting leaves a layer without work in the sampled slab."""
+        if not (tail := self._tail(first, cutting)):
+            return None
+        bands, spare, loads = dict(tail.sketch.bands), dict(tail.sketch.spare), {}
+        for tensor, need in tail.needs.items():
+            load = self._load(tensor, need, cutting.grain, tail.slabs, tail.per_core)
+            bands[tensor], spare[tensor], loads[tensor] = load
+        sketch = replace(tail.sketch, bands=bands, spare=spare, loads=loads, engines={})
+        self._add_engines(sketch, tail)
+        self._add_weights(sketch, tail)
+        return sketch
+
+    def _extend(self, index: int, cutting: Cutting) -> _Tail | None:
+        """The tail that starts with layer `index`."""
+        model, layer = self.model, self.graph.layers[min(index, cutting.last)]
+        kept = index > cutting.last or self.graph.last_read[index] > cutting.last
+        granule = model.kept[min(index, cutting.last)]
+        own = slab_share(layer, granule, cutting.slab, cutting.splits) if kept else None
+        if index > cutting.last:
+            slabs = prod(layer.extent) / prod(size_of(own)) if own else 0
+            per_core = (
+                slabs if cutting.cores == 1 else ceil_div(prod(cutting.splits), cutting.cores)
+            )
+            empty = Sketch(index, cutting.last, cutting.splits, cutting.cores)
+            return _Tail(empty, {}, (), slabs, per_core) if own else None
+        if not (tail := self._tail(index + 1, cutting)):
+            return None
+        needs, old = dict(tail.needs), tail.sketch
+        need = needs.pop(index, None)
+        box = hull(need and need.box, own) if own else need and need.box
+        if not box:
+            return None
+        box = widened(box, layer.granule, layer.extent)
+        front = self._front(index, box, need, cutting.grain)
+        sketch = replace(
+            old, first=index, bands=dict(old.bands), spare=dict(old.spare), stores=dict(old.stores)
+        )
+        work = self._add_layer(sketch, tail, size_of(box), front, need, kept)
+        self._add_needs(needs, index, box, front, sketch.bands[index])
+        return tail._replace(sketch=sketch, needs=needs, works=(*tail.works, work))
+
+    def _front(self, index: int, box: Box, need: _Need | None, grain: Grain) -> Span:
+        """The rows of the layer's sampled band. They may start before the box."""
+        layer, (rows, columns, channels) = self.graph.layers[index], size_of(box)
+        if grain.bands:
+            band = ceil_div(rows, grain.bands)
+        else:
+            work = self.model.work(index, size_of(box), False)
+            band = ceil(grain.cycles * rows / max(work.cycles, 1))
+            if isinstance(layer, ProductLayer):  # more than fills the accumulators gains nothing
+                sums_in_row = columns * min(channels, self.target.array.width)
+                band = min(band, max(1, self.model.mapper.sums // sums_in_row))
+                if not layer.is_channelwise:  # a pass with few pixels takes as long as a full one
+                    band = max(band, ceil_div(self.target.array.depth * work.fold, columns))
+        band = min(band, rows)
+        band = _in_step(band, need.step) if need else ceil_div(rows, ceil_div(rows, band))
+        band = min(round_up(band, layer.granule[0]), rows)
+        end = need.rows[1] if need else box[0][0] + (rows // band + 1) // 2 * band
+        return end - band, end
+
+    def _line_buffer(
+        self, tensor: int, size: Extent, rows: int, spare: Levels, slabs: float
+    ) -> Levels:
+        row_bytes = size[1] * self.model.layouts.pixel(tensor, size[2]).pixel_bytes
+        most = size[0] * (2 if slabs > 1 else 1)
+        a, b, c = (self.model.padded(min(rows + more, most) * row_bytes) for more in spare)
+        return a, b, c
+
+    def _add_layer(
+        self, sketch: Sketch, tail: _Tail, size: Extent, front: Span, need: _Need | None, kept: bool
+    ) -> tuple[Work, float]:
+        """Adds the first layer's buffer and traffic. Gives a band's work, and their number."""
+        model, index, latency = self.model, sketch.first, self.target.dram.latency
+        band = sketch.bands[index] = front[1] - front[0]
+        on_array = isinstance(self.graph.layers[index], ProductLayer)
+        direct = on_array and not need  # straight from the accumulators to its home
+        work, bands = model.work(index, (band, size[1], size[2]), direct), size[0] / band
+        sram: Levels = (0, 0, 0)
+        if not direct:
+            step, oldest = (need.step, need.rows[0]) if need else (band, front[0])
+            takes_turns = bool(need and need.only_array and on_array)
+            more = band if takes_turns else max(band, step)
+            spare = sketch.spare[index] = (0, 0 if takes_turns and not kept else more, more)
+            rows = max(front[1] - oldest + max(0, band - step), band)
+            sram = self._line_buffer(index, size, rows, spare, tail.per_core)
+            if takes_turns and not kept:
+                sketch.stalls += (
+                    model.tuning.stall * tail.per_core * bands * work.store / work.pieces
+                )
+        if kept:
+            pieces = work.pieces if direct else 1
+            bus, busy = model.transfer(index, (band, size[1], size[2]), bands)
+            busy += (pieces - 1) * bands * latency - direct * bands * work.store
+            exposed = bus / bands / pieces + latency
+            sketch.stores[index] = Traffic(sram, bus * tail.slabs, busy * tail.per_core, exposed)
+            sketch.bands[~index] = band
+        else:
+            sketch.sram = _added(sketch.sram, sram)
+        sketch.sram = _added(sketch.sram, (model.scratch[index],) * 3)
+        return work, bands
+
+    def _add_needs(
+        self, needs: dict[int, _Need], index: int, box: Box, front: Span, band: int
+    ) -> None:
+        layer, size = self.graph.layers[index], size_of(box)
+        tile = ((max(box[0][0], front[0]), front[1]), box[1], box[2])
+        for operand, tensor in enumerate(self.graph.inputs[index]):
+            if self.graph.is_weights(index, operand):
+                continue
+            if not (read := layer.reads(operand, box)):  # a part of a join that another slab reads
+                a, b, c = map(min, size, self.model.extents[tensor])
+                read = whole((a, b, c))
+            rows = (layer.reads(operand, tile) or read)[0]
+            step = max(1, round(band * (read[0][1] - read[0][0]) / size[0]))
+            if layer.operands[operand].shape[1] == layer.result.shape[1]:
+                step = min(step, band)
+            need = _Need(read, rows, step, isinstance(layer, ProductLayer))
+            if other := needs.get(tensor):
+                rows = (min(rows[0], other.rows[0]), max(rows[1], other.rows[1]))
+                need = _Need(
+                    hull(other.box, read), rows, step, need.only_array and other.only_array
+                )
+            needs[tensor] = need
+
+    def _sketch_load(
+        self, tensor: int, need: _Need, grain: Grain, slabs: float, per_core: float
+    ) -> tuple[int, Levels, Traffic]:
+        """The band, spare rows and cost of loading a tensor from DRAM."""
+        model = self.model
+        size = size_of(widened(need.box, model.alignments[tensor], model.extents[tensor]))
+        row_bytes = size[1] * size[2] * model.dram[tensor].dtype.bytes
+        wanted = ceil_div(LOAD_BYTES_PER_CYCLE * (grain.cycles or LARGE_GRAIN), row_bytes)
+        band = min(_in_step(wanted, need.step), size[0])
+        rows, more = need.rows[1] - need.rows[0] + max(0, band - need.step), max(band, need.step)
+        sram = self._line_buffer(tensor, size, rows, (0, more, more), per_core)
+        bus, busy = model.transfer(tensor, (band, size[1], size[2]), size[0] / band)
+        exposed = busy * more / size[0] / 2
+        return band, (0, more, more), Traffic(sram, bus * slabs, busy * per_core, exposed)
+
+    def _add_engines(self, sketch: Sketch, tail: _Tail) -> None:
+        """Each engine's time, and the time to fill and empty the pipeline."""
+        engines, store = sketch.engines, 0.0
+        for work, bands in tail.works:
+            engines[work.engine] = engines.get(work.engine, 0) + work.cycles * bands * tail.per_core
+            store += work.store * bands * tail.per_core
+        slowest = max(engines, key=engines.__getitem__)
+        engines[Engine.STORE] = store
+        for number, (work, bands) in enumerate(tail.works):
+            if work.engine is not slowest:
+                sketch.ramp += work.cycles
+            if number == 0 or bands * tail.per_core <= 1:  # no other band hides its last piece
+                sketch.ramp += work.store / work.pieces / min(work.pieces, 2)
+        if sketch.cores > 1:
+            sketch.ramp += 2 * (self.target.engines.barrier_cycles + self.target.dram.latency)
+
+    def _add_weights(self, sketch: Sketch, tail: _Tail) -> None:
+        """What fits its ring is loaded once for each core or slab of channels; else for each band."""
+        mapper, dram, works = self.model.mapper, self.target.dram, tail.works
+        sets = sketch.splits[2] if sketch.splits[2] > 1 else sketch.cores
+        weights = [work.weight_bytes * work.weight_loads for work, _ in works]
+        parameters = [work.parameter_bytes for work, _ in works]
+
+        def loaded(sizes: list[int], ring: int, overhead: int) -> float:
+            if sum(sizes) <= ring:
+                return sum(sizes) * sets
+            pairs = zip(sizes, works, strict=True)
+            return sum((size + overhead) * ceil(bands) for size, (_, bands) in pairs) * tail.slabs
+
+        total = loaded(weights, mapper.weight_ring, 0)
+        total += loaded(parameters, mapper.parameter_ring, dram.latency * dram.bytes_per_cycle)
+        sketch.weight_bus = total / dram.bytes_per_cycle
+        sketch.dataflow = Dataflow.WEIGHT if sum(weights) <= mapper.weight_ring else Dataflow.INPUT

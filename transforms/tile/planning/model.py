@@ -1,0 +1,68 @@
+"""What the planner knows about each layer and tensor of a segment, on one target."""
+
+from functools import cache
+from typing import NamedTuple
+
+from ....dialects.tile.boxes import Extent, extent_of
+from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule
+from ....dialects.tile.unrolling import kept_granule
+from ....targets import Target
+from ....targets.cost import round_up
+from .graph import Graph, Options
+from .layouts import Layouts
+from .mapping import Mapper, Work, scratch_bytes
+
+
+class Tuning(NamedTuple):
+    """The cost model's free parameters. `--tune` tries each of `TUNINGS`."""
+
+    traffic: float = 0.25  # the price of a cycle on the bus that other work hides
+    stall: float = 0.25  # the share of a write-back that the array waits for, without spare rows
+    accumulator_tiles: int = 2
+
+
+TUNINGS = (
+    Tuning(),
+    Tuning(traffic=0.05),
+    Tuning(traffic=0.6),
+    Tuning(stall=0.05),
+    Tuning(traffic=0.1, stall=0.6),
+    Tuning(accumulator_tiles=3),
+)
+
+
+class Model:
+    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
+        self.graph, self.target, self.options = graph, target, options
+        self.tuning = TUNINGS[options.variant % len(TUNINGS)]
+        self.layouts = Layouts(graph, target, options.layout)
+        self.mapper = Mapper(target, self.tuning.accumulator_tiles)
+        self.work = cache(self._work)
+        self.extents = [extent_of(tensor) for tensor in graph.tensors]
+        types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))
+        self.dram = [dram_buffer(target, *kind) for kind in types]
+        self.alignments = [dram_granule(target, *kind) for kind in types]
+        self.kept = [kept_granule(target, *kind) for kind in types]
+        self.scratch = [self.padded(scratch_bytes(layer, target)) for layer in graph.layers]
+
+    def padded(self, size: int) -> int:
+        return round_up(size, self.target.dram.beat_bytes)
+
+    def resident_buffer(self, tensor: int) -> Buffer:
+        return self.layouts.buffer(tensor, self.extents[tensor])
+
+    def _work(self, index: int, band: Extent, to_dram: bool) -> Work:
+        layer, source = self.graph.layers[index], self.graph.inputs[index][0]
+        channels = band[2] if layer.is_channelwise else self.extents[source][2]
+        may_fold = self.options.folding and band[1] == layer.extent[1]
+        pixel = self.layouts.pixel(source, channels)
+        return self.mapper.work(layer, band, pixel, to_dram, may_fold)
+
+    def transfer(self, tensor: int, size: Extent, count: float) -> tuple[float, float]:
+        """Bus cycles for `count` transfers of `size`, and the cycles that their engine is busy."""
+        buffer, (rows, columns, channels) = self.dram[tensor], size
+        run = channels * buffer.dtype.bytes
+        is_dense = run == buffer.pixel_bytes
+        row = self.padded(columns * run) if is_dense else columns * self.padded(run)
+        bus = count * rows * row / self.target.dram.bytes_per_cycle
+        return bus, bus + count * self.target.dram.latency
