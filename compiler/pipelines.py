@@ -21,7 +21,6 @@ OPTIMIZATIONS = {
     "loops": "roll repeating bundles into scalar loops",
 }
 PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding")
-DATAFLOWS = ("auto", "weight", "input", "output")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def target_of(module: ModuleOp) -> Target:
     try:
         return validate_target(dict(ast.literal_eval(text)), TARGET)
     except (ValueError, TypeError, SyntaxError):
-        raise Error(f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or a whole description") from None
+        raise Error(
+            f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or a whole description"
+        ) from None
 
 
 def set_target(module: ModuleOp, target: Target) -> None:

@@ -199,13 +199,15 @@ class Loop(Fields):
     The slabs are dealt out over `cores`. Weights stay in SRAM for as long as they fit, so
     `dataflow` is a record of the choice between weight and input. With `output`, the one layer
     finishes each slab in parts, and loads its operands anew for each. Slabs share out channels in
-    whole DRAM beats and, with `whole_blocks`, in whole blocks of the array too.
+    whole DRAM beats and, with `whole_blocks`, in whole blocks of the array too. `estimate` is the
+    cost model's, in cycles.
     """
 
     splits: Extent = (1, 1, 1)
     cores: int = 1
     dataflow: Dataflow = Dataflow.WEIGHT
     whole_blocks: bool = True
+    estimate: int = 0
 
 
 @_op("tile.stage", Signature(ANY))

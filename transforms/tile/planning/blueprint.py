@@ -46,7 +46,8 @@ class Blueprint:
 
 
 def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
-    blueprint = Blueprint(ops.Loop(sketch.splits, sketch.cores, sketch.dataflow))
+    estimate = round(sketch.cycles(resident, level))
+    blueprint = Blueprint(ops.Loop(sketch.splits, sketch.cores, sketch.dataflow, estimate=estimate))
     if sketch.dataflow is ops.Dataflow.OUTPUT:
         _in_parts(blueprint, model, sketch, resident, 1 if level == NONE else 2)
     else:

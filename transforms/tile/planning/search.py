@@ -18,6 +18,7 @@ from ....errors import Error
 from ....targets.cost import ceil_div
 from .bands import Cutting, Grain, Sketcher
 from .blueprint import Blueprint, work_out
+from .limits import check_limits
 from .model import Model
 from .parts import sketches_in_parts
 from .placement import NoRoom, Request, pack
@@ -254,4 +255,5 @@ class _Search:
 
 
 def plan(model: Model) -> list[Group]:
+    check_limits(model)
     return _Search(model).run()
