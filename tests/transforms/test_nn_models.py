@@ -177,6 +177,13 @@ def test_rounding_points_survive():
     assert not any(op.kernel.write_back.residual for op in ops if isinstance(op.kernel, nn.Conv))
 
 
+def test_what_follows_a_matrix_product_is_never_labelled_nchw():
+    g = Graph()
+    x = g.rounded(g.MatMul(g.rounded(g.input(1, 3, 4, 5), 2**-6), g.weights(5, 6)), 2**-5)
+    ops = optimized(g.model(g.conv(g.rounded(g.Relu(x), 2**-5), 3, 2)))
+    assert {op.tensor.layout for op in ops} <= {nn.Layout.NHWC, None}
+
+
 def test_zero_padding_joins_a_max_pool_only_after_a_relu():
     for activation, moves in (("Relu", 0), ("Neg", 1)):
         g = Graph()

@@ -39,12 +39,14 @@ def _meanings(segment: func.FuncOp) -> dict[SSAValue, str]:
         if isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Conv | nn.Pool)
         for image in (*op.inputs, op.result)
     }
-    pending = list(found)
-    for value in pending:
-        for other, axes in _linked(value, found[value]):
-            if other not in found and constant_of(other) is None:
-                found[other] = axes
-                pending.append(other)
+    # NHWC spreads first, so that no op that might yet fuse into a convolution is called NCHW.
+    for only in (Layout.NHWC, None):
+        pending = list(found)
+        for value in pending:
+            for other, axes in _linked(value, found[value]):
+                if only in (axes, None) and other not in found and constant_of(other) is None:
+                    found[other] = axes
+                    pending.append(other)
     return found
 
 
