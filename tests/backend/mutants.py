@@ -4,6 +4,7 @@ PYTHONPATH=tests python tests/backend/mutants.py 5000 [MODEL.npu ...]
 """
 
 import sys
+import warnings
 from collections import Counter
 from dataclasses import replace
 from random import Random
@@ -17,7 +18,7 @@ from npuc.backend.loadable import Loadable
 from npuc.backend.verifier import verify
 from npuc.dialects.npu import SLOTS, SRAMS, Barrier, Bundle, Memory
 from npuc.errors import Error
-from npuc.simulator.faults import Fault, FaultKind
+from npuc.simulator.faults import Fault
 from npuc.simulator.machine import Machine
 from npuc.simulator.placements import unpack
 
@@ -122,7 +123,8 @@ def results(program, target, jitter=None):
         for seen in memories:
             for memory in (*SRAMS, Memory.ARENA, Memory.OUTPUT):
                 seen[memory][...] = noise.integers(0, 256, seen[memory].shape, np.uint8)
-    machine.play(memories)
+    with warnings.catch_warnings(action="ignore"):  # wrong data may overflow FP16
+        machine.play(memories)
     return [x.tobytes() for x in unpack(program.header.outputs, memories[0][Memory.OUTPUT])]
 
 
@@ -137,8 +139,8 @@ def outcome(mutant, target, expected):
         return "rejected"
     try:
         first, *others = (results(mutant, target, seed) for seed in (None, *JITTER_SEEDS))
-    except Fault as fault:
-        return "overflows FP16" if fault.kind is FaultKind.FP16_OVERFLOW else "ESCAPED"
+    except Fault:
+        return "ESCAPED"
     if any(other != first for other in others):
         return "ESCAPED"
     return "harmless" if first == expected else "caught by comparison"
