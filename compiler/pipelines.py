@@ -20,6 +20,7 @@ OPTIMIZATIONS = {
     "compression": "compress sparse weights",
     "loops": "roll repeating bundles into scalar loops",
 }
+DATAFLOWS = ("auto", "weight", "input", "output")
 PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding")
 
 

@@ -155,7 +155,7 @@ class _Interpreter:
         )
         from_array, from_index = self.index(source, list(taken.T))
         positions = np.unravel_index(flat_index(cast(Any, placed.T), layer.extent), layer.extent)
-        to_array, to_index = self.index(output, positions)
+        to_array, to_index = self.index(output, list(map(np.asarray, positions)))
         to_array[to_index] = from_array[from_index]
 
 

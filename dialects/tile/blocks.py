@@ -65,17 +65,18 @@ def _clipped(run: nn.Run, wanted: Span, available: Span) -> Iterator[_Stretch]:
 
 def _stretches(runs: tuple[nn.Run, ...], wanted: Span, available: Span) -> list[_Stretch]:
     """The clipped runs, with equal ones at equal distances joined by one more dimension."""
-    found = [stretch for run in runs for stretch in _clipped(run, wanted, available)]
+    low, high = wanted
+    nearby = (run for run in runs if run.at < high and low < run.at + run.count)
     joined: list[_Stretch] = []
-    while found:
-        first, count, step = found[0], 1, (0, 0)
-        for previous, following in zip(found, found[1:], strict=False):
-            gap = (following.source - previous.source, following.result - previous.result)
-            if following.dimensions != first.dimensions or (count > 1 and gap != step):
-                break
-            count, step = count + 1, gap
-        joined.append(first._replace(dimensions=((count, *step), *first.dimensions)))
-        found = found[count:]
+    for stretch in (stretch for run in nearby for stretch in _clipped(run, wanted, available)):
+        if joined and joined[-1].dimensions[1:] == stretch.dimensions:
+            source, result, ((count, *step), *inner) = joined[-1]
+            distance = [stretch.source - source, stretch.result - result]
+            step = distance if count == 1 else step
+            if distance == [count * step[0], count * step[1]]:
+                joined[-1] = _Stretch(source, result, ((count + 1, step[0], step[1]), *inner))
+                continue
+        joined.append(stretch._replace(dimensions=((1, 0, 0), *stretch.dimensions)))
     return joined
 
 

@@ -102,9 +102,9 @@ def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Ban
     def missing(index: int) -> int | None:
         """A stage that has yet to make rows for the next band of stage `index`."""
         for source, read in zip(sources[index], waiting[index][-1].reads, strict=True):
-            if source is not None and read and waiting[source]:
-                if waiting[source][-1].box[0][0] < read[0][1]:
-                    return source
+            bands = [] if source is None else waiting[source]
+            if read and bands and bands[-1].box[0][0] < read[0][1]:
+                return source
         return None
 
     def progress(index: int) -> float:

@@ -1,5 +1,6 @@
 """What a `tile.loop` means: the tiles that it runs, in order."""
 
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from functools import reduce
 from itertools import product
@@ -57,7 +58,7 @@ def parts(layer: Layer, box: Box, depth: Extent | None) -> Iterator[Box | None]:
     elif isinstance(layer, RearrangingLayer) and depth:
         operands = range(len(layer.operands))
         needed = reduce(hull, filter(None, (layer.reads(k, box) for k in operands)), None)
-        far = (1 << 62,) * 3
+        far = (sys.maxsize, sys.maxsize, sys.maxsize)
         cells = grid(widened(needed, depth, far), depth) if needed else [whole(depth)]
         used = [cell for cell in cells if any(layer.reads(k, box, cell) for k in operands)]
         yield from used or [whole(depth)]
@@ -107,7 +108,7 @@ class _Core:
     def __init__(self, target: Target, loop: TileOp, steps: list[_Step]) -> None:
         self.target, self.steps = target, steps
         self.ops: list[Operation] = []
-        self.line_buffers = {
+        self.line_buffers: set[SSAValue] = {
             op.results[0] for op in loop.regions[0].ops if isinstance(fields_of(op), ops.Alloc)
         }
         self.next_row = dict.fromkeys(self.line_buffers, 0)

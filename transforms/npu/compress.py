@@ -64,12 +64,12 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         return append(data), len(data)
 
     def packed_form(item: npu.Item) -> npu.Item | None:
-        if isinstance(item, npu.LoadWeight) and _reads_constants(item) and len(item.shape) == 1:
-            if not item.compressed and (found := packed(item.source.address, item.shape[0])):
-                return replace(
-                    item, source=Operand(Memory.CONSTANTS, found[0]), compressed=found[1]
-                )
-        return None
+        if not (isinstance(item, npu.LoadWeight) and _reads_constants(item)) or item.compressed:
+            return None
+        found = packed(item.source.address, item.shape[0]) if len(item.shape) == 1 else None
+        return found and replace(
+            item, source=Operand(Memory.CONSTANTS, found[0]), compressed=found[1]
+        )
 
     forms = [[(item, packed_form(item)) for item in core] for core in program.cores]
     if not new:

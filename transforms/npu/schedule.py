@@ -265,7 +265,7 @@ class SchedulePass(ModulePass):
 
 def awaits_order(items: Sequence[npu.Item]) -> bool:
     """Whether a core is as lowering left it: straight, with no events, and all sums at 0."""
-    return is_straight(items) and not any(
+    return is_straight(tuple(items)) and not any(
         isinstance(item, npu.Instruction)
         and (item.wait or item.signal or (isinstance(item, npu.Mac) and item.sums.window))
         for item in items

@@ -64,7 +64,7 @@ def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> lis
     edges = list(_needed_edges(items, after))
     busiest = Counter(route for *_, route in edges).most_common(target.events.count)
     counters = {route: counter for counter, (route, _) in enumerate(busiest)}
-    # Beyond the waiters that are not yet issued, a full queue and one bundle of them may be waiting.
+    # Besides the waiters that are not yet issued, a full queue and a bundle may hold more.
     most_pending = (1 << target.events.bits) - 1 - target.engines.queue_depth - 2
     waits, signals = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
     fences, waiters = defaultdict[int, list[Engine]](list), defaultdict[Route, list[int]](list)
@@ -112,7 +112,7 @@ class SynchronizePass(ModulePass):
             has_events = any(isinstance(i, npu.Instruction) and (i.wait or i.signal) for i in items)
             return (
                 None
-                if has_events or not is_straight(items)
+                if has_events or not is_straight(tuple(items))
                 else _synchronize(items, target, self.serial)
             )
 

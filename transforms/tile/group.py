@@ -86,7 +86,9 @@ class GroupSegment(RewritePattern):
         kernel_ops = [child for child in body if isinstance(child, nn.KernelOp)]
         if not body or len(kernel_ops) < len(body):
             return
-        constants = {c.result: c.kernel for c in kernel_ops if isinstance(c.kernel, nn.Constant)}
+        constants: dict[SSAValue, nn.Kernel] = {
+            c.result: c.kernel for c in kernel_ops if isinstance(c.kernel, nn.Constant)
+        }
         layer_ops = _used(kernel_ops, end)
         values = [*(layer.result for layer in layer_ops), *block.args, *constants]
         numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}

@@ -1,6 +1,7 @@
 """Chooses the instructions for one tile, once its buffers have addresses."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -149,19 +150,15 @@ def multiply(
 ) -> npu.Mac:
     read, (rows, columns, channels) = layer.reads(0, box, part), size_of(box)
     operands = (source.tile(read), filters, sums, size_of(read), (rows, columns // fold))
-    kind, extra = (
-        (npu.Depthwise, {})
-        if weights.runs_depthwise(layer, fold)
-        else (npu.Conv, {"filters": channels * fold})
-    )
-    return kind(
+    depthwise = weights.runs_depthwise(layer, fold)
+    build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * fold)
+    return build(
         *operands,
         window=weights.folded_window(layer.local_window(box, part), fold),
         dtype=layer.operands[0].dtype,
         pad_value=layer.pad_value,
         accumulate=accumulate,
         layer=number,
-        **extra,
     )
 
 

@@ -17,7 +17,7 @@ from ....dialects.tile.pipeline import slab_share
 from ....targets.cost import ceil_div, round_up
 from .mapping import Work
 from .model import Model
-from .sketch import Levels, Sketch, Traffic
+from .sketch import Levels, Sketch, Traffic, everywhere
 
 LOAD_BYTES_PER_CYCLE = 4  # of the grain: loads of this size hide their latency
 LARGE_GRAIN = 2048
@@ -177,7 +177,7 @@ class Sketcher:
             sketch.bands[~index] = band
         else:
             sketch.sram = _added(sketch.sram, sram)
-        sketch.sram = _added(sketch.sram, (model.scratch[index],) * 3)
+        sketch.sram = _added(sketch.sram, everywhere(model.scratch[index]))
         return work, bands
 
     def _add_needs(
@@ -235,7 +235,7 @@ class Sketcher:
             sketch.ramp += 2 * (self.target.engines.barrier_cycles + self.target.dram.latency)
 
     def _add_weights(self, sketch: Sketch, tail: _Tail) -> None:
-        """What fits its ring is loaded once for each core or slab of channels; else for each band."""
+        """What fits its ring is loaded once for each core or channel slab, or else each band."""
         mapper, dram, works = self.model.mapper, self.target.dram, tail.works
         sets = sketch.splits[2] if sketch.splits[2] > 1 else sketch.cores
         weights = [work.weight_bytes * work.weight_loads for work, _ in works]

@@ -20,9 +20,9 @@ from ....dialects.tile.weights import parameter_size
 from ....targets.cost import ceil_div
 from .mapping import balanced
 from .model import Model
-from .sketch import Sketch, Traffic
+from .sketch import Sketch, Traffic, everywhere
 
-NOTHING = (0, 0, 0)
+NOTHING: Extent = (0, 0, 0)
 
 
 class Cut(NamedTuple):
@@ -172,7 +172,7 @@ def _sketch(model: Model, index: int, cores: int, cut: Cut, sizes: Sizes) -> Ske
     sketch.engines = {work.engine: work.cycles * per_core, Engine.STORE: work.store * per_core}
     loads = cut.splits[2] * cores if work.weight_bytes <= model.mapper.weight_ring else slabs
     sketch.weight_bus = work.weight_bytes * min(loads, slabs) / model.target.dram.bytes_per_cycle
-    sketch.sram = (model.scratch[index],) * 3
+    sketch.sram = everywhere(model.scratch[index])
     sram = {t: (size, 2 * size, 2 * size) for t, size in _sram(model, index, sizes).items()}
     for tensor, size in zip(model.graph.inputs[index], sizes.reads, strict=True):
         if size != NOTHING:

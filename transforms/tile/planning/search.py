@@ -203,8 +203,8 @@ class _Search:
                             best[last + 1][after] = (cost, step, state)
             if not best[first + 1]:
                 raise Error(
-                    f"node {self.graph.names[first]!r}: even its smallest tile does not fit the SRAMs "
-                    f"of {self.model.target.name}; use a larger target, or a smaller window"
+                    f"node {self.graph.names[first]!r}: even its smallest tile does not fit the "
+                    f"SRAMs of {self.model.target.name}; use a larger target, or a smaller window"
                 )
         path, (_, step, state) = list[Step](), best[count][frozenset()]
         while step:

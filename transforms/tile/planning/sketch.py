@@ -15,6 +15,10 @@ Levels = tuple[int, int, int]
 OVERLAP = 5  # engines overlap imperfectly, so their times combine as this norm, not as a maximum
 
 
+def everywhere(size: int) -> Levels:
+    return size, size, size
+
+
 class Traffic(NamedTuple):
     """What a tensor that crosses the group's edge costs, if it lives in DRAM."""
 
