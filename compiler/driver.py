@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..backend.loadable import Loadable
-from ..backend.verifier import verify
+from ..backend.verifier import verify, verify_unfinished
 from ..dialects.calibration import calibration_of
 from ..dialects.manifest import ImageFormat
 from ..dialects.module import set_target
@@ -76,7 +76,10 @@ def load_model(
     if isinstance(model, str | Path) and is_ir_file(model):
         if any((input_shapes, batch, outputs, no_host, mean, std, bgr, uint8_input)):
             raise Error(f"{model}: is already imported; give options for reading it with the ONNX")
-        return read_module(model)
+        module = read_module(model)
+        with naming(model):
+            verify_unfinished(module)
+        return module
     from ..frontend import import_model
 
     return import_model(

@@ -13,6 +13,7 @@ from PIL import Image
 
 from npuc import Loadable
 from npuc.backend import container
+from npuc.simulator.report import report
 
 COMPILE = ("compile", "model.onnx", "--calib", "x.npy", "-o", "out")
 RUN = ("run", "model.npu", "--input", "x.npy", "-o", "out")
@@ -102,6 +103,21 @@ def test_a_model_as_exporters_save_it_gives_the_clean_result(outputs, save):
 
 def test_a_short_last_batch_is_padded_and_dropped(outputs):
     np.testing.assert_array_equal(outputs("model.onnx", "--batch", 2)["t2"], outputs()["t2"])
+
+
+@pytest.mark.parametrize("flag", ["-O0", "--disable=overlap", "--tune", "--target=micro8"])
+def test_scheduling_flags_change_cycles_and_no_value(outputs, flag):
+    expected, cycles = outputs()["t2"], report(Loadable.load("model.npu"))["cycles"]
+    np.testing.assert_array_equal(outputs("model.onnx", flag)["t2"], expected)
+    assert (report(Loadable.load("model.npu"))["cycles"] <= cycles) == (flag == "--tune")
+
+
+def test_malformed_assembly_is_refused(refused):
+    Path("bad.mlir").write_text("""npu.program <name = "main", input_bytes = 64> { npu.core {
+        npu.load_act <source = input[0], destination = act[-5], shape = [64]>
+    } }""")
+    refused(("compile", "bad.mlir", "-o", "out"), r"bad\.mlir: ")
+    refused(("run", "bad.mlir", *RUN[2:]), r"bad\.mlir: ")
 
 
 def test_outputs_cut_the_model(outputs):
@@ -258,8 +274,8 @@ def test_run_writes_a_report_a_trace_and_rtl_vectors(outputs, npuc_command):
     extras = ("--report", "report.json", "--trace", "trace.json", "--export-rtl", "rtl")
     npuc_command(*RUN, "--jitter", 3, *extras)
     np.testing.assert_array_equal(np.load("out")["t2"], clean)
-    report = json.loads(Path("report.json").read_text())
+    figures = json.loads(Path("report.json").read_text())
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    assert report["macs"] == 6 * 8 * (3 * 3 * 3 * 8 + 8 * 4)
-    assert max(event["args"]["end"] for event in events if event["ph"] == "X") == report["cycles"]
+    assert figures["macs"] == 6 * 8 * (3 * 3 * 3 * 8 + 8 * 4)
+    assert max(event["args"]["end"] for event in events if event["ph"] == "X") == figures["cycles"]
     assert list(Path("rtl").glob("*.hex"))

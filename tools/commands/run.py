@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> None:
         _run_on_device(Loadable.load(args.model), args)
         return
 
-    from ...compiler import driver, ir, quantization
+    from ...compiler import driver, quantization
     from ...dialects import npu
 
-    module = ir.read_module(args.model)
+    module = driver.load_model(args.model)
     flags = (args.report, args.trace, args.jitter, args.device, args.observe, args.export_rtl)
     if not npu.programs(module) and all(flag is None for flag in flags):
         write_atomically(args.output, npz_bytes(_interpret(module, args)))
