@@ -66,5 +66,7 @@ class Sketch:
             busy = sum(times.values()) + self.weight_bus
         else:
             busy = (bus**OVERLAP + sum(time**OVERLAP for time in times.values())) ** (1 / OVERLAP)
-        exposed = self.ramp + sum(traffic.exposed for traffic in loads + stores)
+        # All cores want the bus at once for their first and last transfers.
+        edges = sum(traffic.exposed for traffic in loads + stores) * self.cores
+        exposed = self.ramp + edges
         return busy + exposed + (self.stalls if level < ALL else 0) + traffic_price * bus
