@@ -59,15 +59,16 @@ def choose_fp16_nodes(
 ) -> tuple[str, ...]:
     """Takes candidates by noise over cycles until the goal is met, then drops any to spare.
 
-    Half of the samples calibrate and the others judge, so that saturation counts too.
+    Half of the samples calibrate and the others are tried first, so that saturation counts too.
     """
     sampled = [passes[k] for k in spread(len(passes), MOST_PASSES)]
-    calibration, unseen = calibrate(sampled[::2]), sampled[1::2] or sampled
+    seen, unseen = sampled[::2], sampled[1::2]
+    calibration = calibrate(seen)
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
     values = len(candidates) * sum(op.tensor.size for op in kernel_ops(module))
     count = max(int(TRIAL_VALUES / max(values, 1)), FEWEST_TRIALS)
-    trials = _Trials(module, [unseen[k] for k in spread(len(unseen), count)])
+    trials = _Trials(module, [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count])
     noise = {
         candidate: trials.noise(_in_int8(lowering, candidate.layers))
         for candidate in track(candidates, "Trying layers in INT8", len(candidates))
@@ -84,8 +85,7 @@ def choose_fp16_nodes(
 
     goal = goal_db
     if goal is None:
-        costs = np.cumsum([0, *(candidate.cycles for candidate in ranked)])
-        ranked = ranked[: np.count_nonzero(costs[1:] <= DEFAULT_BUDGET * costs[-1])]
+        ranked = _within_budget(ranked, noise)
         goal = min(accuracy(()) + DEFAULT_GAIN_DB, accuracy(ranked))
     chosen = ranked[: bisect_left(range(len(ranked)), goal, key=lambda n: accuracy(ranked[:n]))]
     for spare in sorted(chosen, key=lambda candidate: -candidate.cycles):
@@ -95,6 +95,17 @@ def choose_fp16_nodes(
             chosen = others
     _report(lowering, chosen, accuracy(()), accuracy(chosen), goal)
     return moving(chosen).fp16
+
+
+def _within_budget(
+    ranked: tuple[_Candidate, ...], noise: Mapping[_Candidate, float]
+) -> tuple[_Candidate, ...]:
+    """Leaves out the last candidates, or any single one that saves as much with less noise."""
+    costs = np.cumsum([0, *(candidate.cycles for candidate in ranked)])
+    last = ranked[np.count_nonzero(costs[1:] <= DEFAULT_BUDGET * costs[-1]) :]
+    singles = [(c,) for c in ranked if c.cycles >= (1 - DEFAULT_BUDGET) * costs[-1]]
+    left_out = min([last, *singles], key=lambda some: sum(noise[c] for c in some))
+    return tuple(candidate for candidate in ranked if candidate not in left_out)
 
 
 def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candidate]:
@@ -218,7 +229,7 @@ def _report(
     lines = [
         f"Mixed precision moves {moved} of {len(layers)} layers to FP16:",
         *(f"{c.cycles:+12,} cycles  {', '.join(map(repr, c.nodes))}" for c in chosen),
-        f"On held-out samples, {before:.1f} dB become {after:.1f} dB: "
+        f"On the samples, {before:.1f} dB become {after:.1f} dB: "
         f"the goal of {goal:.1f} dB is {'met' if after >= goal else 'NOT met'}.",
         f"Estimated cycles of matrix products: {cycles + sum(c.cycles for c in chosen):,}, against "
         f"{cycles:,} before and {sum(_cycles(target, op, DType.F16) for op in layers):,} in FP16.",
