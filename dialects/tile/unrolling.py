@@ -244,7 +244,7 @@ def unroll(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[Opera
     """The ops that replace `loop`: its line buffers, which leave it, and a `tile.unrolled`."""
     fields, found = cast(ops.Loop, loop.fields), _steps(loop, layers, target)
     slabs = list(pipeline.slabs(fields.splits))
-    bodies: list[list[Operation]] = []
+    bodies: list[list[Operation]] = [[] for _ in range(fields.first_core)]
     for first, last in evenly((0, len(slabs)), -(-len(slabs) // fields.cores)):
         core = _Core(target, loop, found)
         for position in slabs[first:last]:

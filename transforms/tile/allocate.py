@@ -18,12 +18,25 @@ from .planning.placement import NoRoom, Request, pack, spread
 
 
 def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
-    """The first and last group that uses each buffer."""
+    """The first and last group that uses each buffer.
+
+    A group on a spare core runs beside the later ones until all cores work together again, so its
+    DRAM buffers live that long.
+    """
     lives: dict[SSAValue, tuple[int, int]] = {}
-    for number, group in enumerate(op for op in block.ops if op.regions):
-        used = {v for region in group.regions for op in region.ops for v in op.operands}
-        for value in used:
-            lives[value] = (lives.get(value, (number,))[0], number)
+    groups = [op for op in block.ops if op.regions]
+    for number, group in enumerate(groups):
+        end = number
+        while (
+            not group.regions[0].ops and end + 1 < len(groups) and len(groups[end + 1].regions) == 1
+        ):
+            end += 1
+        for value in {v for region in group.regions for op in region.ops for v in op.operands}:
+            first, last = lives.get(value, (number, number))
+            lives[value] = (
+                first,
+                max(last, end if buffer_of(value).space is Space.DRAM else number),
+            )
     return lives
 
 
@@ -31,13 +44,19 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
     block, beat = segment.body.block, target.dram.beat_bytes
     lives = _lifetimes(block)
     results = {op.operands[0] for op in block.ops if isinstance(ops.fields_of(op), ops.Output)}
-    allocs = [op for op in block.ops if isinstance(op, ops.TileOp) and op.fields == ops.Alloc()]
+    if any(isinstance(ops.fields_of(op), ops.Loop) for op in block.ops):
+        raise Error("tile-allocate needs unrolled loops; run tile-unroll first")
+    allocs = [
+        op for op in block.ops if isinstance(op, ops.TileOp) and isinstance(op.fields, ops.Alloc)
+    ]
     for space in (Space.ACT, Space.DRAM):
         placed = [
             op
             for op in allocs
             if buffer_of(op.results[0]).space is space and op.results[0] not in results
         ]
+        if all(op.fields != ops.Alloc() for op in placed):
+            continue
         requests = [
             Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, (-2, -2)))
             for value in (op.results[0] for op in placed)
@@ -62,6 +81,7 @@ class AllocatePass(ModulePass):
     A buffer lives from the first group that uses it to the last. In activation SRAM, buffers keep
     out of each other's banks and off the neighbouring groups' bytes where there is room. The
     segment's results get no address here: they lie one after the other in the output region.
+    A memory's addresses stand if all its buffers have one; otherwise all are placed anew.
     """
 
     name = "tile-allocate"

@@ -99,7 +99,8 @@ class GroupSegment(RewritePattern):
             tuple(numbers[value] for value in end.operands),
             tuple(map(_name, layer_ops)),
         )
-        if any(len(t.shape) != 4 for t in graph.tensors) or max(graph.results) >= len(layer_ops):
+        made = {number for number in graph.results if number < len(layer_ops)}
+        if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
             raise Error(f"segment {op.sym_name.data!r} is not in device form; legalize it first")
         model = Model(graph, self.target, self.options)
         groups = plan(model)

@@ -47,7 +47,14 @@ class Blueprint:
 
 def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
     estimate = round(sketch.cycles(resident, level))
-    blueprint = Blueprint(ops.Loop(sketch.splits, sketch.cores, sketch.dataflow, estimate=estimate))
+    loop = ops.Loop(
+        sketch.splits,
+        sketch.cores,
+        sketch.dataflow,
+        first_core=sketch.first_core,
+        estimate=estimate,
+    )
+    blueprint = Blueprint(loop)
     if sketch.dataflow is ops.Dataflow.OUTPUT:
         _in_parts(blueprint, model, sketch, resident, 1 if level == NONE else 2)
     else:

@@ -130,14 +130,16 @@ class Mapper:
         if to_dram or isinstance(layer, MatMulLayer):
             unit = round_up(unit, target.dram.beat_bytes)
             column_unit = lcm(fold, dram_granule(target, layer.extent, layer.result.dtype)[1])
+        # A store to DRAM holds up the write-back of later pieces, so it should be short.
+        sums = self.sums // 2 if to_dram else self.sums
         least = channels if fold > 1 else min(unit, channels)
-        columns = balanced(columns, self.sums // least, column_unit)
-        rows = balanced(min(rows, layer.seam or rows), self.sums // least // columns, 1)
+        columns = balanced(columns, sums // least, column_unit)
+        rows = balanced(min(rows, layer.seam or rows), sums // least // columns, 1)
         if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
             return rows, columns, least  # more groups at once would only add zeros
         each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
         most = min(
-            self.sums // (rows * columns),
+            sums // (rows * columns),
             self.weight_ring
             // (WEIGHT_TILES if rows * columns >= target.array.depth else SMALL_TILES)
             // each,

@@ -8,7 +8,8 @@ runs again.
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from ....dialects.tile.boxes import Extent
@@ -55,7 +56,7 @@ class _Search:
         self.sketches = cache(self._sketches)
         self.step = cache(self._step)
         self.resident_bytes = cache(self._resident_bytes)
-        self.blueprints: dict[tuple[int, frozenset[int], int], Blueprint] = {}
+        self.blueprint = cache(partial(work_out, model))
 
     def _resident_bytes(self, tensor: int) -> int:
         return self.model.padded(self.model.resident_buffer(tensor).size(self.model.target))
@@ -141,10 +142,15 @@ class _Search:
             )
         return found
 
-    def _step(self, first: int, last: int, resident: frozenset[int], margin: int) -> Step | None:
+    def _step(
+        self, first: int, last: int, resident: frozenset[int], margin: int, cores: int
+    ) -> Step | None:
+        """The best way to run a group on at most `cores`."""
         room = self.capacity - sum(map(self.resident_bytes, resident))
         best: Step | None = None
         for sketch in self.sketches(first, last, first == last and margin > 0) if room >= 0 else ():
+            if sketch.cores > cores:
+                continue
             if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
                 continue  # cores exchange data only through DRAM
             is_exact = sketch.dataflow is Dataflow.OUTPUT and not resident
@@ -183,7 +189,7 @@ class _Search:
             yield last
 
     def shortest_path(self) -> list[Step]:
-        count = len(self.graph.layers)
+        count, cores = len(self.graph.layers), self.model.target.cores
         best: list[dict[frozenset[int], tuple[float, Step | None, frozenset[int]]]]
         best = [{} for _ in range(count + 1)]
         best[0][frozenset()] = (0, None, frozenset())
@@ -192,7 +198,9 @@ class _Search:
             for last in self._group_ends(first):
                 for keeping in sorted(self._keepings(first, last), key=sorted):
                     for state in states[:BEAM]:
-                        step = self.step(first, last, state | keeping, self.margins[first, last])
+                        step = self.step(
+                            first, last, state | keeping, self.margins[first, last], cores
+                        )
                         if not step:
                             continue
                         after = frozenset(
@@ -212,11 +220,29 @@ class _Search:
             _, step, state = best[step.sketch.first][state]
         return path[::-1]
 
-    def blueprint(self, step: Step) -> Blueprint:
-        key = (id(step.sketch), step.resident, step.level)
-        if key not in self.blueprints:
-            self.blueprints[key] = work_out(self.model, step.sketch, step.resident, step.level)
-        return self.blueprints[key]
+    def side_by_side(self, path: list[Step]) -> Iterator[Step]:
+        """Moves a branch to a spare core, if the groups after it need neither it nor that core."""
+        free_from = dict.fromkeys(range(1, self.model.target.cores), 0)
+        for number, step in enumerate(path):
+            sketch, shadow = step.sketch, list[Step]()
+            for later in path[number + 1 :]:
+                reads = {
+                    t
+                    for i in range(later.sketch.first, later.sketch.last + 1)
+                    for t in self.graph.inputs[i]
+                }
+                if later.sketch.cores > 1 or not reads.isdisjoint(sketch.stores):
+                    break
+                shadow.append(later)
+            core = next((core for core, start in free_from.items() if start <= number), None)
+            if shadow and core and step.resident.isdisjoint([*sketch.loads, *sketch.stores]):
+                span = (sketch.first, sketch.last)
+                alone = self.step(*span, step.resident, self.margins[span], 1)
+                hidden = sum(later.cost for later in shadow)
+                if alone and max(alone.cost, hidden) < step.cost + hidden:
+                    step = alone._replace(sketch=replace(alone.sketch, first_core=core))
+                    free_from[core] = number + 1 + len(shadow)
+            yield step
 
     def overflows(self, groups: list[Group]) -> dict[int, int]:
         """By how many bytes each group misses activation SRAM, if it does."""
@@ -243,7 +269,8 @@ class _Search:
 
     def run(self) -> list[Group]:
         while True:
-            groups = [Group(step, self.blueprint(step)) for step in self.shortest_path()]
+            steps = self.side_by_side(self.shortest_path())
+            groups = [Group(step, self.blueprint(*step[1:])) for step in steps]
             if not (over := self.overflows(groups)):
                 return groups
             for number, error in over.items():

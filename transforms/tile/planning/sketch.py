@@ -28,7 +28,7 @@ class Traffic(NamedTuple):
     exposed: float  # the first or last transfer, which other work may not hide
 
 
-@dataclass
+@dataclass(eq=False)
 class Sketch:
     """Layers `first` to `last` as one loop. `bands` and `spare` are by tensor; `~t` is a copy."""
 
@@ -40,6 +40,7 @@ class Sketch:
     bands: dict[int, int] = field(default_factory=dict[int, int])
     spare: dict[int, Levels] = field(default_factory=dict[int, Levels])
     depth: Extent | None = None
+    first_core: int = 0
     engines: dict[Engine, float] = field(default_factory=dict[Engine, float])
     weight_bus: float = 0
     ramp: float = 0
