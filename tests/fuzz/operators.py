@@ -31,7 +31,10 @@ def window(d, x, dilated=True):
     if max(dilations) > 1:
         attributes["dilations"] = dilations
     elif d.chance(0.15) and min(np.subtract(kernel, strides)) >= 0:
-        return attributes | {"auto_pad": d.pick("SAME_UPPER", "SAME_LOWER", "VALID")}
+        auto_pad = d.pick("SAME_UPPER", "SAME_LOWER", "VALID")
+        if auto_pad == "VALID" and min(np.subtract(sizes, kernel)) < 0:
+            raise Unsuitable
+        return attributes | {"auto_pad": auto_pad}
     pads = [k // 2 if d.chance(0.7) else d.below(k) for k in kernel * 2]
     for axis, size in enumerate(sizes):
         if size + sum(pads[axis :: len(sizes)]) <= (kernel[axis] - 1) * dilations[axis]:

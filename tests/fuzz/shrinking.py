@@ -43,8 +43,9 @@ def _variants(model):
             activations.update(node.output)
             nodes += [node] * (node.op_type != "QuantizeLinear")
     names = [name for node in nodes for name in node.output]
-    feeds = random_feeds(model)
-    shapes = {name: x.shape for name, x in (feeds | reference(_cut(model, names), feeds)).items()}
+    every_tensor = _cut(model, names)
+    feeds = random_feeds(every_tensor)
+    shapes = {name: x.shape for name, x in (feeds | reference(every_tensor, feeds)).items()}
     for name in names:
         yield _cut(model, [name])
     for name in outputs:
