@@ -26,6 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from ...limits import MAX_NODES
 from .. import nn
 from ..arithmetic import Array
 from ..records import RecordAttr, format_record, parse_record, record_attribute
@@ -89,6 +90,9 @@ class TileOp(IRDLOperation):
             raise VerifyException("wrong kind of result")
         if bool(self.regions) != expected.regions:
             raise VerifyException("wrong number of regions")
+        from .checks import check  # it is written in terms of the ops below
+
+        check(self)
 
     def print(self, printer: Printer) -> None:
         if self.inputs:
@@ -196,7 +200,8 @@ class View(Fields):
 class Loop(Fields):
     """Runs its stages depth-first on each of `splits` slabs of rows, columns and channels.
 
-    The slabs are dealt out over `cores`. Weights stay in SRAM for as long as they fit, so
+    The slabs are dealt out over `cores`, from `first_core` on.
+    Weights stay in SRAM for as long as they fit, so
     `dataflow` is a record of the choice between weight and input. With `output`, the one layer
     finishes each slab in parts, and loads its operands anew for each. Slabs share out channels in
     whole DRAM beats and, with `whole_blocks`, in whole blocks of the array too. `estimate` is the
@@ -207,6 +212,7 @@ class Loop(Fields):
     cores: int = 1
     dataflow: Dataflow = Dataflow.WEIGHT
     whole_blocks: bool = True
+    first_core: int = 0
     estimate: int = 0
 
 
@@ -326,14 +332,17 @@ class LayerOp(IRDLOperation):
 
     @property
     def about(self) -> Description:
-        return cast(RecordAttr[Description], self.description).data
+        if not isinstance(self.description, DescriptionAttr):
+            raise VerifyException("a layer starts with a #tile.layer")
+        return self.description.data
 
     def layer(self) -> Layer:
         kernel = cast(Any, getattr(self.kernel, "data", None))
         operands = tuple(map(nn.Tensor.of, self.signature.inputs))
         results = tuple(map(nn.Tensor.of, self.signature.outputs))
-        if [len(tensor.shape) for tensor in (*operands, *results)] != [4] * (len(operands) + 1):
-            raise VerifyException("a layer has one result, and tensors of rank 4")
+        shapes = [tensor.shape for tensor in (*operands, *results)]
+        if not operands or len(results) != 1 or any(len(s) != 4 or min(s) < 1 for s in shapes):
+            raise VerifyException("a layer has operands and one result, each of 4 positive sizes")
         if not (layer := layer_for(kernel, operands, results[0])):
             raise VerifyException("the machine has no engine for this kernel")
         return layer
@@ -341,6 +350,11 @@ class LayerOp(IRDLOperation):
     def verify_(self) -> None:
         layer = self.layer()
         cast(RecordAttr[nn.Kernel], self.kernel).data.check(layer.operands, layer.result)
+        earlier = self.prev_op
+        while earlier and not isinstance(earlier, LayerOp):
+            earlier = earlier.prev_op
+        if not (earlier.about.index if earlier else -1) < self.about.index < MAX_NODES:
+            raise VerifyException(f"layer indices must rise from 0, and stay below {MAX_NODES:,}")
 
 
 def layers_of(block: Block) -> dict[int, Layer]:
