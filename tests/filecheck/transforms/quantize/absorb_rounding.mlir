@@ -20,12 +20,12 @@ func.func @narrower_limits_stay(%x: !real) -> !halves {
 // CHECK-LABEL: @narrower_limits_stay
 // CHECK-NEXT: constant(-8.0)
 
-func.func @only_the_operand_off_the_grid_is_rounded(%a: !halves, %b: !real) -> !pair {
+func.func @rounding_climbs_through_a_join_to_an_input(%a: !halves, %b: !real) -> !pair {
   %both = nn.move(%a, %b) <pieces = [<operand = 0, axes = [0, 1, 2, 3], runs = [[1], [1], [1], [1]]>, <operand = 1, axes = [0, 1, 2, 3], runs = [[1], [1], [1], [1 at 1]]>]> : tensor<1x1x1x2xf32>
   %y = nn.map(%both) <body = [input(0)]> : !pair
   func.return %y : !pair
 }
-// CHECK-LABEL: @only_the_operand_off_the_grid_is_rounded
-// CHECK-NEXT: %[[B:.*]] = nn.map(%b) <body = [input(0)]>
-// CHECK-NEXT: %y = nn.move(%a, %[[B]])
+// CHECK-LABEL: @rounding_climbs_through_a_join_to_an_input
+// CHECK-SAME: %b: tensor<1x1x1x1xf32, #nn.format<quantization = <scale = 0.5>>>
+// CHECK-NEXT: %y = nn.move(%a, %b)
 // CHECK-NEXT: func.return %y
