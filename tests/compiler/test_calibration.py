@@ -156,7 +156,7 @@ def test_a_batch_changes_no_result():
 
 
 @pytest.mark.parametrize("factor", [0.05, 30])
-@pytest.mark.parametrize(("position", "culprit"), enumerate(["model input", "first", "second"]))
+@pytest.mark.parametrize(("position", "culprit"), [(0, "model input"), (1, "first"), (2, "second")])
 def test_compare_names_the_layer_with_a_spoilt_range(folder, capsys, position, culprit, factor):
     table = load_table("table.toml")
     ranges = list(table.ranges)

@@ -25,6 +25,11 @@ def codes(g, *shape, dtype=np.int8):
     return g.rng.integers(0, 256, shape).astype(dtype)
 
 
+def narrow_weights(g, *shape):
+    """7 bits: without VNNI, onnxruntime's uint8 x int8 kernels saturate pairs of products."""
+    return codes(g, *shape) // 2
+
+
 @EIGHT_BITS
 def test_a_rounding_point_is_one_map_on_its_grid(dtype):
     module = check(model_of((300,), lambda g, x: g.rounded(x, *grid(2**-8, -5, dtype), dtype)))
@@ -95,10 +100,14 @@ def test_qlinear_operators(dtype):
         pooling = {"kernel_shape": [3, 3], "pads": [1] * 4, **MICROSOFT}
         rows = g.Flatten(x, axis=3)
         return [
-            g.QLinearConv(x, *a, codes(g, 4, 4, 3, 3), *per_channel, *y, bias, pads=[1] * 4),
-            g.QLinearMatMul(x, *a, codes(g, 5, 4), *per_channel, *y),
+            g.QLinearConv(
+                x, *a, narrow_weights(g, 4, 4, 3, 3), *per_channel, *y, bias, pads=[1] * 4
+            ),
+            g.QLinearMatMul(x, *a, narrow_weights(g, 5, 4), *per_channel, *y),
             g.QLinearMatMul(x, *a, x, *b, *grid(0.2, 0, dtype)),
-            g.QGemm(rows, *a, codes(g, 4, 5), *per_channel, bias, *y, transB=1, **MICROSOFT),
+            g.QGemm(
+                rows, *a, narrow_weights(g, 4, 5), *per_channel, bias, *y, transB=1, **MICROSOFT
+            ),
             g.QLinearAdd(x, *a, other, *b, *y, **MICROSOFT),
             g.QLinearMul(x, *a, x, *b, *y, **MICROSOFT),
             g.QLinearSigmoid(x, *a, *grid(1 / 256, -128, dtype), **MICROSOFT),

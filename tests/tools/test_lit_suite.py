@@ -7,7 +7,13 @@ from pathlib import Path
 import pytest
 
 SUITE = Path(__file__).parents[1] / "filecheck"
-FOLDERS = sorted({str(test.parent.relative_to(SUITE)) for test in SUITE.rglob("*.mlir")})
+FOLDERS = sorted(
+    {
+        str(test.parent.relative_to(SUITE))
+        for test in SUITE.rglob("*.mlir")
+        if "Output" not in test.parts
+    }
+)
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
