@@ -29,7 +29,7 @@ from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import kernel_ops, results_of
 from ..transforms.quantize.quantize import Lowering, Recipe
 from ..transforms.quantize.sharing import range_groups
-from .calibration import Passes, spread
+from .calibration.learning import Passes, spread
 from .distance import Distance
 
 DEFAULT_GAIN_DB = 20

@@ -23,9 +23,9 @@ from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, tensor_names
 from ..transforms.quantize.quantize import Lowering, Recipe, demanded_scheme
 from ..transforms.quantize.storage import FP16_MAX, given_storage, overflows_fp16
-from .calibration import Passes, learn, model_digest
-from .calibration_ranges import CALIBRATORS
-from .calibration_statistics import observe
+from .calibration.learning import Passes, learn, model_digest
+from .calibration.ranges import CALIBRATORS
+from .calibration.statistics import observe
 from .mixed import choose_fp16_nodes
 
 __all__ = ["QuantizationOptions", "calibrate", "is_quantized", "quantize"]
@@ -123,7 +123,7 @@ def _read(module: ModuleOp, calib: Data | Calibration | None) -> Samples | Calib
     if calib is None:
         return calibration_of(module)
     if isinstance(calib, str | PathLike) and _is_table(Path(calib)):
-        from .calibration_table import load_table
+        from .calibration.table import load_table
 
         table = load_table(Path(calib))
         if table.model != model_digest(module):

@@ -10,9 +10,9 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
-from npuc.compiler.calibration_ranges import CALIBRATORS, without_flat_ends
-from npuc.compiler.calibration_statistics import Extremes, Histogram
-from npuc.compiler.calibration_table import load_table, save_table
+from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
+from npuc.compiler.calibration.statistics import Extremes, Histogram
+from npuc.compiler.calibration.table import load_table, save_table
 from npuc.compiler.driver import prepare
 from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import calibrate

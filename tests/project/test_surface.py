@@ -7,7 +7,8 @@ from pathlib import Path
 import npuc
 from npuc import frontend
 from npuc.backend import container
-from npuc.compiler import calibration_table, driver, pipelines
+from npuc.compiler import driver, pipelines
+from npuc.compiler.calibration import table as calibration_table
 from npuc.dialects.records import record_fields
 from npuc.dialects.universe import UNIVERSE
 from npuc.targets import BUILT_IN, schema

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...compiler.calibration_table import save_table
+    from ...compiler.calibration.table import save_table
     from ...compiler.driver import prepare
     from ...compiler.quantization import calibrate, is_quantized
 

@@ -6,10 +6,10 @@ before it, by the covariance of their inputs. This is the method of GPTQ, in its
 
 import numpy as np
 
-from ..dialects.arithmetic import Array
-from ..dialects.calibration import Correction
-from ..transforms.quantize.weights import LARGEST_CODE, Filters, pack_rounding
-from .calibration_statistics import Moments
+from ...dialects.arithmetic import Array
+from ...dialects.calibration import Correction
+from ...transforms.quantize.weights import LARGEST_CODE, Filters, pack_rounding
+from .statistics import Moments
 
 FEWEST_PATCHES = 32
 DAMPING = 0.01  # of the mean variance, added to each

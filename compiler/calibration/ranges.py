@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from ..dialects.arithmetic import Array
-from .calibration_statistics import Histogram
+from ...dialects.arithmetic import Array
+from .statistics import Histogram
 
 Limits = tuple[float, float]
 Calibrator = Callable[[Histogram, bool], Limits]

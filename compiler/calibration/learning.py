@@ -13,20 +13,20 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from ..dialects import nn
-from ..dialects.arithmetic import Array, DType
-from ..dialects.calibration import Calibration, Correction, Range, Scheme
-from ..errors import Error
-from ..progress import track
-from ..transforms.nn.rewriting import users
-from ..transforms.quantize import graph, weights
-from ..transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
-from ..transforms.quantize.sharing import channel_classes, channel_count, range_groups
-from ..transforms.quantize.storage import calibrated_storage
-from .calibration_gains import choose_gains, unlike_operands
-from .calibration_ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
-from .calibration_rounding import correct
-from .calibration_statistics import Extremes, Histogram, Levels, Moments, observe
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import Calibration, Correction, Range, Scheme
+from ...errors import Error
+from ...progress import track
+from ...transforms.nn.rewriting import users
+from ...transforms.quantize import graph, weights
+from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
+from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
+from ...transforms.quantize.storage import calibrated_storage
+from .gains import choose_gains, unlike_operands
+from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
+from .rounding import correct
+from .statistics import Extremes, Histogram, Levels, Moments, observe
 
 Passes = Sequence[Mapping[str, Array]]
 

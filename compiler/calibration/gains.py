@@ -6,12 +6,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects import nn
-from ..dialects.arithmetic import Array, DType
-from ..dialects.calibration import Gains
-from ..transforms.quantize.graph import is_join, keeps_values, tensor_names
-from ..transforms.quantize.sharing import channel_classes, range_groups
-from ..transforms.quantize.storage import Storage
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import Gains
+from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
+from ...transforms.quantize.sharing import channel_classes, range_groups
+from ...transforms.quantize.storage import Storage
 
 HEADROOM = 0.1  # of its tensor's range, that even a silent channel keeps for unseen inputs
 COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake

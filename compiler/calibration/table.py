@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from ..dialects.arithmetic import Array
-from ..dialects.calibration import Calibration, Correction, Gains, Range, Scheme
-from ..errors import Error
-from ..files import read_bytes, write_atomically
+from ...dialects.arithmetic import Array
+from ...dialects.calibration import Calibration, Correction, Gains, Range, Scheme
+from ...errors import Error
+from ...files import read_bytes, write_atomically
 
 FORMAT_VERSION = 1
 Limit = Annotated[float, Field(ge=-1e38, le=1e38)]

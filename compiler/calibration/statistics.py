@@ -7,10 +7,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from ..dialects import nn
-from ..dialects.arithmetic import Array
-from ..dialects.windows import patches
-from ..simulator.interpreter import interpret
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.windows import patches
+from ...simulator.interpreter import interpret
 
 PEAKS = 6
 MARGIN_WEIGHT = 0.25  # peaks fall off faster than the exponential that models them

@@ -1,0 +1,1 @@
+"""All that quantization learns from samples, and the table that holds it."""
