@@ -62,7 +62,7 @@ class Encoding:
         return 1 if bits <= room else 1 + ceil_div(bits + EXTENSION_BITS - room, room + EMPTY_BITS)
 
     def encoded_bytes(self, bundle: Bundle) -> int:
-        return self.length(sum(map(self.bits, parts_of(bundle)))) * self.bundle_bytes
+        return self.length(sum(map(self.bits, bundle.parts))) * self.bundle_bytes
 
     def encode(self, bundle: Bundle, layers: Sequence[Layer] = ()) -> bytes:
         try:
@@ -70,9 +70,9 @@ class Encoding:
             length = self.length(content[1] + 1 - EMPTY_BITS)
             self._check(bundle, length)
         except FieldError as error:
-            for part in parts_of(bundle):
+            for part in bundle.parts:
                 self.bits(part, layers)  # so that the refusal names only the part at fault
-            raise self._refusal(parts_of(bundle), layers, error) from None
+            raise self._refusal(bundle.parts, layers, error) from None
         bits, _ = _concatenated(self.extensions.pack(length - 1), content)
         return bits.to_bytes(length * self.bundle_bytes, "little")
 
@@ -108,10 +108,6 @@ class Encoding:
     ) -> Error:
         what = " and ".join(describe(part, layers) for part in parts)
         return Error(f"cannot encode {what} for {self._target_name!r}: {error}")
-
-
-def parts_of(bundle: Bundle) -> tuple[Instruction | Scalar, ...]:
-    return (*bundle.slots, bundle.scalar) if bundle.scalar else bundle.slots
 
 
 def _concatenated(first: Packed, second: Packed) -> Packed:

@@ -207,7 +207,7 @@ class Simulation:
             if not 0 <= instruction.layer < len(self._header.layers):
                 raise Violation(FaultKind.MALFORMED, "the program has no such layer")
             check_instruction(instruction, self._target, self._sizes)
-            needed = ports(instruction, self._target)
+            needed = ports(instruction.accesses(self._target), self._target)
             if needed & taken:
                 raise port_conflict(instruction, needed & taken, self._target)
         except Violation as violation:

@@ -55,7 +55,7 @@ class Rules:
             except Error as error:
                 raise operation.fault(str(error)) from None
         if len(operations) > 1:
-            held = [(ports(each.instruction, self._target), each) for each in operations]
+            held = [(ports(each.accesses, self._target), each) for each in operations]
             for (first_ports, first), (second_ports, second) in combinations(held, 2):
                 if first_ports & second_ports:
                     raise second.fault(f"port conflict: {self._shared_port(first, second)}")

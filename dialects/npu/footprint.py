@@ -1,11 +1,11 @@
 """The exact set of bytes that an access touches, as a bit mask, and the ports that it holds."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from ...targets import Target
-from .instructions import Instruction
-from .operands import SRAMS, Access, sram_bytes
+from .operands import SRAMS, Access
 
 
 class Footprint(NamedTuple):
@@ -66,13 +66,13 @@ def _banks(access: Access, bank_bytes: int) -> int:
     return banks
 
 
-@lru_cache(maxsize=1 << 14)
-def ports(instruction: Instruction, target: Target) -> int:
-    """A bit for each SRAM port that the instruction holds while it runs."""
-    bank_bytes, held = target.sram.bank_bytes, 0
-    most_banks = max(sram_bytes(target, memory) for memory in SRAMS) // bank_bytes
-    for access in instruction.accesses(target):
+def ports(accesses: Iterable[Access], target: Target) -> int:
+    """A bit for each SRAM port that an instruction with these accesses holds while it runs."""
+    sram, held = target.sram, 0
+    row_bits = max(sram.activation_bytes, sram.weight_bytes, sram.accumulator_bytes)
+    row_bits //= sram.bank_bytes
+    for access in accesses:
         if access.operand.memory in SRAMS:
             row = 2 * SRAMS.index(access.operand.memory) + access.writes
-            held |= _banks(access, bank_bytes) << (row * most_banks)
+            held |= _banks(access, sram.bank_bytes) << row * row_bits
     return held

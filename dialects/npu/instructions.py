@@ -4,7 +4,6 @@ A feature-map operand has two strides in NHWC (row, column), or three in NC1HWC0
 block of C0 bytes). Accumulators hold 32-bit sums, densely, as `[rows, columns, channels]`.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import prod
@@ -71,7 +70,7 @@ class Timing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Instruction(ABC):
+class Instruction:
     """Work for one engine. `layer` indexes the program's layers, for reports and faults."""
 
     mnemonic: ClassVar[str]
@@ -85,12 +84,12 @@ class Instruction(ABC):
     def engine(self) -> Engine:
         return self.ENGINE
 
-    @abstractmethod
     def accesses(self, target: Target) -> tuple[Access, ...]:
         """All that it reads and writes, reads first."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def timing(self, target: Target) -> Timing: ...
+    def timing(self, target: Target) -> Timing:
+        raise NotImplementedError
 
 
 def feature_map(
@@ -215,13 +214,13 @@ class Mac(Instruction):
     accumulate: bool = field(default=False, kw_only=True)
 
     @property
-    @abstractmethod
     def weight_shape(self) -> tuple[int, ...]:
         """The weights lie densely in this shape."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
-    def output_channels(self) -> int: ...
+    def output_channels(self) -> int:
+        raise NotImplementedError
 
     @property
     def macs(self) -> int:

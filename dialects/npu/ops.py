@@ -9,6 +9,7 @@ npu.program <name = "main", ...> {
 }
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import ClassVar, Self, cast
 
@@ -62,6 +63,10 @@ class InstructionOp(IRDLOperation):
     def instruction(self) -> Instruction | Scalar:
         return cast(RecordAttr[Instruction | Scalar], self.properties["fields"]).data
 
+    @classmethod
+    def blank(cls) -> Self:
+        return cls.create()
+
     def verify_(self) -> None:
         if not isinstance(self.fields, self.ATTRIBUTE):
             raise VerifyException("wrong kind of fields")
@@ -98,6 +103,10 @@ class ContainerOp(IRDLOperation):
     @classmethod
     def holding(cls, ops: Iterable[Operation], **properties: Attribute) -> Self:
         return cls.create(properties=properties, regions=[Region(Block(ops))])
+
+    @classmethod
+    def blank(cls) -> Self:
+        return cls.holding(())
 
     def require_children(self, *kinds: type[Operation]) -> None:
         for op in self.body.ops:
@@ -146,7 +155,28 @@ class CoreOp(ContainerOp):
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> Self:
-        return cls.holding(map(op_of, items))
+        core = cls.blank()
+        core.refill(items)
+        return core
+
+    def refill(self, items: Iterable[Item]) -> None:
+        """Replaces the code. Building an op is slow, so the old ones take the new instructions."""
+        spare = defaultdict[str, list[Operation]](list)
+        for op in list(self.body.ops):
+            for part in (*op.regions[0].ops, op) if op.regions else (op,):
+                part.detach()
+                spare[part.name].append(part)
+
+        def op_of(item: Item) -> Operation:
+            kind = BundleOp if isinstance(item, Bundle) else INSTRUCTION_OPS[type(item)]
+            op = spare[kind.name].pop() if spare[kind.name] else kind.blank()
+            if isinstance(item, Bundle):
+                op.regions[0].block.add_ops(map(op_of, item.parts))
+            else:
+                op.properties["fields"] = INSTRUCTION_OPS[type(item)].ATTRIBUTE(item)
+            return op
+
+        self.body.block.add_ops(map(op_of, items))
 
 
 @irdl_attr_definition
@@ -166,8 +196,12 @@ class ProgramOp(ContainerOp):
         self.require_children(CoreOp)
 
     @property
+    def cores(self) -> list[CoreOp]:
+        return cast(list[CoreOp], list(self.body.ops))
+
+    @property
     def program(self) -> Program:
-        return Program(self.header.data, tuple(cast(CoreOp, op).items for op in self.body.ops))
+        return Program(self.header.data, tuple(core.items for core in self.cores))
 
     @classmethod
     def of(cls, program: Program) -> Self:
@@ -185,16 +219,9 @@ class ProgramOp(ContainerOp):
         return op
 
 
-def op_of(item: Item) -> Operation:
-    if isinstance(item, Bundle):
-        return BundleOp.holding(map(op_of, (*item.slots, *filter(None, [item.scalar]))))
-    op = INSTRUCTION_OPS[type(item)]
-    return op.create(properties={"fields": op.ATTRIBUTE(item)})
-
-
 def _item_of(op: Operation) -> Item:
-    if isinstance(op, InstructionOp):
-        return op.instruction
+    if not op.regions:
+        return cast(InstructionOp, op).instruction
     parts = [cast(InstructionOp, part).instruction for part in op.regions[0].ops]
     slots = tuple(part for part in parts if isinstance(part, Instruction))
     return Bundle(slots, next((part for part in parts if isinstance(part, Scalar)), None))

@@ -15,6 +15,10 @@ class Bundle:
     slots: tuple[Instruction, ...] = ()
     scalar: Scalar | None = None
 
+    @property
+    def parts(self) -> tuple[Instruction | Scalar, ...]:
+        return (*self.slots, self.scalar) if self.scalar else self.slots
+
 
 Item = Bundle | Instruction | Scalar  # outside a bundle, each counts as a bundle of its own
 

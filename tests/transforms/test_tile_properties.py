@@ -87,7 +87,7 @@ def test_dependences_order_exactly_the_instructions_that_conflict(rng):
     ]
     touched = [[(bytes_of(a), a.writes) for a in move.accesses(target)] for move in moves]
     ancestors = []
-    for later, direct in enumerate(dependences(moves, target)):
+    for later, direct in enumerate(dependences(move.accesses(target) for move in moves)):
         conflicting = {
             earlier
             for earlier in range(later)

@@ -13,7 +13,7 @@ from ...backend.encoding import Encoding, encoding_of
 from ...dialects.npu import SLOTS, Barrier, Bundle, Header, Instruction, Item, Slot
 from ...dialects.npu.footprint import ports
 from ...targets import Target
-from .cores import is_straight, rewrite_cores
+from .cores import accesses_of, is_straight, rewrite_cores
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _bundle(items: tuple[Item, ...], header: Header, target: Target) -> Iterable
 
 
 def held_ports(item: Instruction | Barrier, target: Target) -> int:
-    return ports(item, target) if isinstance(item, Instruction) else 0
+    return ports(accesses_of(item, target), target)
 
 
 def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:

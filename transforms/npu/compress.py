@@ -9,7 +9,6 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from ...dialects import npu
 from ...dialects.module import target_of
@@ -103,4 +102,6 @@ class CompressPass(ModulePass):
             if all(map(is_straight, program.cores)) and (
                 smaller := _compress(program, target_of(op))
             ):
-                Rewriter.replace_op(holder, npu.ProgramOp.of(smaller))
+                holder.header = npu.HeaderAttr(smaller.header)
+                for core, items in zip(holder.cores, smaller.cores, strict=True):
+                    core.refill(items)

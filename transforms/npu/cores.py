@@ -1,14 +1,13 @@
 """What the passes that rewrite a whole core at once have in common."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeGuard, cast
+from typing import TypeGuard
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.rewriter import Rewriter
 
 from ...backend.loadable import FINAL
 from ...dialects.module import target_of
-from ...dialects.npu import Barrier, CoreOp, Header, Instruction, Item, programs
+from ...dialects.npu import Access, Barrier, Header, Instruction, Item, programs
 from ...targets import Target
 
 Straight = tuple[Instruction | Barrier, ...]
@@ -20,13 +19,16 @@ def is_straight(items: tuple[Item, ...]) -> TypeGuard[Straight]:
     return all(isinstance(item, Instruction | Barrier) for item in items)
 
 
+def accesses_of(item: Item, target: Target) -> tuple[Access, ...]:
+    return item.accesses(target) if isinstance(item, Instruction) else ()
+
+
 def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
     """Replaces the code of each core by what `rewrite` returns, unless that is None."""
     if FINAL in module.attributes:
         return
     target = target_of(module)
     for program in programs(module):
-        for core in list(program.body.ops):
-            items = rewrite(cast(CoreOp, core).items, program.header.data, target)
-            if items is not None:
-                Rewriter.replace_op(core, CoreOp.of(items))
+        for core in program.cores:
+            if (items := rewrite(core.items, program.header.data, target)) is not None:
+                core.refill(items)

@@ -5,13 +5,11 @@ two channel slices of the same rows do not.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 
-from ...dialects import npu
 from ...dialects.npu import Access, Memory
 from ...dialects.npu.footprint import footprint
-from ...targets import Target
 
 PAGE_BYTES = 4096
 READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
@@ -32,21 +30,19 @@ def _pages(access: Access) -> list[tuple[Page, int]]:
     return [((access.operand.memory, page), mask) for page, mask in enumerate(masks, first) if mask]
 
 
-def dependences(
-    items: Sequence[npu.Item], target: Target, ignored: Container[Memory] = ()
-) -> list[set[int]]:
-    """For each item, the earlier ones that wrote what it touches, or read what it writes."""
+def dependences(instructions: Iterable[Iterable[Access]]) -> list[set[int]]:
+    """For each instruction, the earlier ones that wrote what it touches, or read what it writes."""
     writers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
     readers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
     found: list[set[int]] = []
-    for index, item in enumerate(items):
+    for index, accesses in enumerate(instructions):
         earlier: set[int] = set()
-        for access in item.accesses(target) if isinstance(item, npu.Instruction) else ():
-            if access.operand.memory in READ_ONLY or access.operand.memory in ignored:
+        for access in accesses:
+            if access.operand.memory in READ_ONLY:
                 continue
             for page, mask in _pages(access):
                 if not access.writes:
-                    earlier.update(other for other, theirs in writers[page] if theirs & mask)
+                    earlier.update([other for other, theirs in writers[page] if theirs & mask])
                     readers[page].append((index, mask))
                     continue
                 for users in (writers, readers):  # the overwritten bytes leave the record

@@ -32,7 +32,7 @@ from ...dialects.npu.footprint import footprint
 from ...dialects.npu.instructions import SUM_BYTES
 from ...errors import Error
 from ...targets import Target, cost
-from .cores import is_straight, rewrite_cores
+from .cores import accesses_of, is_straight, rewrite_cores
 
 Copy = LoadAct | LoadWeight | Store
 Transfer = Copy | Drain
@@ -76,7 +76,7 @@ def _avoid(items: tuple[Item, ...], header: Header, target: Target) -> list[Item
     backwards: list[Item] = []
     live = 0  # the bytes of activation SRAM that something later reads
     for item in reversed(items):
-        accesses = item.accesses(target) if isinstance(item, Instruction) else ()
+        accesses = accesses_of(item, target)
         read, written = (_activation_mask(accesses, writes) for writes in (False, True))
         if isinstance(item, Transfer) and _is_affected(item, target):
             if item.wait or item.signal:

@@ -9,7 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...backend.encoding import encoding_of, parts_of
+from ...backend.encoding import encoding_of
 from ...backend.execution import operands, unrolled, with_operands
 from ...dialects.npu import (
     Add,
@@ -55,7 +55,7 @@ class RollPass(ModulePass):
 
 def _roll(items: tuple[Item, ...], header: Header, target: Target) -> list[Bundle] | None:
     bundles = [as_bundle(item) for item in items]
-    code = tuple(part for bundle in bundles for part in parts_of(bundle))
+    code = tuple(part for bundle in bundles for part in bundle.parts)
     if not is_straight(code) or has_early_wait(code):
         return None
     roller = _Roller(code, bundles, target)
@@ -78,8 +78,8 @@ class _Roller:
     def __init__(self, code: Straight, bundles: Sequence[Bundle], target: Target) -> None:
         self.code, self.target, self.encoding = code, target, encoding_of(target)
         self.repeats = Repeats(code, target)
-        self.bundle_at = [index for index, each in enumerate(bundles) for _ in parts_of(each)]
-        self.first_places = [0, *accumulate(len(parts_of(bundle)) for bundle in bundles)]
+        self.bundle_at = [index for index, each in enumerate(bundles) for _ in each.parts]
+        self.first_places = [0, *accumulate(len(bundle.parts) for bundle in bundles)]
 
     def straight(self, start: int, stop: int) -> list[Bundle]:
         """The code between two places, in the bundles that it had."""
@@ -196,7 +196,7 @@ class _Roller:
         return self._bytes(long) + (len(bundles) - len(long)) * self.encoding.bundle_bytes
 
     def _check(self, bundles: Sequence[Bundle], start: int, stop: int) -> None:
-        issued = (part for _, bundle in unrolled(bundles) for part in parts_of(bundle))
+        issued = (part for _, bundle in unrolled(bundles) for part in bundle.parts)
         again = [part for part in issued if isinstance(part, Instruction | Barrier)]
         assert list(map(_outline, again)) == list(map(_outline, self.code[start:stop]))
 

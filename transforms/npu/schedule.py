@@ -15,7 +15,7 @@ from ...dialects.npu import Engine, Memory, Operand
 from ...dialects.npu.footprint import ports
 from ...targets import Target
 from ...targets.cost import round_up
-from .cores import is_straight, rewrite_cores
+from .cores import accesses_of, is_straight, rewrite_cores
 from .dependences import dependences
 from .joining import LoadJoiner
 
@@ -32,13 +32,15 @@ class _Chain:
     banks: int = 0
 
 
-def _chains(items: Sequence[npu.Item], target: Target) -> list[_Chain] | None:
+def _chains(
+    items: Sequence[npu.Item], accesses: Sequence[Sequence[npu.Access]]
+) -> list[_Chain] | None:
     """None unless the accumulators hold one set of sums at a time, as lowering leaves them."""
     chains: list[_Chain] = []
     is_open = False
     for index, item in enumerate(items):
         if isinstance(item, npu.Mac | npu.Drain):
-            (size,) = next(a for a in item.accesses(target) if a.operand is item.sums).shape[-1:]
+            (size,) = next(a for a in accesses[index] if a.operand is item.sums).shape[-1:]
             starts = isinstance(item, npu.Mac) and not item.accumulate
             if starts == is_open or item.sums != Operand(Memory.ACC, 0):
                 return None
@@ -75,8 +77,15 @@ class _Scheduler:
     order: list[npu.Item] = field(default_factory=list[npu.Item])
 
     def __post_init__(self) -> None:
-        chains = _chains(self.items, self.target)
-        self.after = dependences(self.items, self.target, [Memory.ACC] if chains else [])
+        accesses = [accesses_of(item, self.target) for item in self.items]
+        if chains := _chains(self.items, accesses):  # each will have banks of its own
+            accesses = [[a for a in own if a.operand.memory is not Memory.ACC] for own in accesses]
+        self.after = dependences(accesses)
+        self.ports = [ports(own, self.target) for own in accesses]
+        self.timings = [
+            item.timing(self.target) if isinstance(item, npu.Instruction) else npu.Timing(0)
+            for item in self.items
+        ]
         self.chain_of = {index: chain for chain in chains or () for index in chain.members}
         self.unstarted = iter(chains or ())
         self.oldest = next(self.unstarted, None)
@@ -102,11 +111,9 @@ class _Scheduler:
         Loads keep their order, which is that of their rings.
         """
         ahead = [0.0] * len(self.items)
-        for index, item in reversed(list(enumerate(self.items))):
-            ahead[index] = max((ahead[other] for other in self.followers[index]), default=0)
-            if isinstance(item, npu.Instruction):
-                work, lead, bus_bytes = item.timing(self.target)
-                ahead[index] += lead + max(work, bus_bytes / self.bytes_per_cycle)
+        for index, (work, lead, bus_bytes) in reversed(list(enumerate(self.timings))):
+            ahead[index] = max([ahead[other] for other in self.followers[index]], default=0)
+            ahead[index] += lead + max(work, bus_bytes / self.bytes_per_cycle)
         return [
             (0 if isinstance(item, npu.LoadAct | npu.LoadWeight) else -cycles, index)
             for index, (item, cycles) in enumerate(zip(self.items, ahead, strict=True))
@@ -140,8 +147,8 @@ class _Scheduler:
             if not self.missing[follower]:
                 yield follower
 
-    def _room_for(self, chain: _Chain) -> tuple[Operand, int] | None:
-        """The next banks of the accumulators, if a new chain may have them now.
+    def _try_open(self, chain: _Chain) -> bool:
+        """Gives a new chain the next banks of the accumulators, if it may have them now.
 
         A chain may overtake another only if it can then finish, or it could hold on to sums that
         the other needs room for.
@@ -151,29 +158,31 @@ class _Scheduler:
             for member in chain.members[1:]
             for other in self.after[member]
         ):
-            return None
+            return False
         capacity, bank = self.target.sram.accumulator_bytes, self.target.sram.bank_bytes
         banks = ((1 << round_up(chain.size, bank) // bank) - 1) << self.next_sums // bank
         banks = (banks | banks >> capacity // bank) & ((1 << capacity // bank) - 1)
         if banks & self.busy_banks:
-            return None
-        return Operand(Memory.ACC, self.next_sums, window=(0, capacity)), banks
+            return False
+        chain.sums, chain.banks = Operand(Memory.ACC, self.next_sums, window=(0, capacity)), banks
+        self.busy_banks |= banks
+        self.next_sums = (self.next_sums + round_up(chain.size, bank)) % capacity
+        while self.oldest and self.oldest.sums:
+            self.oldest = next(self.unstarted, None)
+        return True
 
     def _try_start(self, engine: Engine, index: int, held_ports: int) -> bool:
         item, chain, members = self.items[index], self.chain_of.get(index), [index]
         assert isinstance(item, npu.Instruction)
-        room = None
-        if chain and isinstance(item, npu.Mac | npu.Drain):
-            if not chain.sums and not (room := self._room_for(chain)):
-                return False
-            item = replace(item, sums=room[0] if room else chain.sums)
-        elif isinstance(item, npu.LoadWeight):
+        needed, (work, lead, bus_bytes) = self.ports[index], self.timings[index]
+        if isinstance(item, npu.LoadWeight):
             item, members = self.joiner.joined(index, self.ready[engine])
-        if (needed := ports(item, self.target)) & held_ports:
+            needed = ports(item.accesses(self.target), self.target)
+            work, lead, bus_bytes = item.timing(self.target)
+        if needed & held_ports or (chain and not chain.sums and not self._try_open(chain)):
             return False
-        if chain and room:
-            self._open(chain, *room)
-        work, lead, bus_bytes = item.timing(self.target)
+        if chain and isinstance(item, npu.Mac | npu.Drain):
+            item = replace(item, sums=chain.sums)
         self.running[engine] = _Running(
             members, needed, self.now + lead + work, self.now + lead, bus_bytes
         )
@@ -182,16 +191,6 @@ class _Scheduler:
             self.started[member] = True
         self.order.append(item)
         return True
-
-    def _open(self, chain: _Chain, sums: Operand, banks: int) -> None:
-        sram = self.target.sram
-        chain.sums, chain.banks = sums, banks
-        self.busy_banks |= banks
-        self.next_sums = (
-            sums.address + round_up(chain.size, sram.bank_bytes)
-        ) % sram.accumulator_bytes
-        while self.oldest and self.oldest.sums:
-            self.oldest = next(self.unstarted, None)
 
     def _advance(self) -> None:
         """Moves on to the next time at which something changes, and ends what is done."""
@@ -251,9 +250,8 @@ class SchedulePass(ModulePass):
     name = "npu-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rate = target_of(op).dram.bytes_per_cycle / max(
-            (len(p.body.ops) for p in npu.programs(op)), default=1
-        )
+        cores = max((len(program.cores) for program in npu.programs(op)), default=1)
+        rate = target_of(op).dram.bytes_per_cycle / cores
 
         def schedule(
             items: Sequence[npu.Item], header: npu.Header, target: Target

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from ...dialects import npu
 from ...dialects.npu import Engine
 from ...targets import Target
-from .cores import is_straight, rewrite_cores
+from .cores import accesses_of, is_straight, rewrite_cores
 from .dependences import dependences
 
 Clock = dict[Engine, int]  # for each engine, its latest instruction that is known to have finished
@@ -60,7 +60,7 @@ def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> lis
         ):
             after[later].add(earlier)
     else:
-        after = dependences(items, target)
+        after = dependences(accesses_of(item, target) for item in items)
     edges = list(_needed_edges(items, after))
     busiest = Counter(route for *_, route in edges).most_common(target.events.count)
     counters = {route: counter for counter, (route, _) in enumerate(busiest)}
