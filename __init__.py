@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .backend.loadable import Loadable
     from .compiler.driver import compile_model
     from .compiler.quantization import QuantizationOptions
-    from .runtime import Session
+    from .runtime.session import Session
     from .targets import load_target
 
 __version__ = "0.1.0"
@@ -19,7 +19,7 @@ __all__ = ["Error", "Loadable", "QuantizationOptions", "Session", "compile_model
 _HOMES = {
     "Loadable": ".backend.loadable",
     "QuantizationOptions": ".compiler.quantization",
-    "Session": ".runtime",
+    "Session": ".runtime.session",
     "compile_model": ".compiler.driver",
     "load_target": ".targets",
 }

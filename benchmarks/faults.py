@@ -18,8 +18,10 @@ import numpy as np
 
 import npuc
 from npuc.dialects.arithmetic import Array
-from npuc.runtime import DeviceOptions, Runtime, probes
+from npuc.runtime.device import DeviceOptions
 from npuc.runtime.driver import Driver
+from npuc.runtime.scheduler import Runtime
+from npuc.runtime.selftest import probes
 from npuc.simulator.device import Mishap, Mishaps, SimulatedBoard
 from npuc.simulator.machine import Machine
 from npuc.targets import Target

@@ -14,8 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 import npuc
-from npuc.runtime import DeviceOptions, Runtime, probes
+from npuc.runtime.device import DeviceOptions
 from npuc.runtime.driver import Driver
+from npuc.runtime.scheduler import Runtime
+from npuc.runtime.selftest import probes
 from npuc.simulator.device import HostCosts, SimulatedBoard
 from npuc.simulator.report import report
 

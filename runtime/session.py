@@ -17,7 +17,7 @@ from ..dialects.manifest import Signature
 from ..errors import Error
 from ..progress import track
 from ..simulator.report import report
-from ..simulator.trace import trace
+from ..simulator.report.trace import trace
 from .device import DeviceOptions
 from .samples import Data, Samples, load_samples
 from .saturation import SaturationWatch

@@ -9,9 +9,9 @@ from ..backend.loadable import Loadable
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import HostStep, Manifest
 from ..errors import Error
+from ..simulator.host import run_host_step
 from ..simulator.steps import from_results, to_arguments
 from .device import Device
-from .host_kernels import host_function
 from .pipeline import Pipeline
 
 Tensors = dict[str, Array]
@@ -38,11 +38,6 @@ class TaskGraph:
         self._manifest, self._device, self._pipeline = loadable.manifest, device, pipeline
         self._dependences = dependences(loadable.manifest)
         self._programs = {program.header.name: program for program in loadable.programs}
-        self._host_functions = {
-            index: host_function(step)
-            for index, step in enumerate(loadable.manifest.steps)
-            if isinstance(step, HostStep)
-        }
         self._closed, self._runs, self._idle = False, 0, asyncio.Event()
         self._loaded: dict[str, object] = {}
         try:
@@ -95,7 +90,7 @@ class TaskGraph:
     async def _step(self, index: int, known: list[Tensors]) -> None:
         step = self._manifest.steps[index]
         if isinstance(step, HostStep):
-            results = [self._host_functions[index](tensors) for tensors in known]
+            results = [run_host_step(step, tensors) for tensors in known]
         else:
             program = self._programs[step.segment]
             forms = [(placement.shape, placement.dtype) for placement in program.header.inputs]

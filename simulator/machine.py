@@ -12,12 +12,12 @@ from ..errors import Error
 from ..targets import Target
 from .checks import memory_sizes, working_values
 from .faults import CoreState, Fault
-from .memory import poisoned, poisoned_srams
 from .placements import pack, unpack
 from .steps import Segment
 from .timeline import Timeline
 from .timing import Simulation
-from .values import Log, Memories, Script
+from .values.memory import poisoned, poisoned_srams
+from .values.script import Log, Memories, Script
 
 MOST_PASSES_AT_ONCE = 16  # more would push a tile's temporaries out of the host's caches
 MOST_BYTES_AT_ONCE = 256 << 20

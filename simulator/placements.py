@@ -9,7 +9,7 @@ from ..dialects.npu import Access, Placement
 from ..errors import Error
 from .checks import check_access
 from .faults import Violation
-from .memory import Location
+from .values.memory import Location
 
 
 def pack(placements: Sequence[Placement], arrays: Sequence[Array], size: int) -> Array:

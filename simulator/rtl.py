@@ -11,7 +11,7 @@ from ..dialects.npu import Engine, Memory
 from .machine import Machine
 from .placements import unpack
 from .steps import run_manifest
-from .values import Log
+from .values.script import Log
 
 FORMAT_VERSION = 1
 LINE_BYTES = 32

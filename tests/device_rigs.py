@@ -7,8 +7,10 @@ import numpy as np
 import npuc
 from npuc.dialects.arithmetic import DType
 from npuc.dialects.npu import Header, Layer, LoadAct, Memory, Operand, Placement, Program, Store
-from npuc.runtime import DeviceOptions, Runtime, probes
+from npuc.runtime.device import DeviceOptions
 from npuc.runtime.driver import Driver
+from npuc.runtime.scheduler import Runtime
+from npuc.runtime.selftest import probes
 from npuc.simulator.device import SimulatedBoard
 
 EDGE32 = npuc.load_target("edge32")

@@ -4,7 +4,7 @@ import numpy as np
 
 from npuc.dialects import nn, npu
 from npuc.dialects.expressions import Primitive, Term
-from npuc.simulator.vector_engine import run_vector
+from npuc.simulator.values.vector_engine import run_vector
 from npuc.targets import load_target, validate_target
 from npuc.transforms.vector import View, lower_map, scratch_bytes
 

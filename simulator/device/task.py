@@ -15,8 +15,8 @@ from ...errors import Error
 from ...targets import Target
 from ..faults import CoreState, Fault
 from ..machine import Machine
-from ..memory import poisoned_srams
 from ..timeline import Operation
+from ..values.memory import poisoned_srams
 
 
 class Task:

@@ -14,7 +14,7 @@ from npuc.dialects.arithmetic import DType
 from npuc.dialects.npu.vector_check import check_vector
 from npuc.dialects.npu.vector_steps import Opcode, Step
 from npuc.errors import Error
-from npuc.simulator.vector_engine import run_vector
+from npuc.simulator.values.vector_engine import run_vector
 from npuc.targets import load_target
 
 MICRO8 = load_target("micro8")

@@ -11,9 +11,9 @@ from device_rigs import EDGE32, SIZE, Rig, copy_program, rows
 import npuc
 from npuc.backend import registers as reg
 from npuc.dialects.npu import Memory, Operand
-from npuc.runtime.dump import describe_state_dump, is_state_dump
-from npuc.runtime.pool import Buffer, Pool
-from npuc.runtime.ring import describe_task
+from npuc.runtime.driver.pool import Buffer, Pool
+from npuc.runtime.driver.ring import describe_task
+from npuc.runtime.driver.state_dump import describe_state_dump, is_state_dump
 from npuc.simulator.device import Mishap, SimulatedBoard
 
 ROOT = Path(__file__).parents[2]

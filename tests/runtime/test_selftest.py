@@ -8,9 +8,10 @@ from device_rigs import EDGE32, Rig
 import npuc
 from npuc.backend import registers as reg
 from npuc.dialects import npu
-from npuc.runtime import DeviceOptions, Runtime, probes
+from npuc.runtime.device import DeviceOptions
 from npuc.runtime.direct import DirectSimulator
-from npuc.runtime.selftest import climb, run_probe
+from npuc.runtime.scheduler import Runtime
+from npuc.runtime.selftest import climb, probes, run_probe
 from npuc.simulator.device import Mishap, SimulatedBoard
 
 A0 = npuc.load_target("edge32-a0")

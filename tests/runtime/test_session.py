@@ -12,7 +12,6 @@ from onnx import TensorProto, helper, numpy_helper
 import npuc
 from npuc.dialects.manifest import HostNode, HostStep, Manifest, NpuStep, Port, Signature
 from npuc.dialects.npu import Memory, Operand
-from npuc.runtime import device_names
 
 both_devices = pytest.mark.parametrize("device", ["simulator", "driver"])
 
@@ -189,7 +188,7 @@ def test_outputs_whose_length_varies_are_concatenated(device):
 
 
 PLUG_IN = """
-from npuc.runtime import Device
+from npuc.runtime.device import Device
 
 class Echo(Device):
     def load(self, program):
@@ -220,7 +219,8 @@ def plug_in(tmp_path, monkeypatch):
 
 
 def test_another_package_adds_a_device(plug_in):
-    assert {"driver", "echo", "simulator"} <= set(device_names())
+    with pytest.raises(npuc.Error, match="one of simulator, driver, echo"):
+        npuc.Session(rotation(), device="ecko")
     (y,) = npuc.Session(rotation(), device="echo").run(None, values(3))
     np.testing.assert_array_equal(y, values(3))
     with pytest.raises(npuc.Error, match="cannot load 'missing'"):

@@ -14,13 +14,13 @@ from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType
 from npuc.dialects.npu import Barrier, Bundle, Engine, Layer, Memory, Nop, Placement
 from npuc.dialects.windows import Window
-from npuc.simulator.attribution import Cause, account
-from npuc.simulator.occupancy import occupancy
 from npuc.simulator.report import report
+from npuc.simulator.report.attribution import Cause, account
+from npuc.simulator.report.occupancy import occupancy
+from npuc.simulator.report.trace import trace
+from npuc.simulator.report.traffic import traffic
 from npuc.simulator.rtl import export_rtl
 from npuc.simulator.timing import simulate_timing
-from npuc.simulator.trace import trace
-from npuc.simulator.traffic import traffic
 from npuc.targets import load_target
 from npuc.tools import cli
 from npuc.tools.report.profile import Profile

@@ -19,7 +19,7 @@ from npuc.errors import Error
 from npuc.simulator.faults import Fault, FaultKind
 from npuc.simulator.interpreter import interpret
 from npuc.simulator.machine import Machine
-from npuc.simulator.memory import POISON, Location
+from npuc.simulator.values.memory import POISON, Location
 from npuc.targets import load_target
 
 RANDOM = np.random.default_rng(0)

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     from ...backend.listing import listing
     from ...backend.loadable import Loadable
     from ...dialects.records import elided_constants
-    from ...runtime.dump import describe_state_dump, is_state_dump
+    from ...runtime.driver.state_dump import describe_state_dump, is_state_dump
 
     require_new_outputs([args.output], [args.model])
     if is_state_dump(args.model):

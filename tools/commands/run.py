@@ -56,8 +56,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
-    from ...runtime import Session
     from ...runtime.samples import load_samples
+    from ...runtime.session import Session
 
     samples = load_samples(args.input, loadable.manifest)
     with Session(

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...runtime import Runtime
+    from ...runtime.scheduler import Runtime
     from ...runtime.selftest import climb
     from ...targets import load_target
 

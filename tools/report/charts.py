@@ -10,9 +10,9 @@ from matplotlib.ticker import EngFormatter
 
 from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, sram_bytes
-from ...simulator.occupancy import occupancy
 from ...simulator.report import peak_cycles
-from ...simulator.trace import TRACKS
+from ...simulator.report.occupancy import occupancy
+from ...simulator.report.trace import TRACKS
 from .profile import Profile
 
 WIDTH_INCHES = 12

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...dialects.npu import Engine
-from ...simulator.attribution import Cause
 from ...simulator.report import LayerFigures
+from ...simulator.report.attribution import Cause
 from .profile import Profile, shortened
 
 MOST_FINDINGS = 5

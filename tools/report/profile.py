@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from ...backend.loadable import Loadable
 from ...dialects.manifest import HostNode, HostStep
-from ...simulator.attribution import Cause
 from ...simulator.report import Launch, LayerFigures, launches, layer_figures, peak_cycles
+from ...simulator.report.attribution import Cause
 from ...targets import Target, cost
 
 BUS_BOUND = 0.8  # a layer whose bytes keep the bus this busy is limited by DRAM

@@ -6,12 +6,12 @@ from math import gcd
 
 import numpy as np
 
-from ..dialects.arithmetic import Array, DType
-from ..errors import Error
-from ..targets.cost import round_up
+from ...dialects.arithmetic import Array, DType
+from ...errors import Error
+from ...targets.cost import round_up
+from ..scheduler import Runtime
 from . import probes
 from .probes import Probe
-from .scheduler import Runtime
 
 LONGEST_TRANSFER = 4096  # fits any target's SRAM
 

@@ -8,8 +8,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from ..targets import Target
-from ..targets.cost import round_up
+from ...targets import Target
+from ...targets.cost import round_up
 
 RAMP_UP_FETCHES = 3  # so that a program starts soon, fetches double this often up to a burst
 

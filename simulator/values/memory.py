@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dialects.arithmetic import Array
-from ..dialects.npu import SRAMS, Access, Memory, sram_bytes
-from ..targets import Target
-from .checks import reach
+from ...dialects.arithmetic import Array
+from ...dialects.npu import SRAMS, Access, Memory, sram_bytes
+from ...targets import Target
+from ..checks import reach
 
 POISON = 0x7F  # reads as the largest INT8, as an FP16 NaN, and as a huge sum
 

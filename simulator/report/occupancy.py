@@ -1,9 +1,9 @@
 """How much of an SRAM holds live data: bytes from their write until their last read."""
 
-from ..dialects.npu import Memory
-from ..dialects.npu.footprint import footprint
-from ..targets import Target
-from .timeline import Timeline
+from ...dialects.npu import Memory
+from ...dialects.npu.footprint import footprint
+from ...targets import Target
+from ..timeline import Timeline
 
 
 def occupancy(timeline: Timeline, target: Target, memory: Memory) -> list[tuple[int, int]]:

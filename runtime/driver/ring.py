@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..backend import registers as reg
-from ..dialects.arithmetic import Array
-from ..errors import Error
+from ...backend import registers as reg
+from ...dialects.arithmetic import Array
+from ...errors import Error
 from .control import Control, DeviceFault
 from .pool import Buffer
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any
 
-from ..backend.loadable import Loadable
-from ..dialects.npu import Drain, Engine, Mac
-from .faults import layer_name
-from .report import Launch, launches
-from .timeline import FETCH, Operation
+from ...backend.loadable import Loadable
+from ...dialects.npu import Drain, Engine, Mac
+from ..faults import layer_name
+from ..timeline import FETCH, Operation
+from .figures import Launch, launches
 
 TRACKS = (FETCH, *Engine)
 

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from ..backend import registers as reg
-from ..backend.registers import Bit, Register
+from ...backend import registers as reg
+from ...backend.registers import Bit, Register
 from .board import Board
 
 WRITE_ATTEMPTS = 4

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..dialects import npu
-from ..dialects.arithmetic import Array, DType, WriteBack, pack_multipliers
-from ..dialects.npu import Memory, Operand
-from ..dialects.windows import Normalization, PoolKind, Window
-from ..targets import Target
-from ..targets.cost import round_up
+from ...dialects import npu
+from ...dialects.arithmetic import Array, DType, WriteBack, pack_multipliers
+from ...dialects.npu import Memory, Operand
+from ...dialects.windows import Normalization, PoolKind, Window
+from ...targets import Target
+from ...targets.cost import round_up
 
 SUMS = Operand(Memory.ACC, 0)
 

@@ -9,9 +9,9 @@ from math import prod
 
 import numpy as np
 
-from ..dialects import arithmetic, npu, windows
-from ..dialects.arithmetic import Array, DType
-from ..targets import Target
+from ...dialects import arithmetic, npu, windows
+from ...dialects.arithmetic import Array, DType
+from ...targets import Target
 from .vector_engine import run_vector
 
 

@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from ..backend import registers as reg
-from ..dialects.arithmetic import Array
-from ..dialects.npu import Program
-from ..errors import Error
-from ..files import write_atomically
-from ..targets import Target
+from ...backend import registers as reg
+from ...dialects.arithmetic import Array
+from ...dialects.npu import Program
+from ...errors import Error
+from ...files import write_atomically
+from ...targets import Target
+from ..device import DeviceOptions
 from .board import Board
 from .control import Asleep, Control, DeviceFault
-from .device import DeviceOptions
-from .dump import pack_state_dump, read_snapshot
 from .pool import Pool
 from .ring import RING_BYTES, SLOTS, Ring
+from .state_dump import pack_state_dump, read_snapshot
 
 ATTEMPTS = 4  # of one task
 WAKES = 32  # without a completion

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.loadable import Loadable
-from ..dialects.manifest import HostStep, NpuStep
-from ..dialects.npu import Layer, Program
-from ..targets import Target
+from ...backend.loadable import Loadable
+from ...dialects.manifest import HostStep, NpuStep
+from ...dialects.npu import Layer, Program
+from ...targets import Target
+from ..faults import layer_name
+from ..machine import Machine
+from ..timeline import Timeline
 from .attribution import Cause, account
-from .faults import layer_name
-from .machine import Machine
-from .timeline import Timeline
 from .traffic import apportion, traffic
 
 

@@ -10,12 +10,12 @@ from typing import cast
 
 import numpy as np
 
-from ..dialects.arithmetic import Array, DType, convert
-from ..dialects.expressions import BINARY, LANES, UNARY, Primitive
-from ..dialects.npu import Vector
-from ..dialects.npu.vector import AXES, Routine
-from ..dialects.npu.vector_check import check_vector
-from ..dialects.npu.vector_steps import (
+from ...dialects.arithmetic import Array, DType, convert
+from ...dialects.expressions import BINARY, LANES, UNARY, Primitive
+from ...dialects.npu import Vector
+from ...dialects.npu.vector import AXES, Routine
+from ...dialects.npu.vector_check import check_vector
+from ...dialects.npu.vector_steps import (
     IDENTITIES,
     REGISTER_BYTES,
     File,
@@ -25,7 +25,7 @@ from ..dialects.npu.vector_steps import (
     pitch,
     registers_for,
 )
-from ..targets import Target
+from ...targets import Target
 
 ONE_TURN = (1,) * (1 + AXES)
 

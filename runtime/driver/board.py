@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
-from ..dialects.arithmetic import Array
+from ...dialects.arithmetic import Array
 
 
 class Board(Protocol):

@@ -3,8 +3,8 @@
 from bisect import insort
 from typing import NamedTuple
 
-from ..errors import Error
-from ..targets.cost import round_up
+from ...errors import Error
+from ...targets.cost import round_up
 
 
 class Buffer(NamedTuple):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ..dialects.arithmetic import Array
-from ..dialects.npu import SRAMS, Engine, Program, as_bundle
-from ..errors import Error
-from ..simulator.faults import layer_name
+from ...dialects.arithmetic import Array
+from ...dialects.npu import SRAMS, Engine, Program, as_bundle
+from ...errors import Error
+from ...simulator.faults import layer_name
 
 FORMAT_VERSION = 1
 STATE = "state.json"

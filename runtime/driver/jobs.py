@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import registers as reg
-from ..backend.encoding import encode_core
-from ..dialects.arithmetic import Array
-from ..dialects.npu import Memory, Program
-from ..simulator.device import SimulatedBoard
-from ..simulator.placements import pack, unpack
-from ..targets import Target
-from ..targets.cost import round_up
+from ...backend import registers as reg
+from ...backend.encoding import encode_core
+from ...dialects.arithmetic import Array
+from ...dialects.npu import Memory, Program
+from ...simulator.device import SimulatedBoard
+from ...simulator.placements import pack, unpack
+from ...targets import Target
+from ...targets.cost import round_up
+from ..device import Device, DeviceOptions, Job
 from .board import Board
-from .device import Device, DeviceOptions, Job
 from .pool import Buffer, Pool
 from .ring import describe_task
 from .supervisor import Launch, Supervisor

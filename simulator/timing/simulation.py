@@ -14,17 +14,17 @@ from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
-from ..backend.encoding import bundle_bytes, encoded_bytes
-from ..backend.execution import unrolled
-from ..dialects.npu import Barrier, Bundle, Engine, Instruction, Item, Program, Timing, as_bundle
-from ..dialects.npu.footprint import ports
-from ..errors import Error
-from ..targets import Target
-from .checks import check_instruction, memory_sizes, port_conflict
-from .faults import Fault, FaultKind, Violation
-from .timeline import Operation, Stall, Timeline
-from .timing_bus import Bus
-from .timing_fetch import InstructionBuffer
+from ...backend.encoding import bundle_bytes, encoded_bytes
+from ...backend.execution import unrolled
+from ...dialects.npu import Barrier, Bundle, Engine, Instruction, Item, Program, Timing, as_bundle
+from ...dialects.npu.footprint import ports
+from ...errors import Error
+from ...targets import Target
+from ..checks import check_instruction, memory_sizes, port_conflict
+from ..faults import Fault, FaultKind, Violation
+from ..timeline import Operation, Stall, Timeline
+from .bus import Bus
+from .fetch import InstructionBuffer
 
 JITTER_BITS = 13  # delays spread evenly over the powers of two up to this one
 

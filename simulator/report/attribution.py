@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
 
-from ..dialects.npu import Engine, Mac
-from ..targets import Target
-from .timeline import Operation, Stall, Timeline
+from ...dialects.npu import Engine, Mac
+from ...targets import Target
+from ..timeline import Operation, Stall, Timeline
 
 
 class Cause(StrEnum):

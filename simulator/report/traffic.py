@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
-from ..dialects.npu import Memory
-from ..dialects.npu.footprint import footprint
-from ..targets import Target
-from .timeline import Timeline
+from ...dialects.npu import Memory
+from ...dialects.npu.footprint import footprint
+from ...targets import Target
+from ..timeline import Timeline
 
 
 def apportion(total: int, weights: Mapping[int, int]) -> Counter[int]:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dialects.arithmetic import Array
-from ..dialects.npu import DRAM, Header, Instruction, LoadWeight, Memory
-from ..targets import Target
+from ...dialects.arithmetic import Array
+from ...dialects.npu import DRAM, Header, Instruction, LoadWeight, Memory
+from ...targets import Target
+from ..faults import Fault, FaultKind, Violation, layer_name
+from ..timeline import Operation, Timeline
 from .engines import execute, overflowed
-from .faults import Fault, FaultKind, Violation, layer_name
 from .memory import POISON, Location
-from .timeline import Operation, Timeline
 
 Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
 Log = dict[int, list[Array]]
