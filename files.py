@@ -1,6 +1,7 @@
 """Reads and writes whole files, with refusals that name them."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from .errors import Error
@@ -14,20 +15,27 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def write_atomically(path: str | Path, data: bytes) -> None:
-    """After a failure or an interruption, `path` is as it was and no other file is left."""
+    write_together({path: data})
+
+
+def write_together(files: Mapping[str | Path, bytes]) -> None:
+    """After a full disk or an interruption, each path is as it was and no other file is left."""
+    partials: dict[str | Path, Path] = {}
+    path = ""
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # a pipe or a device must not be replaced
-        else:
-            _replace(Path(os.path.realpath(path)), data)
+        for path, data in files.items():
+            if os.path.exists(path) and not os.path.isfile(path):
+                Path(path).write_bytes(data)  # a pipe or a device must not be replaced
+                continue
+            name = f".npuc-{os.urandom(6).hex()}.partial"
+            partials[path] = partial = Path(os.path.realpath(path)).with_name(name)
+            partial.write_bytes(data)
+            if os.path.exists(path):
+                partial.chmod(os.stat(path).st_mode)
+        for path, partial in partials.items():
+            partial.replace(os.path.realpath(path))
     except OSError as error:
         raise Error(f"{path}: cannot write it: {error.strerror}") from None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".npuc-{os.urandom(6).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in filter(os.path.exists, partials.values()):
+            partial.unlink()

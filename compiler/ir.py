@@ -32,10 +32,18 @@ def read_module(path: str | Path) -> ModuleOp:
     return parse_module(read_bytes(path), str(path))
 
 
+def as_utf8(text: bytes, label: str) -> bytes:
+    """Without a byte order mark."""
+    try:
+        return text.decode("utf-8-sig").encode()
+    except UnicodeDecodeError:
+        raise Error(f"{label}: not UTF-8 text; `npuc compile --emit` writes IR") from None
+
+
 def parse_module(text: bytes, label: str = "IR") -> ModuleOp:
     """The verified module that `text` holds."""
     try:
-        module = Parser(new_context(), text.removeprefix(b"\xef\xbb\xbf"), label).parse_module()
+        module = Parser(new_context(), as_utf8(text, label), label).parse_module()
         with elided_constants():  # a diagnostic prints the module
             module.verify()
     except ParseError as error:

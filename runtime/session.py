@@ -19,7 +19,7 @@ from ..progress import track
 from ..simulator.report import report
 from ..simulator.report.trace import trace
 from .device import DeviceOptions
-from .samples import Data, Samples, load_samples
+from .samples import Data, load_samples
 from .saturation import SaturationWatch
 from .scheduler import Runtime
 from .task_graph import Tensors
@@ -46,7 +46,7 @@ class Session:
     """A model, loaded on a device. Any thread may call it.
 
     `device` is a registered name, or the `runtime` of another session, whose device is then
-    shared. `sess_options` and `providers` are accepted for onnxruntime's sake, and ignored.
+    shared. The options and providers before it are there for onnxruntime's sake, and ignored.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class Session:
         loadable: Loadable | str | os.PathLike[str] | bytes,
         sess_options: object = None,
         providers: object = None,
+        provider_options: object = None,
         *,
         device: str | Runtime = "simulator",
         jitter: int | None = None,
@@ -65,7 +66,8 @@ class Session:
         self.loadable = (
             loadable if isinstance(loadable, Loadable) else Loadable.load(Path(loadable))
         )
-        options = DeviceOptions(jitter, tuple(observe), Path(dump_folder) if dump_folder else None)
+        points = (observe,) if isinstance(observe, str) else tuple(observe)
+        options = DeviceOptions(jitter, points, Path(dump_folder) if dump_folder else None)
         self._owns_runtime = isinstance(device, str)
         if isinstance(device, str):
             device = Runtime.open(device, self.loadable.target, options)
@@ -81,19 +83,22 @@ class Session:
         return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.outputs]
 
     def get_providers(self) -> list[str]:
-        return [type(self.runtime.device).__name__]
+        return ["NpucExecutionProvider"]
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Data, run_options: object = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Data,
+        run_options: object = None,
+        *,
+        progress: bool = False,
     ) -> list[Array]:
-        """The named outputs, or all. Samples are concatenated along axis 0, in any number."""
+        """The named outputs, or all. Samples are concatenated along axis 0, in any number.
+
+        It warns if inputs saturate far more than in calibration. `progress` shows on a terminal.
+        """
         names = self._output_names(output_names)
         samples = load_samples(input_feed, self.loadable.manifest)
-        outputs = samples.join(list(self._stream(iter(samples))))
-        return [outputs[name] for name in names]
-
-    def run_samples(self, samples: Samples) -> Tensors:
-        """Like `run`, by name. Shows progress on a terminal, and warns if the inputs saturate."""
         watch = SaturationWatch(self.loadable.manifest)
 
         def watched() -> Iterator[Tensors]:
@@ -101,9 +106,10 @@ class Session:
                 watch.observe(inputs)
                 yield inputs
 
-        passes = list(track(self._stream(watched()), "Running", len(samples)))
+        passes = self._stream(watched())
+        outputs = samples.join(list(track(passes, "Running", len(samples)) if progress else passes))
         watch.warn()
-        return samples.join(passes)
+        return [outputs[name] for name in names]
 
     def submit(self, output_names: Sequence[str] | None, input_feed: Data) -> Future[list[Array]]:
         """Like `run`, without waiting. The inputs are checked and copied before it returns."""
@@ -143,6 +149,7 @@ class Session:
 
     def _output_names(self, wanted: Sequence[str] | None) -> list[str]:
         names = [tensor.name for tensor in self.loadable.manifest.outputs]
+        wanted = [wanted] if isinstance(wanted, str) else wanted
         if unknown := [name for name in wanted or () if name not in names]:
             raise Error(
                 f"the model has no output {unknown[0]!r}; "

@@ -17,13 +17,13 @@ from ..dialects.npu import (
     Vector,
     sram_bytes,
 )
+from ..dialects.npu.footprint import first_port
 from ..dialects.npu.operands import WRITABLE_DRAM
 from ..dialects.npu.vector_check import check_vector
 from ..errors import Error
+from ..limits import MAX_WORKING_VALUES
 from ..targets import Target
 from .faults import FaultKind, Violation
-
-MAX_WORKING_VALUES = 1 << 26  # bounds the memory that simulating one instruction takes
 
 
 def memory_sizes(header: Header, target: Target) -> dict[Memory, int]:
@@ -54,14 +54,12 @@ def check_instruction(
 
 def port_conflict(instruction: Instruction, shared: int, target: Target) -> Violation:
     """Names the first of the `shared` ports, which are bits as in `footprint.ports`."""
-    bank_bytes = target.sram.bank_bytes
-    most_banks = max(sram_bytes(target, memory) for memory in SRAMS) // bank_bytes
-    row, bank = divmod((shared & -shared).bit_length() - 1, most_banks)
+    memory, bank, writes = first_port(shared, target)
     detail = (
         f"{instruction.mnemonic} and another slot of the bundle need "
-        f"the {'write' if row % 2 else 'read'} port of bank {bank}"
+        f"the {'write' if writes else 'read'} port of bank {bank}"
     )
-    return Violation(FaultKind.PORT_CONFLICT, detail, f"{SRAMS[row // 2]}[{bank * bank_bytes}]")
+    return Violation(FaultKind.PORT_CONFLICT, detail, f"{memory}[{bank * target.sram.bank_bytes}]")
 
 
 def _check_fields(instruction: Instruction, target: Target) -> None:

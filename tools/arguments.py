@@ -1,8 +1,8 @@
 """Flags that several commands share, and what they stand for in the Python API."""
 
 import argparse
-import json
 import os
+import tomllib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -31,14 +31,19 @@ def assignment(text: str) -> tuple[str, str]:
 def field_value(text: str) -> object:
     """A number or a boolean as TOML spells it; anything else is text."""
     try:
-        return json.loads(text)
-    except ValueError:
-        return text
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+
+
+def comma_separated(text: str) -> list[str]:
+    """With the action `extend`, such a flag may also be repeated."""
+    return text.split(",")
 
 
 def _override(text: str) -> tuple[str, object]:
     key, value = assignment(text)
-    return key, field_value(value)
+    return key.strip(), field_value(value)
 
 
 def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -90,7 +95,13 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         help="fix an input's symbolic sizes",
     )
     group.add_argument("--batch", type=positive, metavar="N", help="samples in one pass")
-    group.add_argument("--outputs", metavar="NAME,NAME", help="cut the model at these tensors")
+    group.add_argument(
+        "--outputs",
+        action="extend",
+        type=comma_separated,
+        metavar="NAME,NAME",
+        help="cut the model at these tensors",
+    )
     group.add_argument("--no-host", action="store_true", help="refuse a model that needs the host")
     group.add_argument(
         "--mean", type=_numbers, metavar="R,G,B", help="subtracted from images, in 0..255 units"
@@ -111,7 +122,7 @@ def import_options(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "input_shapes": dict(args.input_shape) or None,
         "batch": args.batch,
-        "outputs": args.outputs.split(",") if args.outputs else None,
+        "outputs": args.outputs,
         "no_host": args.no_host,
         "mean": args.mean,
         "std": args.std,
@@ -132,12 +143,12 @@ def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
 def require_new_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Refuses, before any long work, a file that cannot be written or would replace another."""
     taken = {os.path.realpath(path) for path in inputs if path and os.path.isfile(path)}
-    for path in filter(None, outputs):
+    for path in (path for path in outputs if path is not None):
         real = os.path.realpath(path)
         if real in taken:
             raise Error(f"{path}: this command also reads or writes it; choose another name")
-        if os.path.isdir(real):
-            raise Error(f"{path}: is a folder; give a file's name")
+        if os.path.isdir(real) or not os.path.basename(path):
+            raise Error(f"{path or '.'}: is a folder; give a file's name")
         if not os.path.isdir(os.path.dirname(real)):
             raise Error(f"{path}: its folder does not exist; make it first")
         if os.path.isfile(path) or not os.path.exists(path):  # devices can be shared

@@ -16,12 +16,13 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ..compiler.ir import describe_diagnostic, describe_parse_error, print_module
+from ..compiler.ir import as_utf8, describe_diagnostic, describe_parse_error, print_module
 from ..compiler.pipelines import PIPELINES, all_passes
 from ..dialects.records import elided_constants
 from ..errors import Error
-from ..files import read_bytes, write_atomically
+from ..files import read_bytes
 from .arguments import DATA_HELP, add_import_arguments, import_options
+from .outputs import write_text
 from .terminal import exit_status
 
 DESCRIPTION = "Run passes on a .mlir file, on standard input, or on an imported ONNX model."
@@ -83,13 +84,10 @@ class NpuOpt(xDSLOptMain):
             output = self._transform(load_model(path, **import_options(self.args)))
         else:
             output = self._transform_text(read_bytes(path) if path else sys.stdin.buffer.read())
-        if self.args.output_file:
-            write_atomically(self.args.output_file, output.encode())
-        else:
-            sys.stdout.write(output)
+        write_text(self.args.output_file, output)
 
     def _transform_text(self, text: bytes) -> str:
-        text = text.removeprefix(b"\xef\xbb\xbf")
+        text = as_utf8(text, self.get_input_name())
         outputs: list[str] = []
         first_line = 0
         for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:

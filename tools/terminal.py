@@ -18,6 +18,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def complain(program: str, kind: str, message: object) -> None:
     lines = str(message)[:LONGEST_MESSAGE].split("\n")
     print(f"{program}: {kind}: " + "\n".join(map(printable, lines)), file=sys.stderr)
@@ -38,7 +42,7 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
             warnings.showwarning = show_warning
             warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             work()
-            sys.stdout.flush()
+            print(end="", flush=True)
     except KeyboardInterrupt:
         print(f"{program}: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
@@ -69,7 +73,7 @@ def describe(error: Exception) -> str:
         case MemoryError():
             return "out of memory; try a smaller input shape or batch"
         case OSError():
-            return f"{error.filename or 'output'}: {error.strerror}"
+            return f"{error.filename or 'standard output'}: {error.strerror}"
         case _:
             cause = str(error).partition("\n")[0][:300]
             return (

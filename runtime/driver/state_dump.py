@@ -122,4 +122,4 @@ def describe_state_dump(path: str | Path) -> str:
                 if image.filename.startswith(f"core{index}/")
             ),
         ]
-    return "\n".join(line if line.isprintable() else ascii(line) for line in lines)
+    return "".join(f"{line if line.isprintable() else ascii(line)}\n" for line in lines)

@@ -1,12 +1,12 @@
-"""Reads what users give as data: arrays, NumPy files, images, and folders of these."""
+"""Finds the samples in what a user gives, and batches them into passes."""
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import overload
+from typing import cast, overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .arrays import StoredArray, convert_values, count_samples, open_npy, open_n
 
 Tensors = dict[str, Array]
 Item = str | os.PathLike[str] | Array | Mapping[str, Array]
-Data = Item | Sequence[Item]
+Data = Item | Iterable[Item]
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
@@ -109,7 +109,7 @@ def sample_signatures(manifest: Manifest) -> list[Signature]:
     ]
 
 
-def load_samples(data: "Data | Samples", manifest: Manifest) -> Samples:
+def load_samples(data: Data, manifest: Manifest) -> Samples:
     """Checks names and shapes now, and values as they are read."""
     if isinstance(data, Samples):
         return data
@@ -117,9 +117,9 @@ def load_samples(data: "Data | Samples", manifest: Manifest) -> Samples:
         raise Error("the model has no inputs, so it takes no data")
     signatures = sample_signatures(manifest)
     files: list[list[_Column]] = []
-    for item in data if isinstance(data, Sequence) and not isinstance(data, str) else [data]:
+    for item in _items(data):
         if isinstance(item, str | os.PathLike):
-            files += [_read_file(path, signatures, manifest.image) for path in _list(Path(item))]
+            files += [_read_file(path, signatures, manifest.image) for path in _list(item)]
         else:
             files.append(_read_arrays(item, signatures))
     if not files:
@@ -131,11 +131,16 @@ def load_samples(data: "Data | Samples", manifest: Manifest) -> Samples:
     return Samples(files, manifest)
 
 
-def _list(path: Path) -> list[Path]:
+def _items(data: Data) -> Iterable[Item]:
+    is_one = isinstance(data, str | Mapping) or hasattr(data, "__array__")
+    return cast(Iterable[Item], [data] if is_one or not isinstance(data, Iterable) else data)
+
+
+def _list(name: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or a folder's files at any depth in order of their names."""
-    if not os.path.exists(path):
-        raise Error(f"{path}: no such file or folder")
-    if not path.is_dir():
+    if not os.path.exists(name):  # `Path` would take an empty name for the current folder
+        raise Error(f"{os.fspath(name) or repr(name)}: no such file or folder")
+    if not (path := Path(name)).is_dir():
         return [path]
     files = [
         file

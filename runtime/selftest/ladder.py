@@ -11,7 +11,7 @@ from ...errors import Error
 from ...targets.cost import round_up
 from ..scheduler import Runtime
 from . import probes
-from .probes import Probe
+from .builder import Probe
 
 LONGEST_TRANSFER = 4096  # fits any target's SRAM
 
@@ -30,7 +30,12 @@ def climb(runtime: Runtime, workarounds: bool = False) -> Iterator[tuple[str, st
         ("registers", partial(_check_registers, runtime), "the clock, reset, firmware or host bus"),
         ("empty program", partial(_check_empty, runtime), "the ring, fetch or the interrupt line"),
         ("DMA", partial(_check_dma, runtime, workarounds), "load_act, store or the DRAM bus"),
-        ("vector engine", answers(probes.transposition(target)), "the vector engine"),
+        (
+            "vector engine",
+            answers(probes.transposition(target), probes.reduction(target)),
+            "the vector engine, its registers or its accumulators",
+        ),
+        ("loop, events", answers(probes.loop_with_events(target)), "the scalar unit or the events"),
         (
             "weight DMA",
             answers(*(probes.weight_transfer(target, size) for size in (256, 257, 1023, 4096))),
@@ -47,6 +52,7 @@ def climb(runtime: Runtime, workarounds: bool = False) -> Iterator[tuple[str, st
         ),
         ("pool engine", answers(probes.pooling(target)), "the pool engine"),
         ("channel engine", answers(probes.normalization(target)), "the channel engine"),
+        ("barriers", partial(_check_barriers, runtime), "the barrier between cores"),
         ("small network", answers(probes.network(target)), "state left between instructions"),
     ]
     for name, check, suspect in rungs:
@@ -60,9 +66,9 @@ def run_probe(runtime: Runtime, probe: Probe) -> Array:
     """The program's result, in the type and shape of the expected one."""
 
     async def request() -> bytes:
-        loaded = runtime.device.load(probe.program)
+        loaded, cores = runtime.device.load(probe.program), len(probe.program.cores)
         try:
-            outputs = await runtime.pipeline.run(loaded, 1, lambda: probe.inputs)
+            outputs = await runtime.pipeline.run(loaded, cores, lambda: probe.inputs)
         finally:
             runtime.device.unload(loaded)
         return b"".join(output.tobytes() for output in outputs)
@@ -97,10 +103,8 @@ def _check_dma(runtime: Runtime, workarounds: bool) -> str:
     target = runtime.device.target
     beat, declared = target.dram.beat_bytes, target.errata.dma_drops_last_beat
     edges = {*range(beat, 9 * beat, beat), *(1 << power for power in range(8, 13)), declared}
-    lengths = {min(edge + step, LONGEST_TRANSFER) for edge in edges for step in (-1, 0, 1)} - {
-        -1,
-        0,
-    }
+    lengths = {min(edge + step, LONGEST_TRANSFER) for edge in edges - {0} for step in (-1, 0, 1)}
+    lengths.add(1)
     wrong = {
         length: bytes_
         for length in sorted(lengths)
@@ -123,6 +127,12 @@ def _check_dma(runtime: Runtime, workarounds: bool) -> str:
         f"it has the DMA erratum: a transfer of a multiple of {multiple} bytes loses its last "
         f"beat; {way_out}"
     )
+
+
+def _check_barriers(runtime: Runtime) -> str:
+    if (target := runtime.device.target).cores == 1:
+        return "skipped: this device has one core"
+    return _check_answers(runtime, (probes.relay(target),))
 
 
 def _check_answers(runtime: Runtime, programs: tuple[Probe, ...]) -> str:

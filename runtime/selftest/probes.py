@@ -1,175 +1,16 @@
-"""Small hand-built programs, with answers worked out in NumPy. They need no compiler."""
+"""Small hand-built programs with known answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ...dialects import npu
-from ...dialects.arithmetic import Array, DType, WriteBack, pack_multipliers
+from ...dialects.arithmetic import DType
 from ...dialects.npu import Memory, Operand
-from ...dialects.windows import Normalization, PoolKind, Window
 from ...targets import Target
-from ...targets.cost import round_up
-
-SUMS = Operand(Memory.ACC, 0)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """`inputs` are for one pass. The program's output is the bytes of `expected`."""
-
-    program: npu.Program
-    inputs: list[Array]
-    expected: Array
-    tolerance: int = 0
-
-
-@dataclass(frozen=True)
-class Held:
-    """Values that an SRAM holds densely, if the device works."""
-
-    address: Operand
-    values: Array
-
-    @property
-    def map(self) -> Operand:
-        pixel = self.values.shape[2] * self.values.itemsize
-        return self.address._replace(strides=(self.values.shape[1] * pixel, pixel))
-
-    @property
-    def extent(self) -> tuple[int, int, int]:
-        rows, columns, channels = self.values.shape
-        return rows, columns, channels
-
-
-class Builder:
-    """Writes a program whose instructions run one after another, and follows its values.
-
-    With `workaround`, no transfer has a length that the target's DMA erratum affects.
-    """
-
-    def __init__(self, target: Target, seed: int = 0, workaround: bool = True) -> None:
-        self._beat, self._generator = target.dram.beat_bytes, np.random.default_rng(seed)
-        self._erratum = target.errata.dma_drops_last_beat if workaround else 0
-        self._items: list[npu.Item] = []
-        self._dram = {Memory.INPUT: b"", Memory.CONSTANTS: b""}
-        self._used = {Memory.ACT: 0, Memory.WEIGHT: 0}
-
-    def random(self, *shape: int, limit: int = 100, dtype: DType = DType.I8) -> Array:
-        """Whole numbers other than zero, which is what memory that is never written may hold."""
-        magnitudes = self._generator.integers(1, limit, shape, endpoint=True)
-        return (magnitudes * self._generator.choice([-1, 1], shape)).astype(dtype.numpy)
-
-    def load(self, values: Array, memory: Memory = Memory.ACT) -> Held:
-        region = Memory.INPUT if memory is Memory.ACT else Memory.CONSTANTS
-        source, held = Operand(region, len(self._dram[region])), self._reserve(values, memory)
-        self._dram[region] += values.tobytes().ljust(round_up(values.nbytes, self._beat), b"\0")
-        kind = npu.LoadAct if memory is Memory.ACT else npu.LoadWeight
-        self._transfer(kind, source, held.address, values.nbytes)
-        return held
-
-    def convolve(self, x: Held, weights: Array, pad: int = 0, relu: bool = False) -> Held:
-        """`weights` is `[filters, rows, taps, channels]`, or has no filters to be depthwise."""
-        dtype, dense = DType.of(x.values), weights.ndim == 4
-        rows, taps = weights.shape[-3:-1]
-        padded = np.pad(x.values.astype(np.float64), [(pad, pad), (pad, pad), (0, 0)])
-        windows = sliding_window_view(padded, (rows, taps), axis=(0, 1))
-        formula = "hwcij,fijc->hwf" if dense else "hwcij,ijc->hwc"
-        sums = np.einsum(formula, windows, weights.astype(np.float64))
-        operands = (
-            x.map,
-            self.load(weights, Memory.WEIGHT).address,
-            SUMS,
-            x.extent,
-            sums.shape[:2],
-        )
-        window = Window((rows, taps), pad=(pad, pad))
-        self._run(
-            npu.Conv(*operands, len(weights), window=window, dtype=dtype)
-            if dense
-            else npu.Depthwise(*operands, window=window, dtype=dtype)
-        )
-        return self._drain(sums, dtype, relu)
-
-    def max_pool(self, x: Held) -> Held:
-        rows, columns, channels = x.extent
-        y = self._reserve(x.values.reshape(rows // 2, 2, columns // 2, 2, channels).max((1, 3)))
-        window = Window((2, 2), stride=(2, 2))
-        self._run(npu.Pool(x.map, y.map, x.extent, y.extent[:2], PoolKind.MAX, window))
-        return y
-
-    def normalize(self, x: Held) -> Held:
-        squares = np.pad(x.values.astype(np.float64) ** 2, [(0, 0), (0, 0), (1, 1)])
-        totals = sliding_window_view(squares, 3, axis=2).sum(axis=3)
-        y = self._reserve(np.rint(x.values / np.sqrt(1 + totals / 3000)).astype(np.int8))
-        self._run(npu.Lrn(x.map, y.map, x.extent, Normalization(3, 0.001, 0.5, 1.0)))
-        return y
-
-    def look_up(self, x: Held, table: Held) -> Held:
-        """The table is the last 256 bytes of `table`."""
-        y = self._reserve(table.values[-256:][x.values.astype(int) + 128])
-        start = table.address.shifted(len(table.values) - 256)
-        self._run(npu.Lookup(x.address, y.address, start, (x.values.size,)))
-        return y
-
-    def transpose(self, x: Held) -> Held:
-        y = self._reserve(x.values.transpose(1, 0, 2).copy())
-        self._run(npu.Move(x.map._replace(strides=x.map.strides[::-1]), y.map, y.extent))
-        return y
-
-    def finish(self, result: Held, tolerance: int = 0) -> Probe:
-        size = result.values.nbytes
-        self._transfer(npu.Store, result.address, Operand(Memory.OUTPUT, 0), size)
-        data = np.frombuffer(self._dram[Memory.INPUT], np.int8)
-        header = npu.Header(
-            "probe",
-            inputs=(_flat(Memory.INPUT, len(data)),),
-            outputs=(_flat(Memory.OUTPUT, size),),
-            input_bytes=len(data),
-            output_bytes=round_up(size, self._beat),
-            constants=self._dram[Memory.CONSTANTS],
-        )
-        program = npu.Program(header, (tuple(self._items),))
-        return Probe(program, [data.reshape(1, 1, 1, 1, -1)], result.values, tolerance)
-
-    def _drain(self, sums: Array, dtype: DType, relu: bool) -> Held:
-        sums_dtype = DType.I32 if dtype is DType.I8 else DType.F32
-        bias = self.random(sums.shape[2], dtype=sums_dtype)
-        scale = 2.0 ** -np.ceil(np.log2(np.abs(sums).max() / 127))  # exact, and fills INT8
-        words = [bias.view(np.int32), pack_multipliers(np.full(len(bias), scale))]
-        parameters = self.load(np.stack(words, axis=1).astype(np.int32), Memory.WEIGHT)
-        clamp = (0 if relu else -128, 127)
-        real = ((sums + bias) * scale).clip(*clamp)
-        y = self._reserve((np.rint(real) if dtype is DType.I8 else real).astype(dtype.numpy))
-        steps = WriteBack(clamp=clamp)
-        self._run(npu.Drain(SUMS, parameters.address, y.map, y.extent, steps, sums_dtype, dtype))
-        return y
-
-    def _reserve(self, values: Array, memory: Memory = Memory.ACT) -> Held:
-        address = self._used[memory]
-        self._used[memory] += values.nbytes
-        return Held(Operand(memory, address), values)
-
-    def _transfer(
-        self,
-        kind: type[npu.LoadAct | npu.LoadWeight | npu.Store],
-        source: Operand,
-        destination: Operand,
-        size: int,
-    ) -> None:
-        affected = self._erratum and round_up(size, self._beat) % self._erratum == 0
-        parts = [(0, self._beat), (self._beat, size - self._beat)] if affected else [(0, size)]
-        for start, length in parts:
-            self._run(kind(source.shifted(start), destination.shifted(start), (length,)))
-
-    def _run(self, instruction: npu.Instruction) -> None:
-        self._items.append(npu.Bundle((instruction,), npu.Barrier((instruction.engine,))))
-
-
-def _flat(memory: Memory, size: int) -> npu.Placement:
-    return npu.Placement(Operand(memory, 0, (size,) * 3), (1, 1, 1, size), DType.I8)
+from .builder import Builder, Probe
 
 
 def empty() -> Probe:
@@ -204,6 +45,37 @@ def pooling(target: Target) -> Probe:
 def transposition(target: Target) -> Probe:
     builder = Builder(target)
     return builder.finish(builder.transpose(builder.load(builder.random(5, 7, 35))))
+
+
+def reduction(target: Target) -> Probe:
+    builder = Builder(target)
+    x, y = (builder.load(builder.random(3, 4, 35, limit=30)) for _ in range(2))
+    return builder.finish(builder.squared_distances(x, y))
+
+
+def loop_with_events(target: Target) -> Probe:
+    builder = Builder(target)
+    return builder.finish(builder.reverse_rows(builder.load(builder.random(5, 100))))
+
+
+def relay(target: Target) -> Probe:
+    """Each core in turn passes one beat on through DRAM, and a barrier holds back the next."""
+    beat, cores = target.dram.beat_bytes, range(target.cores)
+    probe, held = round_trip(target, beat), Operand(Memory.ACT, 0)
+    stations = [Operand(Memory.ARENA, core * beat) for core in cores[:-1]]
+    legs = pairwise([Operand(Memory.INPUT, 0), *stations, Operand(Memory.OUTPUT, 0)])
+    meet = npu.Bundle((), npu.Barrier((npu.Engine.STORE,), all_cores=True))
+    code = tuple(
+        (
+            *[meet] * core,
+            npu.LoadAct(source, held, (beat,), signal=(0,)),
+            npu.Store(held, destination, (beat,), wait=(0,)),
+            *[meet] * (cores[-1] - core),
+        )
+        for core, (source, destination) in enumerate(legs)
+    )
+    header = replace(probe.program.header, arena_bytes=len(stations) * beat)
+    return replace(probe, program=npu.Program(header, code))
 
 
 def normalization(target: Target) -> Probe:

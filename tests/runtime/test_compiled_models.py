@@ -6,7 +6,6 @@ from device_rigs import Rig
 from onnx_graphs import Graph, random_feeds, reference, sqnr_db
 
 import npuc
-from npuc.runtime.samples import load_samples
 
 
 def residual_network():
@@ -50,4 +49,4 @@ def test_code_without_the_dma_workaround_is_wrong_on_first_silicon(expected):
 def test_inputs_unlike_the_calibration_set_are_warned_of():
     session = npuc.Session(compiled("edge32"))
     with pytest.warns(UserWarning, match="of the values of input 'x' saturate"):
-        session.run_samples(load_samples(FEEDS["x"] * 255, session.loadable.manifest))
+        session.run(None, FEEDS["x"] * 255)

@@ -79,6 +79,7 @@ def test_it_finds_a_dead_interrupt_line():
     [
         (npu.LoadAct, "DMA"),
         (npu.Move, "vector engine"),
+        (npu.Vector, "vector engine"),
         (npu.LoadWeight, "weight DMA"),
         (npu.Depthwise, "MAC array"),
         (npu.Pool, "pool engine"),
@@ -86,12 +87,42 @@ def test_it_finds_a_dead_interrupt_line():
     ],
 )
 def test_it_stops_at_a_dead_engine(dead, rung):
-    class Broken(DirectSimulator):
-        def load(self, program):
-            code = [
-                item for item in program.cores[0] if type(npu.as_bundle(item).slots[0]) is not dead
-            ]
-            return super().load(replace(program, cores=(tuple(code),)))
+    def without(bundle):
+        return replace(bundle, slots=tuple(s for s in bundle.slots if type(s) is not dead))
 
     with pytest.raises(npuc.Error, match=f"^{rung} failed, which points to .* wrong"):
-        list(climb(Runtime(Broken(EDGE32, DeviceOptions()))))
+        list(climb(broken(EDGE32, without)))
+
+
+def ignore_events(bundle):
+    return replace(bundle, slots=tuple(replace(s, wait=(), signal=()) for s in bundle.slots))
+
+
+def ignore_adds(bundle):
+    return replace(bundle, scalar=None) if isinstance(bundle.scalar, npu.Add) else bundle
+
+
+def ignore_other_cores(bundle):
+    return replace(bundle, scalar=None) if getattr(bundle.scalar, "all_cores", False) else bundle
+
+
+@pytest.mark.parametrize(
+    ("defect", "rung"),
+    [
+        (ignore_events, "loop, events"),
+        (ignore_adds, "loop, events"),
+        (ignore_other_cores, "barriers"),
+    ],
+)
+def test_it_stops_at_broken_control(defect, rung):
+    with pytest.raises(npuc.Error, match=f"^{rung} failed, which points to .* wrong"):
+        list(climb(broken(npuc.load_target("edge32", {"cores": 3}), defect)))
+
+
+def broken(target, defect):
+    class Broken(DirectSimulator):
+        def load(self, program):
+            cores = tuple(tuple(map(defect, map(npu.as_bundle, core))) for core in program.cores)
+            return super().load(replace(program, cores=cores))
+
+    return Runtime(Broken(target, DeviceOptions()))

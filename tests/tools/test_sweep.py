@@ -7,7 +7,7 @@ from onnx_graphs import Graph
 
 import npuc
 from npuc.compiler import quantization
-from npuc.tools.spreadsheet import to_csv
+from npuc.tools.outputs import csv_bytes
 from npuc.tools.sweep.points import Point, Work
 from npuc.tools.sweep.table import best_points
 
@@ -65,7 +65,7 @@ def test_names_stay_text(digits, npuc_command):
 
 def test_a_cell_is_never_a_formula():
     cells = {"a": "=1+1", "b": " @x", "c": -1, "d": "1,\n2"}
-    assert to_csv("abcde", [cells]).splitlines()[1] == rb"""'=1+1,' @x,-1,"1,\n2","""
+    assert csv_bytes("abcde", [cells]).splitlines()[1] == rb"""'=1+1,' @x,-1,"1,\n2","""
 
 
 def test_the_best_points_are_those_that_nothing_beats():

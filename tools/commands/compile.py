@@ -1,19 +1,28 @@
 """Compile an ONNX model, or finish a .mlir file, into a verified program."""
 
 import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ...errors import Error
 from ...files import write_atomically
 from ..arguments import (
     add_import_arguments,
     add_precision_arguments,
     add_target_arguments,
     chosen_target,
+    comma_separated,
     import_options,
     require_new_outputs,
 )
 from ..quantization_flags import add_quantization_arguments, quantization_options
+from ..terminal import counted, printable
+
+if TYPE_CHECKING:
+    from ...backend.loadable import Loadable
 
 STAGES = ("float", "quantized", "tile", "npu")
+HOST_NODES_NAMED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--disable",
-        action="append",
+        action="extend",
         default=[],
-        metavar="OPTIMIZATION",
-        help="leave out one optimization, such as fusion or overlap",
+        type=comma_separated,
+        metavar="NAME,NAME",
+        help="leave out these optimizations, such as fusion or overlap",
     )
     group.add_argument(
         "--tune", action="store_true", help="time several schedules, and keep the fastest"
@@ -50,6 +60,8 @@ def run(args: argparse.Namespace) -> None:
     from ...compiler.ir import print_module
 
     require_new_outputs([args.output], [args.model, args.calib, args.target])
+    if Path(args.output).suffix.lower() == (".npu" if args.emit else ".mlir"):
+        raise Error(f"{args.output}: name a loadable .npu, and the IR that --emit writes .mlir")
     schedule = pipelines.Schedule(frozenset(args.disable))
     if args.level == 0:
         schedule = pipelines.UNOPTIMIZED
@@ -66,5 +78,23 @@ def run(args: argparse.Namespace) -> None:
         loadable = driver.build(module, schedule, args.tune) if args.emit in ("npu", None) else None
     if loadable and not args.emit:
         loadable.save(args.output)
+        if Path(args.output).is_file():  # and not standard output
+            _summarize(loadable, args.output)
     else:
         write_atomically(args.output, print_module(module).encode())
+
+
+def _summarize(loadable: "Loadable", path: str) -> None:
+    from ...dialects.manifest import HostStep
+
+    code = sum(len(core) for cores in loadable.code for core in cores)
+    weights = sum(len(header.constants) for header in loadable.headers)
+    where = f"{path}: verified for {loadable.target.name}"
+    print(printable(f"{where}, with {code:,} bytes of code and {weights:,} of weights"))
+    steps = loadable.manifest.steps
+    if left := [node for step in steps if isinstance(step, HostStep) for node in step.nodes]:
+        print(f"{counted(len(left), 'node')} left to the host:")
+        for node in left[:HOST_NODES_NAMED]:
+            print(printable(f"  {node.node} ({node.op_type}): {node.reason}"))
+        if left[HOST_NODES_NAMED:]:
+            print("  and more, which `npuc run --report` lists")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ...errors import Error
-from ...files import read_bytes, write_atomically
+from ...files import read_bytes, write_together
 from ..arguments import add_target_arguments, chosen_target
 
 FOLDER = Path(__file__).parents[1] / "digits"
@@ -50,10 +50,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _save(folder: Path) -> None:
-    contents = {folder / name: read_bytes(FOLDER / name) for name in FILES}
+    contents: dict[str | Path, bytes] = {folder / name: read_bytes(FOLDER / name) for name in FILES}
     for path, data in contents.items():
-        if path.exists() and read_bytes(path) != data:
+        if Path(path).exists() and read_bytes(path) != data:
             raise Error(f"{path}: already exists; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    for path, data in contents.items():
-        write_atomically(path, data)
+    write_together(contents)

@@ -3,8 +3,8 @@
 import argparse
 from contextlib import nullcontext
 
-from ...files import write_atomically
 from ..arguments import require_new_outputs
+from ..outputs import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +23,8 @@ def run(args: argparse.Namespace) -> None:
 
     require_new_outputs([args.output], [args.model])
     if is_state_dump(args.model):
-        text = describe_state_dump(args.model).rstrip("\n") + "\n"
+        text = describe_state_dump(args.model)
     else:
         with elided_constants() if args.elide_constants else nullcontext():
             text = listing(Loadable.load(args.model))
-    if args.output:
-        write_atomically(args.output, text.encode())
-    else:
-        print(text, end="")
+    write_text(args.output, text)

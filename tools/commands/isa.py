@@ -2,8 +2,8 @@
 
 import argparse
 
-from ...files import write_atomically
 from ..arguments import add_target_arguments, chosen_target, require_new_outputs
+from ..outputs import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,4 @@ def run(args: argparse.Namespace) -> None:
     require_new_outputs([args.output], [args.target])
     write = c_header if args.header or (args.output or "").endswith(".h") else manual
     text = write(chosen_target(args) or load_target())
-    if args.output:
-        write_atomically(args.output, text.encode())
-    else:
-        print(text, end="")
+    write_text(args.output, text)

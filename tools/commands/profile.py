@@ -5,11 +5,17 @@ from pathlib import Path
 
 from ...files import write_atomically
 from ..arguments import require_new_outputs
+from ..outputs import csv_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.npu")
-    parser.add_argument("-o", "--output", metavar="REPORT.html", help="also write a page of charts")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="REPORT.html",
+        help="also write a page of charts; or, to FILE.csv, the layers",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -19,7 +25,14 @@ def run(args: argparse.Namespace) -> None:
 
     require_new_outputs([args.output], [args.model])
     profile = Profile.of(Loadable.load(args.model))
-    if args.output:
+    if Path(args.output or "").suffix.lower() == ".csv":
+        _, columns, rows = profile.layer_table()
+        cells = [
+            dict(zip(columns, (number, name, *figures), strict=True))
+            for (number, _, *figures), name in zip(rows, profile.full_names(), strict=True)
+        ]
+        write_atomically(args.output, csv_bytes(columns, cells))
+    elif args.output:
         from ..report.page import page
 
         write_atomically(args.output, page(profile, Path(args.model).name).encode())

@@ -2,16 +2,14 @@
 
 import argparse
 import json
-import zipfile
-from collections.abc import Mapping
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import Error
-from ...files import write_atomically
+from ...files import write_atomically, write_together
 from ...progress import track
-from ..arguments import DATA_HELP, require_new_outputs
+from ..arguments import DATA_HELP, comma_separated, require_new_outputs
+from ..outputs import npz_bytes
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -23,13 +21,19 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.npu", help="or a .mlir file from any stage")
-    add("--input", required=True, metavar="DATA", help=DATA_HELP)
+    add("--input", required=True, action="append", metavar="DATA", help=f"{DATA_HELP}; repeatable")
     add("-o", "--output", required=True, metavar="OUT.npz", help="keyed by the output names")
     add("--report", metavar="REPORT.json", help="cycles and traffic of one pass")
     add("--trace", metavar="TRACE.json", help="one pass, for Perfetto")
     add("--jitter", type=int, metavar="SEED", help="delay each operation at random")
     add("--device", help="simulator (the default), driver, or one that a plug-in adds")
-    add("--observe", metavar="POINT,POINT", help="the device's observation points to trace")
+    add(
+        "--observe",
+        action="extend",
+        type=comma_separated,
+        metavar="POINT,POINT",
+        help="the device's observation points to trace",
+    )
     add("--dump-folder", metavar="FOLDER", help="where the device's state goes after a fault")
     add("--export-rtl", metavar="FOLDER", help="write the first pass as $readmemh files")
 
@@ -37,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
 
-    require_new_outputs([args.output, args.report, args.trace], [args.model, args.input])
+    require_new_outputs([args.output, args.report, args.trace], [args.model, *args.input])
     if Path(args.model).suffix.lower() != ".mlir":
         _run_on_device(Loadable.load(args.model), args)
         return
@@ -50,7 +54,9 @@ def run(args: argparse.Namespace) -> None:
     if not npu.programs(module) and all(flag is None for flag in flags):
         write_atomically(args.output, npz_bytes(_interpret(module, args)))
     elif quantization.is_quantized(module):
-        _run_on_device(driver.build(module), args)
+        with driver.naming(args.model):
+            loadable = driver.build(module)
+        _run_on_device(loadable, args)
     else:
         raise Error(f"{args.model}: float IR can only be interpreted; compile it to use a device")
 
@@ -64,11 +70,12 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
         loadable,
         device=args.device or "simulator",
         jitter=args.jitter,
-        observe=args.observe.split(",") if args.observe else (),
+        observe=args.observe or (),
         dump_folder=args.dump_folder,
     ) as session:
-        outputs = session.run_samples(samples)
-        files: dict[str | Path, bytes] = {}
+        names = [tensor.name for tensor in session.get_outputs()]
+        outputs = dict(zip(names, session.run(None, samples, progress=True), strict=True))
+        files: dict[str | Path, bytes] = {args.output: npz_bytes(outputs)}
         if args.report:
             files[args.report] = json.dumps(session.report(), indent=1).encode()
         if args.trace:
@@ -79,8 +86,7 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
         images, folder = export_rtl(loadable, samples[0]), Path(args.export_rtl)
         folder.mkdir(parents=True, exist_ok=True)
         files |= {folder / name: data for name, data in images.items()}
-    for path, data in (files | {args.output: npz_bytes(outputs)}).items():
-        write_atomically(path, data)
+    write_together(files)
 
 
 def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array]":
@@ -92,15 +98,3 @@ def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array
     samples = load_samples(args.input, manifest)
     passes = track(samples, "Interpreting")
     return samples.join([run_manifest(manifest, segments, [inputs])[0] for inputs in passes])
-
-
-def npz_bytes(arrays: Mapping[str, "Array"]) -> bytes:
-    """`np.savez` would take an output called `file` for its own argument."""
-    import numpy as np
-
-    content = BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array)
-    return content.getvalue()

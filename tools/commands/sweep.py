@@ -19,7 +19,8 @@ PLOT_FORMATS = ("svg", "png", "pdf")
 
 def _axis(text: str) -> tuple[str, list[object]]:
     key, values = arguments.assignment(text)
-    return key, [arguments.field_value(value.strip()) for value in values.split(",")]
+    distinct = dict.fromkeys(value.strip() for value in values.split(","))
+    return key.strip(), [arguments.field_value(value) for value in distinct]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import argparse
 
 from ...errors import Error
+from ..terminal import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +22,4 @@ def run(args: argparse.Namespace) -> None:
     except Error as error:
         raise Error(f"{args.model}: {error}") from None
     bundles = sum(len(core) for program in loadable.programs for core in program.cores)
-    print(f"verified {bundles:,} bundles in {len(loadable.programs)} program(s)")
+    print(f"verified {counted(bundles, 'bundle')} in {counted(len(loadable.programs), 'program')}")

@@ -12,6 +12,7 @@ from .profile import Profile, Table, spell
 PIPE_WIDTH = 240  # a file or a pipe has no width of its own
 NARROW_WIDTH = 110
 OPTIONAL_COLUMNS = ("kind", "group")
+PAGE_COLUMNS = ("notes",)
 LEAST_NAME_WIDTH = 16
 
 
@@ -35,7 +36,7 @@ def _rich_table(table: Table, width: int) -> rich.table.Table:
     columns = {
         heading: [row[index] for row in table.rows]
         for index, heading in enumerate(table.columns)
-        if width >= NARROW_WIDTH or heading not in OPTIONAL_COLUMNS
+        if heading not in PAGE_COLUMNS + (OPTIONAL_COLUMNS if width < NARROW_WIDTH else ())
     }
     texts = [[Text(printable(spell(cell))) for cell in cells] for cells in columns.values()]
     widths = [

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...dialects.npu import Engine
 from ...simulator.report import LayerFigures
 from ...simulator.report.attribution import Cause
+from ..terminal import counted
 from .profile import Profile, shortened
 
 MOST_FINDINGS = 5
@@ -97,7 +98,7 @@ def _traffic(profile: Profile) -> Finding:
 
 def _overheads(profile: Profile) -> Iterator[Finding]:
     if nodes := profile.host_nodes:
-        text = f"Host: {len(nodes)} node(s) run outside the NPU, in time that is not counted here."
+        text = f"Host: the time of {counted(len(nodes), 'node')} outside the NPU is not counted."
         named = [f"{shortened(n.node)} ({n.op_type}): {n.reason}" for n in nodes[:LAYERS_NAMED]]
         yield Finding(0, text, named)
     ramp = sum(
@@ -107,6 +108,6 @@ def _overheads(profile: Profile) -> Iterator[Finding]:
     if profile.launches:
         text = (
             f"Launch: {ramp:,} cycles ({profile.share(ramp):.1%}) go to fetching and loading "
-            f"before anything is computed, in {len(profile.launches)} segment(s)."
+            f"before anything is computed, in {counted(len(profile.launches), 'segment')}."
         )
         yield Finding(ramp, text, [])

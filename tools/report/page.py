@@ -14,10 +14,6 @@ from .profile import Profile, Table, spell
 
 def page(profile: Profile, title: str) -> str:
     template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    table = profile.layer_table()
-    layers = [profile.layers[int(row[0])].layer for row in table.rows]
-    rows = [(*row, "; ".join(layer.notes)) for row, layer in zip(table.rows, layers, strict=True)]
-    full_names = [" + ".join(layer.nodes) for layer in layers]
     return template.substitute(
         title=_text(title),
         summary=_text(profile.summary()),
@@ -26,7 +22,7 @@ def page(profile: Profile, title: str) -> str:
         timeline=charts.timeline(profile),
         occupancy=charts.sram_occupancy(profile),
         roofline=charts.roofline(profile),
-        layers=_table(Table(table.title, (*table.columns, "notes"), rows), full_names),
+        layers=_table(profile.layer_table(), profile.full_names()),
     )
 
 

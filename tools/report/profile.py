@@ -11,8 +11,8 @@ from ...simulator.report.attribution import Cause
 from ...targets import Target, cost
 
 BUS_BOUND = 0.8  # a layer whose bytes keep the bus this busy is limited by DRAM
-NODES_SHOWN = 3
-LONGEST_NAME = 44
+FUSED_SHOWN = 3
+LONGEST_NAME, LONGEST_FUSED_NAME = 48, 20
 
 
 class Table(NamedTuple):
@@ -79,7 +79,7 @@ class Profile:
         least = sum(row.layer.least_bytes for row in self.layers)
         return (
             f"{self.cycles:,} simulated cycles on {self.target.name}, or "
-            f"{self.cycles / self.target.clock_mhz / 1000:.3f} ms. "
+            f"{self.cycles / self.target.clock_mhz:,.1f} us. "
             f"MAC utilization {self.share(peak):.1%}. {traffic:,} bytes of DRAM traffic "
             f"(least possible {least:,}), {self.share(cost.bus_cycles(self.target, traffic)):.0%} "
             "of what the bus could carry."
@@ -87,15 +87,21 @@ class Profile:
 
     def layer_table(self) -> Table:
         columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "util.")
+        columns += ("DRAM bytes", "least", "limited by", "notes")
         rows: list[tuple[str | int | float, ...]] = [
             (
                 *(number, _nodes(row), row.layer.kind, row.layer.group, row.cycles),
                 *(self.utilization(row), row.dram_bytes, row.layer.least_bytes, self.limit(row)),
+                "; ".join(row.layer.notes),
             )
             for number, row in enumerate(self.layers)
             if row.layer.nodes or row.cycles or row.dram_bytes
         ]
-        return Table("Layers", (*columns, "DRAM bytes", "least", "limited by"), rows)
+        return Table("Layers", columns, rows)
+
+    def full_names(self) -> list[str]:
+        """Every node of each row of `layer_table`."""
+        return [" + ".join(self.layers[int(row[0])].layer.nodes) for row in self.layer_table().rows]
 
     def cause_table(self) -> Table:
         causes = self.causes
@@ -112,12 +118,19 @@ class Profile:
 
 
 def shortened(name: str) -> str:
-    """Exporters make names of hundreds of characters, which differ at one end or the other."""
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+    """Exporters make paths of hundreds of characters, whose ends tell them apart.
+
+    TensorFlow's also joins those of the nodes that it fused, with semicolons.
+    """
+    if len(name) <= LONGEST_NAME:
+        return name
+    first = name.partition(";")[0]
+    return f"{first}…" if len(first) < LONGEST_NAME else f"…{first[1 - LONGEST_NAME :]}"
 
 
 def _nodes(row: LayerFigures) -> str:
-    names = [name for name in row.layer.nodes if name] or [row.name]
-    more = [f"{len(names) - NODES_SHOWN} more"] if len(names) > NODES_SHOWN else []
-    return " + ".join([*map(shortened, names[:NODES_SHOWN]), *more])
+    """The first node says where the layer is, so the last part of the others' paths will do."""
+    first, *fused = [name for name in row.layer.nodes if name] or [row.name]
+    ends = [name.rpartition("/")[2] if len(name) > LONGEST_FUSED_NAME else name for name in fused]
+    more = [f"{len(ends) - FUSED_SHOWN} more"] if len(ends) > FUSED_SHOWN else []
+    return " + ".join([*map(shortened, [first, *ends[:FUSED_SHOWN]]), *more])

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import Error
 from ...files import read_bytes, write_atomically
 from ...targets import Target
-from ..spreadsheet import to_csv
+from ..outputs import csv_bytes
 from .points import MEASURED, Figures, Point
 
 COSTS = ("sram_kib", "array_macs", "dram_bytes_per_cycle")
@@ -52,7 +52,7 @@ def write_table(path: str, points: Sequence[Point]) -> None:
             }
         if point.figures or point.error:
             rows.append(row)
-    write_atomically(path, to_csv(["model", *points[0].fields, *RESULTS], rows))
+    write_atomically(path, csv_bytes(["model", *points[0].fields, *RESULTS], rows))
 
 
 def read_figures(path: str) -> dict[str, Figures]:

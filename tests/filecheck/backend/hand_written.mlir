@@ -27,7 +27,7 @@ npu.program <
   }
 }
 
-// VERIFY: verified 3 bundles in 1 program(s)
+// VERIFY: verified 3 bundles in 1 program
 
 // CHECK:      // target 'edge32', bundles of 96 bytes, batch 1
 // CHECK-NEXT: // input 'input0': int8 [1, 4, 1, 32]
