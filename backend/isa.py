@@ -82,7 +82,8 @@ def _bundles(target: Target) -> Iterator[str]:
         "once for each time that it is named. When its last byte is written, it increments those "
         f"in `signal`. A core has {events.count} counters of {events.bits} bits, which start at "
         "zero. The hardware tracks no data dependence. Overflow, deadlock, and two slots of one "
-        "bundle that need the same port of an SRAM bank are faults."
+        "bundle that need the same port of an SRAM bank are faults. The array holds both ports of "
+        "the banks that it adds into."
     )
     engines = [(slot, ", ".join(e for e in SLOTS if SLOTS[e] is slot)) for slot in slots]
     yield _table(("Slot", "Engines"), engines)

@@ -1,6 +1,7 @@
 """The attributes that a module carries through every dialect: its target and its manifest."""
 
 import ast
+from functools import lru_cache
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -24,7 +25,11 @@ class ManifestAttr(RecordAttr[Manifest]):
 def target_of(module: ModuleOp) -> Target:
     """The module's target: a built-in name, or a whole description. edge32 by default."""
     attribute = module.attributes.get(TARGET, StringAttr("edge32"))
-    text = attribute.data if isinstance(attribute, StringAttr) else ""
+    return _described_by(attribute.data if isinstance(attribute, StringAttr) else "")
+
+
+@lru_cache(maxsize=64)
+def _described_by(text: str) -> Target:
     if text in BUILT_IN:
         return load_target(text)
     try:
@@ -36,7 +41,7 @@ def target_of(module: ModuleOp) -> Target:
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
-    built_in = target.name in BUILT_IN and target == load_target(target.name)
+    built_in = target.name in BUILT_IN and target == _described_by(target.name)
     module.attributes[TARGET] = StringAttr(target.name if built_in else ascii(target.model_dump()))
 
 

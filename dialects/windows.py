@@ -89,7 +89,7 @@ def convolve_depthwise(
     """INT32 or FP32 sums. `weights` is `[kernel rows, kernel columns, channels]`."""
     wide = np.int32 if x.dtype.kind == "i" else np.float32
     view = patches(x, window, size, pad_value, wide)
-    return np.einsum("...ijc,ijc->...c", view, weights.astype(wide))
+    return np.einsum("...ijc,ijc->...c", view, weights.astype(wide, order="C"))
 
 
 class PoolKind(StrEnum):

@@ -16,7 +16,6 @@ from ...errors import Error
 from ...targets import Target
 from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
-from ..transfers import separate_runs
 from .operations import Operation, place
 
 
@@ -83,7 +82,7 @@ class Dram:
 
         With it comes the number of bytes that a run covers of each of its beats.
         """
-        axes, run = separate_runs(access)
+        axes, run = access.axes(), access.runs()[1]
         covered = np.full(ceil_div(run, self._beat), self._beat, np.uint8)
         covered[-1] = (run - 1) % self._beat + 1
         shape = (*(count for count, _ in axes), len(covered))

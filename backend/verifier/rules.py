@@ -26,14 +26,14 @@ from ...dialects.npu import (
     Vector,
     sram_bytes,
 )
-from ...dialects.npu.footprint import footprint, ports
+from ...dialects.npu.footprint import first_port, footprint, ports
 from ...dialects.npu.vector_check import check_vector
 from ...errors import Error
 from ...limits import MAX_WORKING_VALUES
 from ...targets import Target
 from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
-from ..transfers import is_aligned, loses_last_beat, separate_runs
+from ..transfers import is_aligned, loses_last_beat
 from .operations import Operation, place
 from .sram import first_common_byte
 
@@ -57,8 +57,13 @@ class Rules:
         if len(operations) > 1:
             held = [(ports(each.accesses, self._target), each) for each in operations]
             for (first_ports, first), (second_ports, second) in combinations(held, 2):
-                if first_ports & second_ports:
-                    raise second.fault(f"port conflict: {self._shared_port(first, second)}")
+                if shared := first_ports & second_ports:
+                    memory, bank, writes = first_port(shared, self._target)
+                    raise second.fault(
+                        f"port conflict: {first.instruction.mnemonic} also "
+                        f"{'writes' if writes else 'reads'} the bank at "
+                        + place(memory, bank * self._target.sram.bank_bytes)
+                    )
 
     def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
         _require(instruction.layer < len(self.header.layers), "the program has no such layer")
@@ -108,24 +113,6 @@ class Rules:
         needed = ceil_div(size, 8) + non_zero
         _require(needed <= load.compressed, f"{load.source}: its mask asks for {needed} bytes")
 
-    def _shared_port(self, first: Operation, second: Operation) -> str:
-        bank = self._target.sram.bank_bytes
-
-        def held(operation: Operation) -> set[tuple[Memory, int, bool]]:
-            return {
-                (access.operand.memory, start, access.writes)
-                for access in operation.accesses
-                if access.operand.memory in SRAMS
-                for start in range(0, self._sizes[access.operand.memory], bank)
-                if footprint(access).overlaps(
-                    footprint(Access(Operand(Memory.ACT, start), (bank,)))
-                )
-            }
-
-        memory, start, writes = min(held(first) & held(second))
-        verb = "writes" if writes else "reads"
-        return f"{first.instruction.mnemonic} also {verb} the bank at {place(memory, start)}"
-
 
 def _require(holds: object, otherwise: str) -> None:
     if not holds:
@@ -135,8 +122,8 @@ def _require(holds: object, otherwise: str) -> None:
 def _repeats_a_byte(access: Access) -> bool:
     if access.operand.memory in SRAMS:
         return footprint(access).mask.bit_count() < prod(access.shape)
-    axes, span = separate_runs(access)  # a mask could be as long as DRAM, so ask that axes nest
-    for stride, count in sorted((abs(stride), count) for count, stride in axes):
+    span = access.runs()[1]  # a mask could be as long as DRAM, so ask that axes nest
+    for stride, count in sorted((abs(stride), count) for count, stride in access.axes()):
         if stride < span:
             return True
         span += (count - 1) * stride

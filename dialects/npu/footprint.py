@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...targets import Target
-from .operands import SRAMS, Access
+from .operands import SRAMS, Access, Memory
 
 
 class Footprint(NamedTuple):
@@ -66,13 +66,31 @@ def _banks(access: Access, bank_bytes: int) -> int:
     return banks
 
 
+def _row_bits(target: Target) -> int:
+    """A set of ports has a row of bits for each SRAM's read ports, and one for its write ports."""
+    sram = target.sram
+    return max(sram.activation_bytes, sram.weight_bytes, sram.accumulator_bytes) // sram.bank_bytes
+
+
 def ports(accesses: Iterable[Access], target: Target) -> int:
     """A bit for each SRAM port that an instruction with these accesses holds while it runs."""
-    sram, held = target.sram, 0
-    row_bits = max(sram.activation_bytes, sram.weight_bytes, sram.accumulator_bytes)
-    row_bits //= sram.bank_bytes
+    row_bits, held = _row_bits(target), 0
     for access in accesses:
-        if access.operand.memory in SRAMS:
-            row = 2 * SRAMS.index(access.operand.memory) + access.writes
-            held |= _banks(access, sram.bank_bytes) << row * row_bits
+        if (memory := access.operand.memory) in SRAMS:
+            banks = _banks(access, target.sram.bank_bytes) << 2 * SRAMS.index(memory) * row_bits
+            if access.writes:
+                held |= banks << row_bits
+            if not access.writes or memory is Memory.ACC:  # each pass adds to the one before
+                held |= banks
     return held
+
+
+class BankPort(NamedTuple):
+    memory: Memory
+    bank: int
+    writes: bool
+
+
+def first_port(held: int, target: Target) -> BankPort:
+    row, bank = divmod((held & -held).bit_length() - 1, _row_bits(target))
+    return BankPort(SRAMS[row // 2], bank, bool(row % 2))

@@ -98,3 +98,12 @@ class Access(NamedTuple):
         while counts and (counts[-1] == 1 or strides[len(counts) - 1] == run):
             run *= counts.pop()
         return prod(counts), run
+
+    def axes(self) -> list[tuple[int, int]]:
+        """The count and stride of each axis that lies between those runs."""
+        runs, found = self.runs()[0], list[tuple[int, int]]()
+        for count, stride in zip(self.shape, self.operand.strides, strict=False):
+            if 1 < count <= runs:
+                found.append((count, stride))
+                runs //= count
+        return found

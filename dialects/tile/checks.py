@@ -25,7 +25,7 @@ from . import ops
 from .boxes import Extent, extent_of, size_of
 from .buffers import Buffer, Space, buffer_of
 from .layers import Layer, MapLayer, ProductLayer
-from .tile_checks import TileChecker, layer_numbered, require_copy, require_operands
+from .unrolled_checks import TileChecker, layer_numbered, require_copy, require_operands
 from .unrolling import copy_layer, unroll
 
 IN_SEGMENT = (ops.Input, ops.Output, ops.Constant, ops.Alloc, ops.Loop, ops.Unrolled)
@@ -198,7 +198,10 @@ def _check_order(stages: list[ops.TileOp], dataflow: ops.Dataflow) -> None:
 
 def _check_loop(op: ops.TileOp, loop: ops.Loop, layers: dict[int, Layer], target: Target) -> None:
     require(len(op.regions) == 1, "a loop has one region")
-    require(1 <= loop.cores <= target.cores, f"cores must be from 1 to {target.cores}")
+    require(
+        0 <= loop.first_core < loop.first_core + loop.cores <= target.cores,
+        f"its cores must be among the {target.cores} of {target.name}",
+    )
     stages: list[ops.TileOp] = []
     extents: list[Extent] = []
     for member in _members(op, op.regions[0].ops, IN_LOOP):
