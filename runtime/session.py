@@ -24,7 +24,7 @@ from .saturation import SaturationWatch
 from .scheduler import Runtime
 from .task_graph import Tensors
 
-VALUES_PER_REQUEST = 1 << 22  # bounds the host memory of a long run
+VALUES_PER_REQUEST = 1 << 22  # of inputs; bounds the host memory of a long run
 ONNX_TYPES = {"float32": "float", "float64": "double", "object": "string"}
 
 
@@ -158,8 +158,7 @@ class Session:
         return list(wanted or names)
 
     def _chunks(self, passes: Iterator[Tensors]) -> Iterator[list[Tensors]]:
-        manifest = self.loadable.manifest
-        values = sum(abs(prod(tensor.shape)) for tensor in manifest.inputs + manifest.outputs)
+        values = sum(prod(tensor.shape) for tensor in self.loadable.manifest.inputs)
         fitting = 1 << (VALUES_PER_REQUEST // max(values, 1) // 2).bit_length()
         while chunk := list(islice(passes, min(fitting, self.runtime.device.passes_per_job))):
             yield chunk

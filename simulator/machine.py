@@ -65,8 +65,9 @@ class Machine:
             Memory.ARENA: poisoned(passes, header.arena_bytes),
             Memory.OUTPUT: poisoned(passes, header.output_bytes),
         }
+        rows = dict.fromkeys(SRAMS, passes) | ({Memory.WEIGHT: 1} if self._shares_weights else {})
         return [
-            dram | {m: poisoned(1 if m is Memory.WEIGHT else passes, sizes[m]) for m in SRAMS}
+            dram | {memory: poisoned(rows[memory], sizes[memory]) for memory in SRAMS}
             for _ in range(max(1, len(self.program.cores)))
         ]
 
@@ -129,12 +130,14 @@ class Machine:
         return known[key], None
 
     @cached_property
+    def _shares_weights(self) -> bool:
+        """Passes that run together need only one weight SRAM, if it holds only constants."""
+        loads = (task.instruction for task in self.script.tasks)
+        return all(i.source.memory is Memory.CONSTANTS for i in loads if isinstance(i, LoadWeight))
+
+    @cached_property
     def _passes_at_once(self) -> int:
-        """Passes that run together share weight SRAM, which they can if it holds only constants."""
-        instructions = [task.instruction for task in self.script.tasks]
-        loads = (load for load in instructions if isinstance(load, LoadWeight))
-        if any(load.source.memory is not Memory.CONSTANTS for load in loads):
-            return 1
+        instructions = (task.instruction for task in self.script.tasks)
         each = sum(size for memory, size in self._sizes.items() if memory is not Memory.CONSTANTS)
         each += 8 * max(map(working_values, instructions), default=0)
         return max(1, min(MOST_PASSES_AT_ONCE, MOST_BYTES_AT_ONCE // each))

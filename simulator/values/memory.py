@@ -4,6 +4,7 @@ A memory is a uint8 array with a row for each independent pass, or one row that 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,9 @@ class Location:
             slab = _Piece(slab_corner, _replaced(shape, axis, count), first)
             yield from self._unwrap(slab, start, size)
             done += count
+
+
+locate = lru_cache(maxsize=1 << 14)(Location)  # tiles come back to the same buffers
 
 
 def _replaced(values: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from ...targets import Target
 from ..faults import Fault, FaultKind, Violation, layer_name
 from ..timeline import Operation, Timeline
 from .engines import execute, overflowed
-from .memory import POISON, Location
+from .memory import POISON, Location, locate
 
 Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
 Log = dict[int, list[Array]]
@@ -68,8 +68,8 @@ class Script:
 
     def _task(self, operation: Operation, instruction: Instruction) -> Task:
         accesses = instruction.accesses(self._target)
-        reads = tuple(Location(access) for access in accesses if not access.writes)
-        writes = tuple(Location(access) for access in accesses if access.writes)
+        reads = tuple(locate(access) for access in accesses if not access.writes)
+        writes = tuple(locate(access) for access in accesses if access.writes)
         multiple, lost_bytes = self._target.errata.dma_drops_last_beat, 0
         if multiple and operation.dram_bytes and operation.dram_bytes % multiple == 0:
             _, run = next(access for access in accesses if access.operand.memory in DRAM).runs()
@@ -82,7 +82,7 @@ class Script:
             reads[0] = reads[0].copy()
             reads[0][:, -task.lost_bytes :] = POISON
         try:
-            results = execute(task.instruction, reads, self._target)
+            results = self._execute(task, reads)
             results = [at.as_bytes(values) for at, values in zip(task.writes, results, strict=True)]
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             address = str(task.instruction.accesses(self._target)[-1].operand)
@@ -97,6 +97,17 @@ class Script:
                 stacklevel=1,
             )
         return results
+
+    def _execute(self, task: Task, reads: list[Array]) -> list[Array]:
+        """All passes at once, unless their weights differ, as in a product of two activations."""
+        for index, (location, data) in enumerate(zip(task.reads, reads, strict=True)):
+            if len(data) > 1 and (location.memory is Memory.WEIGHT or _is_compressed(task)):
+                if (data != data[0]).any():
+                    passes = ([x[i % len(x), None] for x in reads] for i in range(len(data)))
+                    results = (execute(task.instruction, one, self._target) for one in passes)
+                    return [np.stack(parts) for parts in zip(*results, strict=True)]
+                reads[index] = data[:1]
+        return execute(task.instruction, reads, self._target)
 
 
 def _is_compressed(task: Task) -> bool:
