@@ -56,7 +56,11 @@ def parse_module(text: bytes, label: str = "IR") -> ModuleOp:
 def describe_parse_error(error: ParseError) -> str:
     """xDSL's own message quotes the line, which may hold megabytes of weights."""
     where = error.span.get_location()
-    return f"{where.file}:{where.line}:{where.col}: {error.msg[:300]}"
+    is_elided = error.span.text == "elided"
+    cause = (
+        "its weights are left out; write it without --elide-constants" if is_elided else error.msg
+    )
+    return f"{where.file}:{where.line}:{where.col}: {cause[:300]}"
 
 
 def describe_diagnostic(error: Exception) -> str:

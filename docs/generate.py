@@ -18,7 +18,8 @@ from npuc.dialects.arithmetic import Array
 from npuc.dialects.records import elided_constants, format_record, is_record_type, record_fields
 from npuc.errors import Error
 from npuc.tools import cli
-from npuc.tools.opt import DESCRIPTION, NpuOpt
+from npuc.tools.opt import DESCRIPTION
+from npuc.tools.opt.tool import NpuOpt
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent

@@ -144,8 +144,9 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not KeyboardInterrupt:  # closing would wait for the request that is running
+            self.close()
 
     def _output_names(self, wanted: Sequence[str] | None) -> list[str]:
         names = [tensor.name for tensor in self.loadable.manifest.outputs]

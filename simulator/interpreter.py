@@ -6,6 +6,7 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
 
 from ..backend.loadable import default_manifest
 from ..dialects.arithmetic import Array
@@ -13,6 +14,7 @@ from ..dialects.manifest import Manifest
 from ..dialects.module import manifest_of, segments, target_of
 from ..dialects.nn import Tensor
 from ..dialects.npu import Header, Memory, Operand, Placement, programs
+from ..errors import Error
 from ..targets import Target
 from .machine import Machine
 from .nn_interpreter import Observer, run_nn
@@ -33,7 +35,10 @@ def manifest_for(module: ModuleOp) -> Manifest:
 
     def tensors(types: Iterable[Attribute]) -> tuple[Placement, ...]:
         nowhere = Operand(Memory.ARENA, 0)
-        return tuple(Placement(nowhere, t.shape, t.dtype) for t in map(Tensor.of, types))
+        try:
+            return tuple(Placement(nowhere, t.shape, t.dtype) for t in map(Tensor.of, types))
+        except VerifyException as error:
+            raise Error(f"cannot run a function with such arguments or results: {error}") from None
 
     if manifest := manifest_of(module):
         return manifest

@@ -1,28 +1,56 @@
 """What a release promises to keep. A line of surface.txt may be added, and never removed."""
 
+import argparse
 import dataclasses
 import inspect
+import re
+from importlib import import_module
 from pathlib import Path
 
+from xdsl.xdsl_opt_main import xDSLOptMain
+
 import npuc
-from npuc import frontend
+from npuc import plugins
 from npuc.backend import container
 from npuc.compiler import driver, pipelines
 from npuc.compiler.calibration import table as calibration_table
 from npuc.dialects.records import record_fields
 from npuc.dialects.universe import UNIVERSE
+from npuc.runtime.driver import state_dump
+from npuc.simulator import rtl
 from npuc.targets import BUILT_IN, schema
-from npuc.tools import cli, opt
+from npuc.tools import cli
 from npuc.tools.commands.demo import FOLDER as DEMO
+from npuc.tools.opt.tool import NpuOpt
+from npuc.tools.sweep import table as sweep_table
 
+ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("surface.txt")
+LOADABLE_CALLS = ("load", "save", "from_bytes", "to_bytes")  # the others serve the compiler
+PLUG_IN_EXAMPLES = [
+    *(ROOT / "docs" / page for page in ("extending.md", "runtime.md")),
+    *(ROOT / "examples" / "plugin").glob("npuc_star/*.py"),
+]
 
 
 def public_names(thing):
+    """A function's parameters; a class's own members, and the parameters of its constructor."""
     if inspect.isfunction(thing):
         parameters = inspect.signature(thing).parameters.values()
-        return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-    return [name for name in vars(thing) if not name.startswith("_")]
+        return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "self"]
+    if thing is npuc.Loadable:
+        return [name for name in LOADABLE_CALLS if hasattr(thing, name)]
+    constructor = public_names(thing.__init__) if "__init__" in vars(thing) else []
+    return constructor + [name for name in vars(thing) if not name.startswith("_")]
+
+
+def flags_of(parser):
+    return {flag for action in parser._actions for flag in action.option_strings} - {"-h", "--help"}
+
+
+def flags_of_tool(tool):
+    tool(args=[]).register_all_arguments(parser := argparse.ArgumentParser())
+    return flags_of(parser)
 
 
 def surface():
@@ -31,16 +59,26 @@ def surface():
         yield f"python npuc.{name}"
         yield from (f"python npuc.{name} {part}" for part in public_names(getattr(npuc, name)))
     yield from (f"python npuc.compile_model {name}" for name in public_names(driver.load_model))
-    yield from (f"python npuc.frontend.{name}" for name in frontend.__all__)
+
+    yield from (f"entry point {group}" for name, group in vars(plugins).items() if name.isupper())
+    for path in PLUG_IN_EXAMPLES:
+        text = path.read_text(encoding="utf-8")
+        for module, names in re.findall(r"^from (npuc\.\S+) import (.*)", text, re.MULTILINE):
+            for name in names.split(", "):
+                assert hasattr(import_module(module), name) or import_module(f"{module}.{name}")
+                yield f"python {module}.{name}"
 
     for command, parser in cli.build_parser()._actions[-1].choices.items():
         yield f"command {command}"
-        flags = {flag for action in parser._actions for flag in action.option_strings}
-        yield from (f"command {command} {flag}" for flag in flags - {"-h", "--help"})
-
-    yield from (f"command npu-opt {setting}" for setting in vars(opt.NpuOpt(args=[]).args))
+        yield from (f"command {command} {flag}" for flag in flags_of(parser))
+    # Those that it inherits are xDSL's to keep.
+    yield from (f"command npu-opt {f}" for f in flags_of_tool(NpuOpt) - flags_of_tool(xDSLOptMain))
+    yield from (f"sweep column {column}" for column in sweep_table.RESULTS)
 
     yield from (f"target {name}" for name in BUILT_IN)
+    for key, value in npuc.load_target().model_dump().items():
+        leaves = [f"{key}.{leaf}" for leaf in value] if isinstance(value, dict) else [key]
+        yield from (f"target key {leaf}" for leaf in leaves)
     yield from (f"optimization {name}" for name in pipelines.OPTIMIZATIONS)
     yield from (f"pipeline {name}" for name in pipelines.PIPELINES)
     for kind in pipelines.all_passes():
@@ -61,6 +99,8 @@ def surface():
 
     yield f"format loadable {container.FORMAT_VERSION}"
     yield f"format calibration-table {calibration_table.FORMAT_VERSION}"
+    yield f"format state-dump {state_dump.FORMAT_VERSION}"
+    yield f"format rtl-export {rtl.FORMAT_VERSION}"
     yield f"format target {schema.FORMAT_VERSION}"
 
 

@@ -17,7 +17,7 @@ from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import quantize
 from npuc.dialects import nn
 from npuc.dialects.module import set_target
-from npuc.tools import opt
+from npuc.tools.opt import tool
 
 CALIBRATED = ("model.onnx", "--calib", "calib.npz")
 
@@ -101,7 +101,7 @@ class Spoil(ModulePass):
 
 
 def test_checking_results_names_the_first_wrong_pass(digits, npuc_command, npu_opt, monkeypatch):
-    monkeypatch.setattr(opt, "all_passes", lambda: [*pipelines.all_passes(), Spoil])
+    monkeypatch.setattr(tool, "all_passes", lambda: [*pipelines.all_passes(), Spoil])
     npuc_command("compile", *CALIBRATED, "--emit", "quantized", "-o", "q.mlir")
     npu_opt("q.mlir", "--check-results", "-p", "nn-to-tile,tile-to-npu,npu-to-bundles")
     npu_opt("model.onnx", "--check-results", "-p", "nn-optimize")

@@ -1,5 +1,6 @@
 """Files as users bring them, through the command line."""
 
+import csv
 import errno
 import json
 import re
@@ -216,6 +217,11 @@ def test_wrong_data_is_refused(outputs, refused, data, reason):
         (["--mean", "1,2"], "--mean"),
         (["-o", "model.onnx"], "also reads"),
         (["-o", "nowhere/model.npu"], "folder does not exist"),
+        (["-o", "nowhere/"], "is a folder"),
+        (["-o", ""], "is a folder"),
+        (["--calib", ""], "'': no such file"),
+        (["-o", "model.mlir"], "--emit"),
+        (["--emit", "tile", "-o", "model.npu"], "--emit"),
     ],
 )
 def test_wrong_flags_are_refused(refused, flags, reason):
@@ -262,6 +268,56 @@ def test_a_write_that_stops_half_way_leaves_nothing(
     outputs()
     monkeypatch.setattr(Path, "write_bytes", write_half)
     refused(arguments, reason, status)
+
+
+def test_outputs_are_replaced_together_or_not_at_all(outputs, refused):
+    outputs()
+    refused((*RUN, "--report", "/dev/full"), "No space left")
+    refused((*RUN[:-1], "/dev/full", "--report", "out"), "No space left")
+
+
+def test_a_replaced_file_keeps_its_permissions(npuc_command):
+    Path("out").touch(0o600)
+    npuc_command(*COMPILE)
+    assert Path("out").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_repeated_flag_adds_to_the_first(outputs, npuc_command):
+    found = outputs("model.onnx", "--outputs", "t1", "--outputs", "t2")
+    npuc_command(*RUN, "--input", "x.npy")
+    np.testing.assert_array_equal(np.load("out")["t1"], np.concatenate([found["t1"]] * 2))
+
+
+@pytest.mark.parametrize("setting", ["array.width=64", "array.width = 0x40", "array.width=6_4"])
+def test_a_field_is_set_as_toml_spells_it(npuc_command, setting):
+    assert "width = 64" in npuc_command("target", "edge32", "--set", setting).out
+
+
+def test_compile_names_what_it_leaves_to_the_host(npuc_command):
+    g = Graph()
+    onnx.save(g.model(g.Sin(g.Relu(g.input("N", 3, 6, 8)), name="wave")), "model.onnx")
+    assert "1 node left to the host:\n  wave (Sin)" in npuc_command(*COMPILE).out
+
+
+def test_ir_that_cannot_be_read_again_is_refused(npuc_command, npu_opt, refused):
+    npuc_command(*COMPILE)
+    npuc_command("dump", "out", "--elide-constants", "-o", "short.mlir")
+    Path("out").rename("binary.mlir")
+    refused(("compile", "short.mlir", "-o", "out"), r"short\.mlir:.* without --elide-constants")
+    refused(("compile", "binary.mlir", "-o", "out"), r"binary\.mlir: not UTF-8")
+    assert "also reads" in npu_opt("model.onnx", "-o", "model.onnx", status=1).err
+
+
+def test_a_profile_keeps_the_telling_end_of_a_name_and_writes_csv(npuc_command):
+    path = "/model/backbone/encoder/stages.2/layers.0/shortcut/convolution"
+    renamed(f"{path}/Conv", f"{path}/Relu", "=1+1<b>[red]")(small_model(), "model.onnx")
+    npuc_command(*COMPILE)
+    shown = npuc_command("profile", "out", "-o", "layers.csv").out
+    assert "/stages.2/layers.0/shortcut/convolution/Conv + Relu " in shown
+    rows = list(csv.DictReader(Path("layers.csv").read_text("utf-8-sig").splitlines()))
+    names = [row["layer, fused nodes"] for row in rows]
+    assert names == [f"{path}/Conv + {path}/Relu", "'=1+1<b>[red]"]
+    assert sum(int(row["cycles"]) for row in rows) == report(Loadable.load("out"))["cycles"]
 
 
 def test_a_message_does_not_pass_on_control_characters(npuc_command):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ...backend.loadable import Loadable
     from ...dialects.arithmetic import Array
 
+DEVICE_FLAGS = ("report", "trace", "jitter", "device", "observe", "dump_folder", "export_rtl")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -50,9 +52,10 @@ def run(args: argparse.Namespace) -> None:
     from ...dialects import npu
 
     module = driver.load_model(args.model)
-    flags = (args.report, args.trace, args.jitter, args.device, args.observe, args.export_rtl)
-    if not npu.programs(module) and all(flag is None for flag in flags):
-        write_atomically(args.output, npz_bytes(_interpret(module, args)))
+    if not npu.programs(module) and all(getattr(args, flag) is None for flag in DEVICE_FLAGS):
+        with driver.naming(args.model):
+            outputs = _interpret(module, args.input)
+        write_atomically(args.output, npz_bytes(outputs))
     elif quantization.is_quantized(module):
         with driver.naming(args.model):
             loadable = driver.build(module)
@@ -89,12 +92,12 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
     write_together(files)
 
 
-def _interpret(module: "ModuleOp", args: argparse.Namespace) -> "dict[str, Array]":
+def _interpret(module: "ModuleOp", data: list[str]) -> "dict[str, Array]":
     from ...runtime.samples import load_samples
     from ...simulator.interpreter import manifest_for, segments_of
     from ...simulator.steps import run_manifest
 
     manifest, segments = manifest_for(module), segments_of(module)
-    samples = load_samples(args.input, manifest)
+    samples = load_samples(data, manifest)
     passes = track(samples, "Interpreting")
     return samples.join([run_manifest(manifest, segments, [inputs])[0] for inputs in passes])

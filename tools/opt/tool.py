@@ -1,9 +1,7 @@
-"""`npu-opt`: an `xdsl-opt` with our passes and named pipelines, that also reads ONNX."""
+"""Where `npu-opt` departs from the `xdsl-opt` that it extends."""
 
 import argparse
-import inspect
 import sys
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from io import BytesIO
@@ -11,22 +9,25 @@ from pathlib import Path
 from time import perf_counter
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass, PassPipeline, get_pass_option_infos
+from xdsl.passes import ModulePass, PassPipeline
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ..compiler.ir import as_utf8, describe_diagnostic, describe_parse_error, print_module
-from ..compiler.pipelines import PIPELINES, all_passes
-from ..dialects.records import elided_constants
-from ..errors import Error
-from ..files import read_bytes
-from .arguments import DATA_HELP, add_import_arguments, import_options
-from .outputs import write_text
-from .terminal import exit_status
+from ...compiler.ir import as_utf8, describe_diagnostic, describe_parse_error, print_module
+from ...compiler.pipelines import PIPELINES, all_passes
+from ...dialects.records import elided_constants
+from ...errors import Error
+from ...files import read_bytes
+from ..arguments import DATA_HELP, add_import_arguments, import_options, require_new_outputs
+from ..outputs import write_text
+from .listing import describe_passes
 
-DESCRIPTION = "Run passes on a .mlir file, on standard input, or on an imported ONNX model."
 SEPARATOR = b"// -----"
+HELP = {  # in place of xDSL's, which name each of its hundreds of passes and back ends
+    "passes": "passes and pipelines, as in 'one,two{option=1}'; see --list-passes",
+    "target": "xDSL's output format; the machine is the one in the IR, and edge32 by default",
+}
 
 
 class NpuOpt(xDSLOptMain):
@@ -38,12 +39,10 @@ class NpuOpt(xDSLOptMain):
             self.register_pass(kind.name, lambda kind=kind: kind)
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
-        # The inherited help for -p names each of xDSL's hundreds of passes.
         super().register_all_arguments(arg_parser)
         arg_parser.prog = "npu-opt"
         for action in arg_parser._actions:
-            if action.dest == "passes":
-                action.help = "passes and pipelines, as in 'one,two{option=1}'; see --list-passes"
+            action.help = HELP.get(action.dest, action.help)
         add = arg_parser.add_argument
         add("--list-passes", action="store_true", help="list npuc's pipelines, passes and options")
         add("--elide-constants", action="store_true", help="leave weights out of the final IR too")
@@ -79,8 +78,9 @@ class NpuOpt(xDSLOptMain):
             raise Error("--shrink works only in xdsl-opt")
         path: str | None = self.args.input_file
         if path and Path(path).suffix.lower() == ".onnx":
-            from ..compiler.driver import load_model
+            from ...compiler.driver import load_model
 
+            require_new_outputs([self.args.output_file], [path])
             output = self._transform(load_model(path, **import_options(self.args)))
         else:
             output = self._transform_text(read_bytes(path) if path else sys.stdin.buffer.read())
@@ -116,7 +116,7 @@ class NpuOpt(xDSLOptMain):
         self._verify(prog)
         checker = None
         if self.args.check_results:
-            from ..compiler.checking import ResultChecker
+            from ...compiler.checking import ResultChecker
 
             checker = ResultChecker(prog, self.args.input)
         for step in self.pipeline.passes:
@@ -133,25 +133,3 @@ class NpuOpt(xDSLOptMain):
     def _verify(self, module: ModuleOp) -> None:
         if not self.args.disable_verify:
             module.verify()
-
-
-def describe_passes() -> str:
-    lines = ["Pipelines:"]
-    for name, steps in PIPELINES.items():
-        lines += [f"  {name}", f"      {','.join(str(step.spec()) for step in steps())}"]
-    lines += ["", "Passes (those of xdsl-opt and of plug-ins work too):"]
-    for kind in all_passes():
-        options = " ".join(
-            f"{option.name.replace('_', '-')}={option.default_value or option.expected_type}"
-            for option in get_pass_option_infos(kind)
-        )
-        summary = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
-        lines += [
-            f"  {kind.name}{{{options}}}" if options else f"  {kind.name}",
-            f"      {summary}",
-        ]
-    return "\n".join(lines)
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status("npu-opt", lambda: NpuOpt(DESCRIPTION, arguments).run())
