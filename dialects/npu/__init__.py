@@ -35,7 +35,7 @@ from .ops import (
     programs,
 )
 from .program import Bundle, Header, Item, Layer, Placement, Program, as_bundle
-from .scalar import Add, Barrier, Loop, Scalar, Set
+from .scalar import FULL_BARRIER, Add, Barrier, Loop, Scalar, Set
 from .sections import SectionsAttr
 from .vector import Vector
 
@@ -47,6 +47,7 @@ NPU = Dialect(
 
 __all__ = [
     "DRAM",
+    "FULL_BARRIER",
     "INSTRUCTIONS",
     "INSTRUCTION_OPS",
     "NPU",

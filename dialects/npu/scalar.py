@@ -50,3 +50,6 @@ class Barrier(Scalar):
     mnemonic = "barrier"
     engines: Annotated[tuple[Engine, ...], AtMost(lambda target: len(Engine))]
     all_cores: bool = False
+
+
+FULL_BARRIER = Barrier(tuple(Engine), all_cores=True)

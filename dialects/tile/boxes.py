@@ -31,13 +31,15 @@ def corner_of(box: Box) -> Extent:
     return box[0][0], box[1][0], box[2][0]
 
 
+def largest(a: Extent, b: Extent) -> Extent:
+    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
+
+
 def hull(a: Box | None, b: Box) -> Box:
     if a is None or a == b:
         return b
-    rows, columns, channels = (
-        (min(p[0], q[0]), max(p[1], q[1])) for p, q in zip(a, b, strict=True)
-    )
-    return rows, columns, channels
+    spans = [(min(p[0], q[0]), max(p[1], q[1])) for p, q in zip(a, b, strict=True)]
+    return spans[0], spans[1], spans[2]
 
 
 def intersection(a: Box, b: Box) -> Box | None:

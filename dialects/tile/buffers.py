@@ -50,9 +50,9 @@ class Buffer:
         row = self.extent[1] * self.pixel_bytes
         if self.layout is Layout.NC1HWC0:
             return row, target.array.depth, self.extent[1] * target.array.depth
-        return round_up(
-            row, target.dram.beat_bytes
-        ) if self.space is Space.DRAM else row, self.pixel_bytes
+        if self.space is Space.DRAM:
+            row = round_up(row, target.dram.beat_bytes)
+        return row, self.pixel_bytes
 
     def size(self, target: Target) -> int:
         return self.extent[0] * self.strides(target)[0]

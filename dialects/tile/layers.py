@@ -133,9 +133,9 @@ class WindowLayer(Layer):
         """The inputs under the outputs `first` to `last`, before padding is cut off."""
         window = self.window
         stride, dilation, pad = window.stride[axis], window.dilation[axis], window.pad[axis]
-        return first * stride + taps[0] * dilation - pad, last * stride + (
-            taps[1] - 1
-        ) * dilation - pad + 1
+        low = first * stride + taps[0] * dilation - pad
+        high = last * stride + (taps[1] - 1) * dilation - pad
+        return low, high + 1
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
         if operand:

@@ -200,12 +200,12 @@ class View(Fields):
 class Loop(Fields):
     """Runs its stages depth-first on each of `splits` slabs of rows, columns and channels.
 
-    The slabs are dealt out over `cores`, from `first_core` on.
-    Weights stay in SRAM for as long as they fit, so
-    `dataflow` is a record of the choice between weight and input. With `output`, the one layer
-    finishes each slab in parts, and loads its operands anew for each. Slabs share out channels in
-    whole DRAM beats and, with `whole_blocks`, in whole blocks of the array too. `estimate` is the
-    cost model's, in cycles.
+    The slabs are dealt out over `cores`, from `first_core` on. They share out channels in whole
+    DRAM beats and, with `whole_blocks`, in whole blocks of the array too.
+
+    Weights stay in SRAM for as long as they fit, so a `dataflow` of `weight` or `input` only
+    records what follows from that. With `output`, the one layer finishes each slab in parts, and
+    loads its operands anew for each. `estimate` is the cost model's, in cycles.
     """
 
     splits: Extent = (1, 1, 1)
@@ -334,7 +334,7 @@ class LayerOp(IRDLOperation):
     def about(self) -> Description:
         if not isinstance(self.description, DescriptionAttr):
             raise VerifyException("a layer starts with a #tile.layer")
-        return self.description.data
+        return cast(RecordAttr[Description], self.properties["description"]).data
 
     def layer(self) -> Layer:
         kernel = cast(Any, getattr(self.kernel, "data", None))
@@ -365,10 +365,8 @@ def resolve(value: SSAValue) -> tuple[SSAValue, Extent]:
     """The buffer under any views, and the origin of `value` in it."""
     rows = columns = channels = 0
     while isinstance(view := fields_of(value.owner), View):
-        rows, columns, channels = (
-            rows + view.origin[0],
-            columns + view.origin[1],
-            channels + view.origin[2],
-        )
+        rows += view.origin[0]
+        columns += view.origin[1]
+        channels += view.origin[2]
         value = cast(Operation, value.owner).operands[0]
     return value, (rows, columns, channels)

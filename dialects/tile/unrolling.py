@@ -90,14 +90,9 @@ def _steps(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[_Step
         else:
             layer, owner = layers[fields.layer], fields.layer
         outlives = not loop.is_ancestor(cast(Operation, output.owner))
-        kept = (
-            kept_granule(target, layer.extent, layer.result.dtype, whole_blocks)
-            if outlives
-            else None
-        )
-        stage = pipeline.Stage(
-            layer, tuple(inputs[: len(layer.operands)]), output, fields.band, kept
-        )
+        granule = kept_granule(target, layer.extent, layer.result.dtype, whole_blocks)
+        tensors = tuple(inputs[: len(layer.operands)])
+        stage = pipeline.Stage(layer, tensors, output, fields.band, granule if outlives else None)
         result.append(_Step(stage, fields, op.operands, owner))
     return result
 
@@ -132,9 +127,8 @@ class _Core:
             spans[buffer] = hull(spans.get(buffer), box)
         for value in boxes:
             buffer, (_, _, shift) = resolve(value)
-            row, column, channel = (
-                corner_of(spans[buffer]) if buffer in self.line_buffers else (0, 0, 0)
-            )
+            is_line_buffer = buffer in self.line_buffers
+            row, column, channel = corner_of(spans[buffer]) if is_line_buffer else (0, 0, 0)
             origin = (row - self.next_row.get(buffer, 0), column, channel + shift)
             view = self.add(ops.View(origin), [buffer], buffer_of(buffer)) if any(origin) else None
             self.views[value] = view.results[0] if view else buffer
@@ -172,9 +166,8 @@ class _Core:
         count = weights.weight_count(layer, box[2], part, fold)
         result = Buffer(Space.ACC, size_of(box), DType.I32 if dtype.is_integer else DType.F32)
         for term in range(layer.terms(box[2])):
-            tile = self.load(
-                ops.Weights(step.owner, box[2], part, term, fold, row), source, count, dtype
-            )
+            fields = ops.Weights(step.owner, box[2], part, term, fold, row)
+            tile = self.load(fields, source, count, dtype)
             inputs = [operands[0], tile, *([sums] if sums else [])]
             sums = self.add(ops.Multiply(box), inputs, result).results[0]
         assert sums
@@ -186,9 +179,8 @@ class _Core:
         if isinstance(layer, CopyLayer):
             self.add(ops.Copy(step.owner, box), self.operands(step))
             return
-        parameters = (
-            self.parameters(step, box) if isinstance(layer, ProductLayer | LookupLayer) else None
-        )
+        has_parameters = isinstance(layer, ProductLayer | LookupLayer)
+        parameters = self.parameters(step, box) if has_parameters else None
         all_parts = list(parts(layer, box, step.fields.depth))
         for number, part in enumerate(all_parts):
             self.bring(step, box, part, loads, last=number == len(all_parts) - 1)
@@ -217,9 +209,8 @@ class _Core:
     def band(self, step: _Step, box: Box) -> None:
         layer, size = step.stage.layer, size_of(box)
         rows, columns, channels = step.fields.piece or size
-        for channel_span, seamless in product(
-            steps(box[2], channels), at_seams(box[0], layer.seam)
-        ):
+        samples = at_seams(box[0], layer.seam)
+        for channel_span, seamless in product(steps(box[2], channels), samples):
             for row_span, column_span in product(evenly(seamless, rows), steps(box[1], columns)):
                 self.compute(step, (row_span, column_span, channel_span))
 

@@ -15,7 +15,7 @@ from ...dialects.module import target_of
 from ...dialects.npu import Memory, Operand
 from ...dialects.npu.footprint import footprint
 from ...targets import Target, cost
-from .cores import is_straight
+from .cores import is_straight, open_programs
 
 
 def compressed(data: bytes) -> bytes:
@@ -97,7 +97,7 @@ class CompressPass(ModulePass):
     name = "npu-compress-weights"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for holder in npu.programs(op):
+        for holder in open_programs(op):
             program = holder.program
             if all(map(is_straight, program.cores)) and (
                 smaller := _compress(program, target_of(op))

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...backend.loadable import FINAL
 from ...dialects.module import target_of
-from ...dialects.npu import Access, Barrier, Header, Instruction, Item, programs
+from ...dialects.npu import Access, Barrier, Header, Instruction, Item, ProgramOp, programs
 from ...targets import Target
 
 Straight = tuple[Instruction | Barrier, ...]
@@ -23,12 +23,19 @@ def accesses_of(item: Item, target: Target) -> tuple[Access, ...]:
     return item.accesses(target) if isinstance(item, Instruction) else ()
 
 
+def has_events(items: Iterable[Item]) -> bool:
+    return any(isinstance(item, Instruction) and (item.wait or item.signal) for item in items)
+
+
+def open_programs(module: ModuleOp) -> list[ProgramOp]:
+    """The programs that passes may change: none, if the module is the dump of a loadable."""
+    return [] if FINAL in module.attributes else programs(module)
+
+
 def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
     """Replaces the code of each core by what `rewrite` returns, unless that is None."""
-    if FINAL in module.attributes:
-        return
     target = target_of(module)
-    for program in programs(module):
+    for program in open_programs(module):
         for core in program.cores:
             if (items := rewrite(core.items, program.header.data, target)) is not None:
                 core.refill(items)

@@ -22,10 +22,8 @@ def _pages(access: Access) -> list[tuple[Page, int]]:
     """The footprint as a mask for each page, so that only nearby accesses are compared."""
     start, stop, mask = footprint(access)
     first, offset = divmod(start, PAGE_BYTES)
-    bits, size = (
-        (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little"),
-        PAGE_BYTES // 8,
-    )
+    bits = (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little")
+    size = PAGE_BYTES // 8
     masks = (int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size))
     return [((access.operand.memory, page), mask) for page, mask in enumerate(masks, first) if mask]
 

@@ -1,6 +1,6 @@
 """Joins weight loads, since the bus idles through each transfer's latency."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from ...dialects import npu
@@ -19,10 +19,10 @@ class LoadJoiner:
     program, where the array waits for the first, and shrink towards the end.
     """
 
-    def __init__(self, items: Sequence[npu.Item], target: Target) -> None:
+    def __init__(self, items: Mapping[int, npu.Item], target: Target) -> None:
         self.loads = {
             index: item
-            for index, item in enumerate(items)
+            for index, item in items.items()
             if isinstance(item, npu.LoadWeight)
             and item.source.memory is Memory.CONSTANTS
             and len(item.shape) == 1

@@ -107,18 +107,15 @@ class _Roller:
         old = self._old_bytes(near, repeat.stop)
         lead_bytes, body_bytes = self._bytes(lead), self._bytes(body.bundles)
         fetches = 1 if body_bytes <= self.target.fetch.buffer_bytes else repeat.turns
-        if lead_bytes + body_bytes >= old or lead_bytes + fetches * body_bytes > old * (
-            1 + FETCH_SLACK
-        ):
+        fetched = lead_bytes + fetches * body_bytes
+        if lead_bytes + body_bytes >= old or fetched > old * (1 + FETCH_SLACK):
             return None
         self._check([*lead, *body.bundles], near, repeat.stop)
         return [*self.straight(start, near), *lead, *body.bundles]
 
     def _body(self, repeat: Repeat) -> _Body | None:
         places = range(repeat.start, repeat.start + repeat.period)
-        steps = sorted(
-            {step for at in places for step in self.repeats.steps(at, repeat.period)} - {0}
-        )
+        steps = sorted({s for at in places for s in self.repeats.steps(at, repeat.period) if s})
         overflows = any(abs(step) * repeat.turns > MAX_REGISTER_VALUE for step in steps)
         if overflows or len(steps) >= self.target.registers.scalar:
             return None
@@ -180,9 +177,8 @@ class _Roller:
         return placed
 
     def _has_room(self, bundle: Bundle, scalar: Scalar) -> bool:
-        return not bundle.scalar and self._bytes([Bundle(bundle.slots, scalar)]) == self._bytes(
-            [bundle]
-        )
+        filled = Bundle(bundle.slots, scalar)
+        return not bundle.scalar and self._bytes([filled]) == self._bytes([bundle])
 
     def _bytes(self, bundles: Iterable[Bundle]) -> int:
         return sum(map(self.encoding.encoded_bytes, bundles))

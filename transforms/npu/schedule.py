@@ -1,9 +1,9 @@
 """Orders instructions by list scheduling against the target's cost rules."""
 
 from bisect import insort
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,46 +11,18 @@ from xdsl.passes import ModulePass
 
 from ...dialects import npu
 from ...dialects.module import target_of
-from ...dialects.npu import Engine, Memory, Operand
+from ...dialects.npu import Engine, Timing
 from ...dialects.npu.footprint import ports
 from ...targets import Target
-from ...targets.cost import round_up
-from .cores import accesses_of, is_straight, rewrite_cores
-from .dependences import dependences
+from .accumulators import Accumulators, Chain
+from .cores import has_events, is_straight, open_programs
 from .joining import LoadJoiner
+from .precedence import EVERY_CORE, Precedence
 
 CHOICES = 6  # how many ready instructions an engine looks at
 
-
-@dataclass(eq=False)
-class _Chain:
-    """The `mac` instructions that build some sums, and the `drain` that takes them away."""
-
-    members: list[int]
-    size: int
-    sums: Operand | None = None
-    banks: int = 0
-
-
-def _chains(
-    items: Sequence[npu.Item], accesses: Sequence[Sequence[npu.Access]]
-) -> list[_Chain] | None:
-    """None unless the accumulators hold one set of sums at a time, as lowering leaves them."""
-    chains: list[_Chain] = []
-    is_open = False
-    for index, item in enumerate(items):
-        if isinstance(item, npu.Mac | npu.Drain):
-            (size,) = next(a for a in accesses[index] if a.operand is item.sums).shape[-1:]
-            starts = isinstance(item, npu.Mac) and not item.accumulate
-            if starts == is_open or item.sums != Operand(Memory.ACC, 0):
-                return None
-            if starts:
-                chains.append(_Chain([], size))
-            elif size != chains[-1].size:
-                return None
-            chains[-1].members.append(index)
-            is_open = isinstance(item, npu.Mac)
-    return None if is_open else chains
+Unit = tuple[int, Engine | None]  # an engine of a core, or `BARRIERS`
+BARRIERS: Unit = (EVERY_CORE, None)
 
 
 @dataclass
@@ -64,139 +36,104 @@ class _Running:
     bytes_left: float
 
 
-@dataclass
 class _Scheduler:
     """Plays the program on a model of the machine, and notes the order in which work starts.
 
     Whenever an engine is idle, it takes the most urgent ready instruction.
     """
 
-    items: Sequence[npu.Item]
-    target: Target
-    bytes_per_cycle: float
-    order: list[npu.Item] = field(default_factory=list[npu.Item])
-
-    def __post_init__(self) -> None:
-        accesses = [accesses_of(item, self.target) for item in self.items]
-        if chains := _chains(self.items, accesses):  # each will have banks of its own
-            accesses = [[a for a in own if a.operand.memory is not Memory.ACC] for own in accesses]
-        self.after = dependences(accesses)
-        self.ports = [ports(own, self.target) for own in accesses]
-        self.timings = [
-            item.timing(self.target) if isinstance(item, npu.Instruction) else npu.Timing(0)
-            for item in self.items
-        ]
-        self.chain_of = {index: chain for chain in chains or () for index in chain.members}
-        self.unstarted = iter(chains or ())
-        self.oldest = next(self.unstarted, None)
-        for chain in chains or ():
-            for earlier, later in pairwise(chain.members):
-                self.after[later].add(earlier)
-        self._order_around_barriers()
-        self.followers: list[list[int]] = [[] for _ in self.items]
-        for index, earlier in enumerate(self.after):
+    def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
+        self.target, self.graph = target, Precedence(cores, target)
+        graph = self.graph
+        self.ports = [ports(accesses, target) for accesses in graph.accesses]
+        self.timings = list(map(self._timing, graph.items))
+        self.followers: list[list[int]] = [[] for _ in graph.items]
+        for index, earlier in enumerate(graph.after):
             for other in earlier:
                 self.followers[other].append(index)
         self.rank = self._ranks()
-        self.missing = list(map(len, self.after))
-        self.started = [False] * len(self.items)
-        self.ready: dict[Engine, list[int]] = {engine: [] for engine in Engine}
-        self.running: dict[Engine, _Running] = {}
-        self.joiner = LoadJoiner(self.items, self.target)
-        self.now, self.next_sums, self.busy_banks = 0.0, 0, 0
+        self.chain_of = {i: chain for own in graph.chains for chain in own for i in chain.members}
+        self.accumulators = [Accumulators(chains, target) for chains in graph.chains]
+        self.joiners = [LoadJoiner(graph.code_of(core), target) for core in range(len(cores))]
+        self.missing = list(map(len, graph.after))
+        self.started = [False] * len(graph.items)
+        self.ready = defaultdict[Unit, list[int]](list)
+        self.running: dict[Unit, _Running] = {}
+        self.now = 0.0
+        self.order: list[list[npu.Item]] = [[] for _ in cores]
+
+    def _timing(self, item: npu.Item) -> Timing:
+        if isinstance(item, npu.Instruction):
+            return item.timing(self.target)
+        return Timing(self.target.engines.barrier_cycles)
 
     def _ranks(self) -> list[tuple[float, int]]:
         """The most urgent instruction has the longest chain of work after it.
 
         Loads keep their order, which is that of their rings.
         """
-        ahead = [0.0] * len(self.items)
+        ahead = [0.0] * len(self.timings)
+        rate = self.target.dram.bytes_per_cycle / len(self.graph.chains)
         for index, (work, lead, bus_bytes) in reversed(list(enumerate(self.timings))):
             ahead[index] = max([ahead[other] for other in self.followers[index]], default=0)
-            ahead[index] += lead + max(work, bus_bytes / self.bytes_per_cycle)
+            ahead[index] += lead + max(work, bus_bytes / rate)
         return [
             (0 if isinstance(item, npu.LoadAct | npu.LoadWeight) else -cycles, index)
-            for index, (item, cycles) in enumerate(zip(self.items, ahead, strict=True))
+            for index, (item, cycles) in enumerate(zip(self.graph.items, ahead, strict=True))
         ]
 
-    def _order_around_barriers(self) -> None:
-        """Only loads of constant weights may cross a barrier."""
-        barrier, since = list[int](), list[int]()
-        for index, item in enumerate(self.items):
-            if not isinstance(item, npu.Instruction):
-                self.after[index].update(barrier, since)
-                barrier, since = [index], []
-            elif not (isinstance(item, npu.LoadWeight) and item.source.memory is Memory.CONSTANTS):
-                self.after[index].update(barrier)
-                since.append(index)
+    def _release(self, index: int) -> None:
+        item = self.graph.items[index]
+        unit = self.graph.cores[index], item.engine if isinstance(item, npu.Instruction) else None
+        insort(self.ready[unit], index, key=self.rank.__getitem__)
 
-    def _release(self, indices: Sequence[int]) -> None:
-        waiting = list(indices)
-        while waiting:
-            index = waiting.pop()
-            if isinstance(item := self.items[index], npu.Instruction):
-                insort(self.ready[item.engine], index, key=self.rank.__getitem__)
-            else:
-                self.started[index] = True
-                self.order.append(item)
-                waiting += self._freed_by(index)
-
-    def _freed_by(self, index: int) -> Iterator[int]:
-        for follower in self.followers[index]:
-            self.missing[follower] -= 1
-            if not self.missing[follower]:
-                yield follower
-
-    def _try_open(self, chain: _Chain) -> bool:
-        """Gives a new chain the next banks of the accumulators, if it may have them now.
-
-        A chain may overtake another only if it can then finish, or it could hold on to sums that
-        the other needs room for.
-        """
-        if chain is not self.oldest and not all(
+    def _has_room(self, core: int, chain: Chain) -> bool:
+        """A chain may overtake another only if it can then finish, or both could wait for ever."""
+        accumulators = self.accumulators[core]
+        may_open = chain is accumulators.oldest or all(
             self.started[other] or self.chain_of.get(other) is chain
             for member in chain.members[1:]
-            for other in self.after[member]
-        ):
-            return False
-        capacity, bank = self.target.sram.accumulator_bytes, self.target.sram.bank_bytes
-        banks = ((1 << round_up(chain.size, bank) // bank) - 1) << self.next_sums // bank
-        banks = (banks | banks >> capacity // bank) & ((1 << capacity // bank) - 1)
-        if banks & self.busy_banks:
-            return False
-        chain.sums, chain.banks = Operand(Memory.ACC, self.next_sums, window=(0, capacity)), banks
-        self.busy_banks |= banks
-        self.next_sums = (self.next_sums + round_up(chain.size, bank)) % capacity
-        while self.oldest and self.oldest.sums:
-            self.oldest = next(self.unstarted, None)
-        return True
+            for other in self.graph.after[member]
+        )
+        return may_open and accumulators.try_open(chain)
 
-    def _try_start(self, engine: Engine, index: int, held_ports: int) -> bool:
-        item, chain, members = self.items[index], self.chain_of.get(index), [index]
-        assert isinstance(item, npu.Instruction)
-        needed, (work, lead, bus_bytes) = self.ports[index], self.timings[index]
+    def _try_start(self, unit: Unit, index: int, held_ports: int) -> bool:
+        item, chain, core = self.graph.items[index], self.chain_of.get(index), unit[0]
+        members, needed, (work, lead, bus_bytes) = [index], self.ports[index], self.timings[index]
         if isinstance(item, npu.LoadWeight):
-            item, members = self.joiner.joined(index, self.ready[engine])
+            item, members = self.joiners[core].joined(index, self.ready[unit])
             needed = ports(item.accesses(self.target), self.target)
             work, lead, bus_bytes = item.timing(self.target)
-        if needed & held_ports or (chain and not chain.sums and not self._try_open(chain)):
+        if needed & held_ports or (chain and not chain.sums and not self._has_room(core, chain)):
             return False
         if chain and isinstance(item, npu.Mac | npu.Drain):
             item = replace(item, sums=chain.sums)
-        self.running[engine] = _Running(
-            members, needed, self.now + lead + work, self.now + lead, bus_bytes
-        )
+        on_bus = self.now + lead
+        self.running[unit] = _Running(members, needed, on_bus + work, on_bus, bus_bytes)
         for member in members:
-            self.ready[engine].remove(member)
+            self.ready[unit].remove(member)
             self.started[member] = True
-        self.order.append(item)
+        if unit != BARRIERS:
+            self.order[core].append(item)
+        elif self.followers[index]:
+            for core, order in enumerate(self.order):
+                order.append(self.graph.barrier_on(core, index))
         return True
 
+    def _start_idle_engines(self) -> None:
+        idle = [unit for unit, ready in self.ready.items() if ready and unit not in self.running]
+        for unit in sorted(idle, key=lambda unit: self.rank[self.ready[unit][0]]):
+            busy = [work for (core, _), work in self.running.items() if core == unit[0]]
+            held = sum(work.ports for work in busy)  # no two of them share a bit
+            for index in self.ready[unit][: CHOICES if busy else None]:
+                if self._try_start(unit, index, held):
+                    break
+
     def _advance(self) -> None:
-        """Moves on to the next time at which something changes, and ends what is done."""
+        """Moves on to the next time at which something changes."""
         running = self.running.values()
         moving = [r for r in running if r.bytes_left and r.on_bus <= self.now]
-        rate = self.bytes_per_cycle / max(len(moving), 1)
+        rate = self.target.dram.bytes_per_cycle / max(len(moving), 1)
         times = [self.now + r.bytes_left / rate for r in moving]
         times += [
             r.on_bus if r.bytes_left else r.until
@@ -208,63 +145,61 @@ class _Scheduler:
             done = self.now + transfer.bytes_left / rate <= then
             transfer.bytes_left = 0 if done else transfer.bytes_left - (then - self.now) * rate
         self.now = then
-        for engine, work in list(self.running.items()):
-            if not work.bytes_left and work.until <= then:
-                del self.running[engine]
-                for member in work.members:
-                    if (chain := self.chain_of.get(member)) and member == chain.members[-1]:
-                        self.busy_banks &= ~chain.banks
-                    self._release(list(self._freed_by(member)))
 
-    def run(self) -> list[npu.Item]:
-        self._release([index for index, count in enumerate(self.missing) if not count])
-        while True:
-            idle = [
-                (self.rank[ready[0]], e)
-                for e, ready in self.ready.items()
-                if ready and e not in self.running
-            ]
-            for _, engine in sorted(idle):
-                held = 0
-                for work in self.running.values():
-                    held |= work.ports
-                choices = self.ready[engine][: CHOICES if self.running else None]
-                any(self._try_start(engine, index, held) for index in choices)
-            if not self.running:
-                assert all(self.started), "the oldest instruction can always start"
-                return self.order
+    def _finish(self, index: int) -> None:
+        if (chain := self.chain_of.get(index)) and index == chain.members[-1]:
+            self.accumulators[self.graph.cores[index]].close(chain)
+        for follower in self.followers[index]:
+            self.missing[follower] -= 1
+            if not self.missing[follower]:
+                self._release(follower)
+
+    def run(self) -> list[list[npu.Item]]:
+        for index, count in enumerate(self.missing):
+            if not count:
+                self._release(index)
+        self._start_idle_engines()
+        while self.running:
             self._advance()
+            for unit, work in list(self.running.items()):
+                if not work.bytes_left and work.until <= self.now:
+                    for index in self.running.pop(unit).members:
+                        self._finish(index)
+            self._start_idle_engines()
+        assert all(self.started), "the oldest instruction can always start"
+        return self.order
 
 
 @dataclass(frozen=True)
 class SchedulePass(ModulePass):
     """Orders each core's instructions so that transfers and computation overlap.
 
-    It plays the program against the cost rules. Each idle engine takes the most urgent instruction
-    whose bytes and ports are free, so loads run ahead and independent tiles fill the array's
-    waits. Sums get their place in the accumulators as they start, and weight loads that are ready
-    together become one transfer. Instructions then stand in the order that they started in, which
-    in-order issue can follow without a stall.
+    It plays the program against the cost rules, all cores together. Each idle engine takes the
+    most urgent instruction whose bytes and ports are free, so loads run ahead and independent tiles
+    fill the array's waits. Sums get their place in the accumulators as they start, and weight loads
+    that are ready together become one transfer. Instructions then stand in the order that they
+    started in, which in-order issue can follow without a stall.
+
+    A barrier moves to the moment at which all that another core needs is done, and other work
+    crosses it freely. A program that is not as lowering left it is left alone.
     """
 
     name = "npu-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        cores = max((len(program.cores) for program in npu.programs(op)), default=1)
-        rate = target_of(op).dram.bytes_per_cycle / cores
-
-        def schedule(
-            items: Sequence[npu.Item], header: npu.Header, target: Target
-        ) -> list[npu.Item] | None:
-            return _Scheduler(items, target, rate).run() if awaits_order(items) else None
-
-        rewrite_cores(op, schedule)
+        for program in open_programs(op):
+            if _awaits_order(code := program.program.cores):
+                order = _Scheduler(code, target_of(op)).run()
+                for core, items in zip(program.cores, order, strict=True):
+                    core.refill(items)
 
 
-def awaits_order(items: Sequence[npu.Item]) -> bool:
-    """Whether a core is as lowering left it: straight, with no events, and all sums at 0."""
-    return is_straight(tuple(items)) and not any(
-        isinstance(item, npu.Instruction)
-        and (item.wait or item.signal or (isinstance(item, npu.Mac) and item.sums.window))
-        for item in items
+def _awaits_order(cores: Sequence[tuple[npu.Item, ...]]) -> bool:
+    """Whether the code is straight, with no events, all sums at 0, and whole barriers alone."""
+    barriers = {tuple(item for item in core if isinstance(item, npu.Barrier)) for core in cores}
+    return (
+        all(is_straight(core) and not has_events(core) for core in cores)
+        and not any(isinstance(i, npu.Mac) and i.sums.window for core in cores for i in core)
+        and len(barriers) == 1
+        and all(barrier == npu.FULL_BARRIER for barrier in barriers.pop())
     )

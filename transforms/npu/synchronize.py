@@ -11,9 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import npu
+from ...dialects.module import target_of
 from ...dialects.npu import Engine
 from ...targets import Target
-from .cores import accesses_of, is_straight, rewrite_cores
+from .cores import accesses_of, has_events, is_straight, open_programs
 from .dependences import dependences
 
 Clock = dict[Engine, int]  # for each engine, its latest instruction that is known to have finished
@@ -55,9 +56,8 @@ def _batches(events: list[int], most: int) -> list[tuple[int, ...]]:
 def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> list[npu.Item]:
     if serial:
         after: list[set[int]] = [set() for _ in items]
-        for earlier, later in pairwise(
-            i for i, x in enumerate(items) if isinstance(x, npu.Instruction)
-        ):
+        instructions = (i for i, item in enumerate(items) if isinstance(item, npu.Instruction))
+        for earlier, later in pairwise(instructions):
             after[later].add(earlier)
     else:
         after = dependences(accesses_of(item, target) for item in items)
@@ -106,14 +106,6 @@ class SynchronizePass(ModulePass):
     serial: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        def synchronize(
-            items: Sequence[npu.Item], header: npu.Header, target: Target
-        ) -> list[npu.Item] | None:
-            has_events = any(isinstance(i, npu.Instruction) and (i.wait or i.signal) for i in items)
-            return (
-                None
-                if has_events or not is_straight(tuple(items))
-                else _synchronize(items, target, self.serial)
-            )
-
-        rewrite_cores(op, synchronize)
+        for core in (core for program in open_programs(op) for core in program.cores):
+            if is_straight(items := core.items) and not has_events(items):
+                core.refill(_synchronize(items, target_of(op), self.serial))

@@ -1,6 +1,7 @@
 """Places buffers in activation SRAM and in DRAM."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -20,23 +21,17 @@ from .planning.placement import NoRoom, Request, pack, spread
 def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     """The first and last group that uses each buffer.
 
-    A group on a spare core runs beside the later ones until all cores work together again, so its
-    DRAM buffers live that long.
+    Other cores may be ahead, so a DRAM buffer lives until they next work together with its user.
     """
     lives: dict[SSAValue, tuple[int, int]] = {}
     groups = [op for op in block.ops if op.regions]
+    shared = [number for number, group in enumerate(groups) if len(group.regions) > 1]
+    next_shared = dict(pairwise([*shared, len(groups)]))
     for number, group in enumerate(groups):
-        end = number
-        while (
-            not group.regions[0].ops and end + 1 < len(groups) and len(groups[end + 1].regions) == 1
-        ):
-            end += 1
         for value in {v for region in group.regions for op in region.ops for v in op.operands}:
             first, last = lives.get(value, (number, number))
-            lives[value] = (
-                first,
-                max(last, end if buffer_of(value).space is Space.DRAM else number),
-            )
+            in_dram = buffer_of(value).space is Space.DRAM
+            lives[value] = first, max(last, next_shared.get(number, number) if in_dram else number)
     return lives
 
 

@@ -1,10 +1,13 @@
 """Describes a segment's layers for the loadable, where reports and faults find them."""
 
+from collections import Counter
+from math import prod
+
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import npu
 from ...dialects.tile import ops
-from ...dialects.tile.buffers import buffer_of
+from ...dialects.tile.buffers import BufferType, buffer_of
 from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
 
 
@@ -14,16 +17,19 @@ def _kind(op: ops.LayerOp, layer: Layer) -> str:
     return op.kernel.name.partition(".")[2]
 
 
+def _ports_and_constants(block: Block) -> set[SSAValue]:
+    """The buffers that must cross the bus once."""
+    kinds = ops.Input | ops.Constant | ops.Output
+    edges = (op for op in block.ops if isinstance(ops.fields_of(op), kinds))
+    return {
+        v for op in edges for v in (*op.operands, *op.results) if isinstance(v.type, BufferType)
+    }
+
+
 def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
     """One descriptor for each `tile.layer`, from an unrolled segment."""
-    edges: set[SSAValue] = set()  # the buffers that must cross the bus once
-    for op in block.ops:
-        if isinstance(ops.fields_of(op), ops.Input | ops.Constant | ops.Output):
-            edges.add(
-                op.operands[0] if isinstance(ops.fields_of(op), ops.Output) else op.results[0]
-            )
+    edges, edge_bytes = _ports_and_constants(block), Counter[int]()
     groups: dict[int, int] = {}
-    edge_bytes: dict[int, int] = {}
     for number, group in enumerate(op for op in block.ops if op.regions):
         for op in (op for region in group.regions for op in region.ops):
             if isinstance(fields := ops.fields_of(op), ops.WriteBack):
@@ -32,13 +38,8 @@ def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
                 groups[fields.layer] = number
                 for value in edges.intersection(op.operands):
                     edges.remove(value)
-                    (rows, columns, channels), item = (
-                        buffer_of(value).extent,
-                        buffer_of(value).dtype.bytes,
-                    )
-                    edge_bytes[fields.layer] = (
-                        edge_bytes.get(fields.layer, 0) + rows * columns * channels * item
-                    )
+                    buffer = buffer_of(value)
+                    edge_bytes[fields.layer] += prod(buffer.extent) * buffer.dtype.bytes
     found: dict[int, npu.Layer] = {}
     for op in block.ops:
         if isinstance(op, ops.LayerOp):
@@ -50,7 +51,7 @@ def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
                 _kind(op, layer),
                 about.origin.macs if isinstance(layer, ProductLayer) else 0,
                 dtype,
-                weights + edge_bytes.get(about.index, 0),
+                weights + edge_bytes[about.index],
                 groups.get(about.index, 0),
                 about.notes,
             )

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...dialects.npu import Barrier, Engine, Memory
-
-# Weights come from constants, or from tensors that a `mac` has read by then, so they may run on.
-BETWEEN_GROUPS = Barrier(tuple(e for e in Engine if e is not Engine.LOAD_WEIGHT), all_cores=True)
+from ...dialects.npu import Memory
 
 
 class Use(NamedTuple):

@@ -27,7 +27,7 @@ from ...targets.cost import round_up
 from ..legality import lower_segments, require_lowered
 from . import selection
 from .descriptors import describe_layers
-from .exchange import BETWEEN_GROUPS, Exchange, Use
+from .exchange import Exchange, Use
 from .selection import Place
 
 
@@ -52,9 +52,8 @@ def _image(value: Array, buffer: Buffer, target: Target) -> bytes:
     """The bytes of a DRAM buffer that holds `value`."""
     image = np.zeros(buffer.size(target), np.uint8)
     strides = (*buffer.strides(target), buffer.dtype.bytes)
-    np.ndarray(buffer.extent, buffer.dtype.numpy, image, 0, strides)[...] = value.reshape(
-        buffer.extent
-    )
+    elements = np.ndarray(buffer.extent, buffer.dtype.numpy, image, 0, strides)
+    elements[...] = value.reshape(buffer.extent)
     return image.tobytes()
 
 
@@ -80,19 +79,10 @@ class _Segment:
     def _place(self, op: ops.TileOp) -> None:
         target = self.target
         match op.fields:
-            case ops.Input() | ops.Output():
-                is_input = isinstance(op.fields, ops.Input)
-                tensor, value = (op.operands[0], op.results[0])[:: 1 if is_input else -1]
-                region, placements = (
-                    (self.input, self.inputs) if is_input else (self.output, self.outputs)
-                )
-                buffer, shape = buffer_of(value), nn.Tensor.of(tensor).shape
-                self.places[value] = Place.of(target, buffer, region.reserve(buffer.size(target)))
-                start = self.places[value].base
-                strides = (start.strides[0] * shape[1], *start.strides)
-                placements.append(
-                    npu.Placement(start._replace(strides=strides), shape, buffer.dtype)
-                )
+            case ops.Input():
+                self.inputs.append(self._place_port(op.operands[0], op.results[0], self.input))
+            case ops.Output():
+                self.outputs.append(self._place_port(op.results[0], op.operands[0], self.output))
             case ops.Constant(value):
                 buffer = buffer_of(op.results[0])
                 self.constants.add(op, _image(value, buffer, target))
@@ -109,6 +99,13 @@ class _Segment:
             case _:
                 pass
 
+    def _place_port(self, tensor: SSAValue, value: SSAValue, region: _Region) -> npu.Placement:
+        buffer, shape = buffer_of(value), nn.Tensor.of(tensor).shape
+        self.places[value] = Place.of(self.target, buffer, region.reserve(buffer.size(self.target)))
+        start = self.places[value].base
+        strides = (start.strides[0] * shape[1], *start.strides)
+        return npu.Placement(start._replace(strides=strides), shape, buffer.dtype)
+
     def _add_weights(self) -> None:
         """Each ring's contents lie in the order of their first use, so that loads can be joined."""
         tiles = [op for group in self.groups for region in group.regions for op in region.ops]
@@ -118,14 +115,12 @@ class _Segment:
                 layer = cast(ConvLayer, self.layers[fields.layer])
                 depthwise = weights.runs_depthwise(layer, fields.fold)
                 tile = layer.weights(fields.channels, fields.part, fields.term, depthwise)
-                self.constants.add(
-                    fields, weights.folded_weights(tile, layer.window, fields.fold).tobytes()
-                )
+                tile = weights.folded_weights(tile, layer.window, fields.fold)
+                self.constants.add(fields, tile.tobytes())
         for fields in loads:
             if isinstance(fields, ops.Parameters):
-                image = weights.parameter_image(
-                    self.layers[fields.layer], fields.channels, fields.fold
-                )
+                layer = self.layers[fields.layer]
+                image = weights.parameter_image(layer, fields.channels, fields.fold)
                 self.constants.add(fields, image)
 
     def dram_uses(self, tiles: Region) -> set[Use]:
@@ -149,7 +144,7 @@ class _Segment:
 
 
 class _Core:
-    """Lowers the tiles of one core. Weights, parameters and sums each go round a ring."""
+    """Lowers the tiles of one core. Weights and parameters each go round a ring."""
 
     def __init__(self, segment: _Segment) -> None:
         self.segment, self.target = segment, segment.target
@@ -167,39 +162,19 @@ class _Core:
             case ops.Weights() | ops.Parameters():
                 self._load(op, fields)
             case ops.Multiply(box):
-                filters, tile = self.tiles[operands[1]]
-                assert isinstance(tile, ops.Weights)
-                layer = cast(ProductLayer, segment.layers[tile.layer])
-                sums = Operand(Memory.ACC, 0)  # `npu-schedule` spreads them over the accumulators
-                source, accumulate = segment.place(operands[0]), len(operands) == 3
+                source, filters, *earlier_sums = operands
+                address, load = self.tiles[filters]
+                layer = cast(ProductLayer, segment.layers[load.layer])
+                place, load = segment.place(source), cast(ops.Weights, load)
                 self.items.append(
-                    selection.multiply(
-                        layer,
-                        box,
-                        tile.part,
-                        tile.fold,
-                        source,
-                        filters,
-                        sums,
-                        accumulate,
-                        tile.layer,
-                    )
+                    selection.multiply(layer, box, place, address, load, bool(earlier_sums))
                 )
             case ops.WriteBack(box):
-                parameters, tile = self.tiles[operands[1]]
-                layer = cast(ProductLayer, segment.layers[tile.layer])
-                places = [segment.place(value) for value in operands[2:]]
-                self.items.append(
-                    selection.write_back(
-                        layer,
-                        box,
-                        tile.fold,
-                        Operand(Memory.ACC, 0),
-                        parameters,
-                        places,
-                        tile.layer,
-                    )
-                )
+                _, parameters, *tensors = operands
+                address, load = self.tiles[parameters]
+                layer = cast(ProductLayer, segment.layers[load.layer])
+                places, load = list(map(segment.place, tensors)), cast(ops.Parameters, load)
+                self.items.append(selection.write_back(layer, box, places, address, load))
             case ops.Compute():
                 self.items += (replace(i, layer=fields.layer) for i in self._compute(op, fields))
             case _:
@@ -207,17 +182,14 @@ class _Core:
 
     def _load(self, op: ops.TileOp, fields: ops.Weights | ops.Parameters) -> None:
         segment, buffer = self.segment, buffer_of(op.results[0])
-        size, is_parameters = (
-            prod(buffer.extent) * buffer.dtype.bytes,
-            isinstance(fields, ops.Parameters),
-        )
+        size = prod(buffer.extent) * buffer.dtype.bytes
+        is_parameters = isinstance(fields, ops.Parameters)
         ring = self.rings[is_parameters]
         if size > ring.capacity:
             raise Error(f"one block of weights does not fit the weight SRAM of {self.target.name}")
         start = self.rings[0].capacity * is_parameters
-        destination = Operand(Memory.WEIGHT, start, window=(start, ring.capacity)).shifted(
-            ring.put(size)
-        )
+        window = Operand(Memory.WEIGHT, start, window=(start, ring.capacity))
+        destination = window.shifted(ring.put(size))
         self.tiles[op.results[0]] = destination, fields
         if isinstance(fields, ops.Weights) and op.operands:
             box = ((fields.row, fields.row + 1), fields.channels, fields.part[2])
@@ -232,10 +204,8 @@ class _Core:
     def _compute(self, op: ops.TileOp, fields: ops.Compute) -> Iterable[npu.Instruction]:
         segment, layer = self.segment, self.segment.layers[fields.layer]
         *inputs, output = op.operands
-        sources, result = (
-            [segment.place(v) for v in inputs[: len(layer.operands)]],
-            segment.place(output),
-        )
+        sources = [segment.place(value) for value in inputs[: len(layer.operands)]]
+        result = segment.place(output)
         if isinstance(layer, RearrangingLayer):
             return selection.rearrange(
                 layer, fields.box, fields.part, fields.first, sources, result
@@ -259,14 +229,13 @@ class LowerSegment(RewritePattern):
         block = op.body.block
         require_lowered(op, LowerPass.name, ("func", "tile"))
         segment = _Segment(block, self.target)
-        cores = [
-            _Core(segment) for _ in range(max((len(g.regions) for g in segment.groups), default=1))
-        ]
+        core_count = max((len(group.regions) for group in segment.groups), default=1)
+        cores = [_Core(segment) for _ in range(core_count)]
         exchange = Exchange()
         for group in segment.groups:
             if exchange.needs_barrier([segment.dram_uses(region) for region in group.regions]):
                 for core in cores:
-                    core.items.append(BETWEEN_GROUPS)
+                    core.items.append(npu.FULL_BARRIER)
             for core, region in zip(cores, group.regions, strict=False):
                 for tile in region.ops:
                     core.lower(cast(ops.TileOp, tile))

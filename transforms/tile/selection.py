@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...dialects import npu
 from ...dialects.arithmetic import PARAMETER_BYTES, DType
 from ...dialects.npu import Operand
-from ...dialects.tile import weights
+from ...dialects.tile import ops, weights
 from ...dialects.tile.blocks import Block, Vector
 from ...dialects.tile.boxes import Box, Extent, corner_of, size_of
 from ...dialects.tile.buffers import Buffer
@@ -25,6 +25,7 @@ from ...targets import Target
 from .. import vector
 
 MOVE_DIMENSIONS = 3  # besides the contiguous run
+SUMS = Operand(npu.Memory.ACC, 0)  # `npu-schedule` spreads them over the accumulators
 
 
 class Place(NamedTuple):
@@ -42,18 +43,16 @@ class Place(NamedTuple):
         """In NC1HWC0, the step in channels must be whole blocks."""
         row, column, *block = self.base.strides
         channel = step[2] * self.buffer.dtype.bytes
-        return (
-            step[0] * row + step[1] * column + (channel // column * block[0] if block else channel)
-        )
+        within_pixel = channel // column * block[0] if block else channel
+        return step[0] * row + step[1] * column + within_pixel
 
     def at(self, position: Vector) -> Operand:
         """The operand that starts at `position`. In SRAM, its rows wrap around the buffer."""
         (memory, address, strides, *_), rows = self.base, self.buffer.extent[0]
-        row, column, channel = (p - o for p, o in zip(position, self.origin, strict=True))
+        (row, column, channel), (top, left, first) = position, self.origin
+        offset = self.distance(((row - top) % rows, column - left, channel - first))
         window = (address, rows * strides[0]) if memory is npu.Memory.ACT else None
-        return Operand(
-            memory, address + self.distance((row % rows, column, channel)), strides, window
-        )
+        return Operand(memory, address + offset, strides, window)
 
     def tile(self, box: Box) -> Operand:
         return self.at(corner_of(box))
@@ -102,18 +101,14 @@ def transfer(
 
 
 def _copies(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
-    start, landing, item = (
-        source.at(block.source),
-        result.at(block.result),
-        result.buffer.dtype.bytes,
-    )
+    start, landing = source.at(block.source), result.at(block.result)
     steps = [
         (d.length, source.distance(d.source_step), result.distance(d.result_step))
         for d in block.dimensions
     ]
     if start[:2] == landing[:2] and all(a == b for _, a, b in steps):
         return  # already in place
-    dimensions, run = _joined(steps, item)
+    dimensions, run = _joined(steps, result.buffer.dtype.bytes)
     shortest = sorted(dimensions)[: max(0, len(dimensions) - MOVE_DIMENSIONS)]
     kept = [dimension for dimension in dimensions if dimension not in shortest]
     for position in product(*(range(dimension[0]) for dimension in shortest)):
@@ -140,44 +135,40 @@ def rearrange(
 def multiply(
     layer: ProductLayer,
     box: Box,
-    part: Box,
-    fold: int,
     source: Place,
     filters: Operand,
-    sums: Operand,
+    load: ops.Weights,
     accumulate: bool,
-    number: int,
 ) -> npu.Mac:
-    read, (rows, columns, channels) = layer.reads(0, box, part), size_of(box)
-    operands = (source.tile(read), filters, sums, size_of(read), (rows, columns // fold))
-    depthwise = weights.runs_depthwise(layer, fold)
-    build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * fold)
+    """`load` has put the weights at `filters`."""
+    read, (rows, columns, channels) = layer.reads(0, box, load.part), size_of(box)
+    operands = (source.tile(read), filters, SUMS, size_of(read), (rows, columns // load.fold))
+    depthwise = weights.runs_depthwise(layer, load.fold)
+    build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * load.fold)
     return build(
         *operands,
-        window=weights.folded_window(layer.local_window(box, part), fold),
+        window=weights.folded_window(layer.local_window(box, load.part), load.fold),
         dtype=layer.operands[0].dtype,
         pad_value=layer.pad_value,
         accumulate=accumulate,
-        layer=number,
+        layer=load.layer,
     )
 
 
 def write_back(
     layer: ProductLayer,
     box: Box,
-    fold: int,
-    sums: Operand,
-    parameters: Operand,
     places: Sequence[Place],
-    number: int,
+    parameters: Operand,
+    load: ops.Parameters,
 ) -> npu.Drain:
     """`places` are any residual, and the result."""
-    (rows, columns, channels), kernel = size_of(box), layer.kernel
+    (rows, columns, channels), kernel, fold = size_of(box), layer.kernel, load.fold
     operands = [place.tile(box) for place in places]
     if fold > 1:
         operands = [x._replace(strides=(x.strides[0], x.strides[1] * fold)) for x in operands]
     return npu.Drain(
-        sums,
+        SUMS,
         parameters,
         operands[-1],
         (rows, columns // fold, channels * fold),
@@ -187,7 +178,7 @@ def write_back(
         operands[0] if len(places) == 2 else None,
         places[0].buffer.dtype if len(places) == 2 else DType.I8,
         None if kernel.table is None else parameters.shifted(channels * fold * PARAMETER_BYTES),
-        layer=number,
+        layer=load.layer,
     )
 
 

@@ -1,19 +1,24 @@
 """Works a sketch out exactly: its stages, and the size of each line buffer."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
+from functools import reduce
+from typing import cast
 
 from ....dialects.arithmetic import DType
 from ....dialects.tile import ops, pipeline
-from ....dialects.tile.boxes import Box, Extent, hull, size_of
+from ....dialects.tile.boxes import Box, Extent, hull, largest, size_of
 from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
+from .mapping import Work
 from .model import Model
 from .parts import NOTHING, Cut, measure, needs_whole_blocks
 from .sketch import NONE, Sketch
+
+Slabs = Sequence[Sequence[Box | None]]  # for each slab, what each stage computes in it
+Homes = Mapping[Hashable, Hashable]  # the line buffer in which each key lies
 
 
 @dataclass
@@ -158,61 +163,72 @@ def _in_bands(
     numbers, stages = zip(*_stages(model, sketch, resident), strict=True)
     if model.options.aliasing and sketch.splits[2] == 1:
         _find_aliases(blueprint, model, sketch, resident)
-    outputs: list[int] = [stage.output for stage in stages]
-    homes = {key: blueprint.home(key)[0] for key in outputs if key >= 0}
+    homes = {stage.output: blueprint.home(stage.output)[0] for stage in stages if stage.output >= 0}
     homes = {key: home for key, home in homes.items() if home not in resident}
-    extents: dict[int, Extent] = {}
-    rows: dict[Hashable, int] = {}
-    widths: list[set[Extent]] = [set() for _ in stages]
-    simulated: set[Hashable] = set()
-    for slab in pipeline.slabs(sketch.splits):
-        boxes = pipeline.regions(stages, slab, sketch.splits)
-        spans: dict[int, Box] = {}
-        for key, box, sizes in zip(outputs, boxes, widths, strict=True):
-            if box:
-                sizes.add(size_of(box))
-            if box and key in homes:
-                offset = blueprint.home(key)[1]
-                shifted = (box[0], box[1], (box[2][0] + offset, box[2][1] + offset))
-                spans[homes[key]] = hull(spans.get(homes[key]), shifted)
-        for home, span in spans.items():
-            a, b, c = map(max, extents.get(home, NOTHING), size_of(span))
-            extents[home] = (a, b, c)
-        # Slabs with the same rows run in the same order, unless a layer trades rows for columns.
-        regular = not any(isinstance(s.layer, ReshapeLayer | MoveLayer) for s in stages)
-        if (pattern := tuple(box and box[0] for box in boxes)) not in simulated or not regular:
-            simulated.add(pattern)
-            order = pipeline.interleave(stages, boxes)
-            for home, live in pipeline.live_rows(
-                stages, order, dict[Hashable, Hashable](homes.items())
-            ).items():
-                rows[home] = max(rows.get(home, 1), live)
-
-    slabs = min(2, ceil_div(prod(sketch.splits), sketch.cores))
+    slabs = [pipeline.regions(stages, s, sketch.splits) for s in pipeline.slabs(sketch.splits)]
+    extents, rows = _slab_extents(blueprint, stages, slabs, homes), _live_rows(stages, slabs, homes)
+    in_flight = min(2, ceil_div(len(slabs), sketch.cores))
     for home in dict.fromkeys(homes.values()):
         height, columns, channels = extents.get(home, (1, 1, 1))
         spare = max(sketch.spare[key][level] for key in homes if homes[key] == home)
-        height = min(rows.get(home, 1) + spare, slabs * height)
+        height = min(rows.get(home, 1) + spare, in_flight * height)
         blueprint.buffers[home] = model.layouts.buffer(home, (height, columns, channels))
+    for index, stage, boxes in zip(numbers, stages, zip(*slabs, strict=True), strict=True):
+        fields = ops.Stage(stage.band, index)
+        if isinstance(stage.layer, ProductLayer) and any(boxes):
+            work = _map_product(blueprint, model, stage, {size_of(box) for box in boxes if box})
+            fields = ops.Stage(stage.band, index, work.piece, work.depth, work.fold)
+        blueprint.add_layer(model, fields, stage.inputs, stage.output)
 
-    def pixel(key: int) -> Buffer:
-        home = blueprint.home(key)[0]
-        whole = model.dram[~key] if key < 0 else model.resident_buffer(home)
+
+def _slab_extents(
+    blueprint: Blueprint, stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes
+) -> dict[Hashable, Extent]:
+    """The most that any slab puts through each line buffer."""
+    extents: dict[Hashable, Extent] = {}
+    for boxes in slabs:
+        spans: dict[Hashable, Box] = {}
+        for stage, box in zip(stages, boxes, strict=True):
+            if box and stage.output in homes:
+                home, offset = blueprint.home(cast(int, stage.output))
+                shifted = (box[0], box[1], (box[2][0] + offset, box[2][1] + offset))
+                spans[home] = hull(spans.get(home), shifted)
+        for home, span in spans.items():
+            extents[home] = largest(extents.get(home, NOTHING), size_of(span))
+    return extents
+
+
+def _live_rows(stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes) -> dict[Hashable, int]:
+    """The most rows that each line buffer must hold at once."""
+    # Slabs with the same rows run in the same order, unless a layer trades rows for columns.
+    if not any(isinstance(stage.layer, ReshapeLayer | MoveLayer) for stage in stages):
+        slabs = list({tuple(box and box[0] for box in boxes): boxes for boxes in slabs}.values())
+    rows: dict[Hashable, int] = {}
+    for boxes in slabs:
+        order = pipeline.interleave(stages, boxes)
+        for home, live in pipeline.live_rows(stages, order, homes).items():
+            rows[home] = max(rows.get(home, 1), live)
+    return rows
+
+
+def _map_product(
+    blueprint: Blueprint, model: Model, stage: pipeline.Stage, sizes: set[Extent]
+) -> Work:
+    """How a band of a product runs, now that its buffers are known. `sizes` are its slabs'."""
+
+    def pixel(key: Hashable) -> Buffer:
+        home = blueprint.home(cast(int, key))[0]
+        whole = model.dram[~home] if home < 0 else model.resident_buffer(home)
         buffer = blueprint.buffers.get(home, whole)
         return replace(buffer, extent=(1, 1, buffer.extent[2]))
 
-    for index, stage, sizes in zip(numbers, stages, widths, strict=True):
-        fields = ops.Stage(stage.band, index)
-        if isinstance(layer := stage.layer, ProductLayer) and sizes:
-            band = (stage.band, max(size[1] for size in sizes), max(size[2] for size in sizes))
-            written = [pixel(key) for key in (*stage.inputs[layer.kernel.factors :], stage.output)]
-            may_fold = (
-                model.options.folding
-                and {size[1:] for size in sizes} == {layer.extent[1:]}
-                and all(b.is_dense and b.extent[2] == layer.extent[2] for b in written)
-            )
-            work = model.mapper.work(
-                layer, band, pixel(stage.inputs[0]), stage.output < 0, may_fold
-            )
-            fields = ops.Stage(stage.band, index, work.piece, work.depth, work.fold)
-        blueprint.add_layer(model, fields, stage.inputs, stage.output)
+    layer = cast(ProductLayer, stage.layer)
+    _, columns, channels = reduce(largest, sizes)
+    written = [pixel(key) for key in (*stage.inputs[layer.kernel.factors :], stage.output)]
+    may_fold = (
+        model.options.folding
+        and {size[1:] for size in sizes} == {layer.extent[1:]}
+        and all(buffer.is_dense and buffer.extent[2] == layer.extent[2] for buffer in written)
+    )
+    band, to_dram = (stage.band, columns, channels), written[-1].space is Space.DRAM
+    return model.mapper.work(layer, band, pixel(stage.inputs[0]), to_dram, may_fold)

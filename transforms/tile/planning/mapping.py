@@ -138,11 +138,10 @@ class Mapper:
         if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
             return rows, columns, least  # more groups at once would only add zeros
         each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
+        weight_tiles = WEIGHT_TILES if rows * columns >= target.array.depth else SMALL_TILES
         most = min(
             sums // (rows * columns),
-            self.weight_ring
-            // (WEIGHT_TILES if rows * columns >= target.array.depth else SMALL_TILES)
-            // each,
+            self.weight_ring // weight_tiles // each,
             (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES,
         )
         return rows, columns, max(least, balanced(channels, most, unit))
@@ -165,20 +164,17 @@ class Mapper:
         """The cost of a band, in the given pieces and parts."""
         target, item = self.target, source.dtype.bytes
         seamless = min(band[0], layer.seam or band[0])
-        tiles = (
-            ceil_div(band[0], seamless) * ceil_div(seamless, piece[0]) * ceil_div(band[1], piece[1])
-        )
+        tiles_down = ceil_div(band[0], seamless) * ceil_div(seamless, piece[0])
+        tiles = tiles_down * ceil_div(band[1], piece[1])
         pixels = ceil_div(band[0] * band[1], tiles * fold)
         terms, pitch = layer.terms((0, layer.extent[2])), source.strides(target)[1]
+        window = weights.folded_window(layer.window, fold)
+        dilation = window.dilation[1]
         cycles = store = pieces = weight_bytes = parameter_bytes = 0
         for chunks, channels in _counted(band[2], piece[2]):
             everything = size_of(layer.depth((0, channels)))
             for (a, rows), (b, taps), (c, deep) in product(*map(_counted, everything, depth)):
-                window = weights.folded_window(layer.window, fold)
-                kernel, dilation = (
-                    (rows, window.kernel[1] if fold > 1 else taps),
-                    window.dilation[1],
-                )
+                kernel = (rows, window.kernel[1] if fold > 1 else taps)
                 if weights.runs_depthwise(layer, fold):
                     each = cost.depthwise_pixel_cycles(target, kernel, deep * item, pitch, dilation)
                     time = each * pixels + target.array.depth

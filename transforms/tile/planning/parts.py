@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ....dialects.npu import Engine
 from ....dialects.npu.instructions import SUM_BYTES
 from ....dialects.tile import pipeline
-from ....dialects.tile.boxes import Extent, at_seams, size_of, widened
+from ....dialects.tile.boxes import Extent, at_seams, largest, size_of, widened
 from ....dialects.tile.layers import Layer, MapLayer, ProductLayer, RearrangingLayer
 from ....dialects.tile.ops import Dataflow
 from ....dialects.tile.unrolling import kept_granule, parts
@@ -48,10 +48,6 @@ def _granule(model: Model, index: int) -> Extent:
     return kept_granule(model.target, layer.extent, layer.result.dtype, needs_whole_blocks(layer))
 
 
-def _largest(a: Extent, b: Extent) -> Extent:
-    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
-
-
 def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent]) -> Sizes:
     graph = model.graph
     layer, tile, most = graph.layers[index], NOTHING, 1
@@ -59,7 +55,7 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent]) -> Size
     for slab in slabs:
         if not (own := pipeline.slab_share(layer, _granule(model, index), slab, cut.splits)):
             continue
-        tile = _largest(tile, size_of(own))
+        tile = largest(tile, size_of(own))
         for box in ((rows, own[1], own[2]) for rows in at_seams(own[0], layer.seam)):
             for count, part in enumerate(parts(layer, box, cut.depth), 1):
                 most = max(most, count)
@@ -68,7 +64,7 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent]) -> Size
                         read := layer.reads(operand, box, part)
                     ):
                         read = widened(read, model.alignments[tensor], model.extents[tensor])
-                        reads[operand] = _largest(reads[operand], size_of(read))
+                        reads[operand] = largest(reads[operand], size_of(read))
     return Sizes(tile, tuple(reads), most)
 
 
@@ -116,7 +112,7 @@ def _starts(model: Model, index: int, cores: int) -> list[Cut]:
     """The cuts to refine. A product's tile fills the accumulators, or half, in a few shapes."""
     layer = model.graph.layers[index]
     if not isinstance(layer, ProductLayer):
-        depth = reduce(_largest, (model.extents[tensor] for tensor in model.graph.inputs[index]))
+        depth = reduce(largest, (model.extents[tensor] for tensor in model.graph.inputs[index]))
         return [Cut((cores, 1, 1), depth if isinstance(layer, RearrangingLayer) else None)]
     (rows, columns, channels), (_, column_unit, unit) = layer.extent, _granule(model, index)
     cuts: list[Cut] = []

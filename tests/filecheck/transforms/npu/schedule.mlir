@@ -35,17 +35,21 @@ npu.program <name = "sums"> {
 // CHECK-NEXT:  npu.drain <sums = acc[0 wrap 0, 65536]
 // CHECK-NEXT:  npu.drain <sums = acc[4096 wrap 0, 65536]
 
-// Only constant weights may cross a barrier.
+// A barrier waits only for what another core needs, and other work crosses it.
 npu.program <name = "barrier"> {
   npu.core {
     npu.store <source = act[0], destination = arena[0], shape = [64]>
-    npu.barrier <engines = [store], all_cores = true>
-    npu.load_act <source = arena[64], destination = act[4096], shape = [64]>
-    npu.load_weight <source = constants[0], destination = weight[0], shape = [64]>
+    npu.barrier <engines = [load_act, load_weight, mac, vector, pool, channel, store], all_cores = true>
+    npu.load_act <source = input[0], destination = act[4096], shape = [64]>
+  }
+  npu.core {
+    npu.barrier <engines = [load_act, load_weight, mac, vector, pool, channel, store], all_cores = true>
+    npu.load_act <source = arena[0], destination = act[4096], shape = [64]>
   }
 }
 
 // CHECK-LABEL: "barrier"
-// CHECK:       npu.load_weight
-// CHECK:       npu.barrier
-// CHECK-NEXT:  npu.load_act
+// CHECK:       npu.load_act <source = input[0]
+// CHECK:       npu.barrier <engines = [store], all_cores = true>
+// CHECK:       npu.barrier <engines = [], all_cores = true>
+// CHECK-NEXT:  npu.load_act <source = arena[0]

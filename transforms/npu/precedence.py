@@ -1,0 +1,77 @@
+"""The code of all cores as one graph, whose edges are what a schedule must keep."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from ...dialects import npu
+from ...dialects.npu import DRAM, Engine, Memory
+from ...targets import Target
+from .accumulators import Chain, find_chains
+from .cores import accesses_of
+from .dependences import dependences
+
+EVERY_CORE = -1
+
+
+def _phases(items: Sequence[npu.Item]) -> Iterator[Sequence[npu.Item]]:
+    barriers = [index for index, item in enumerate(items) if isinstance(item, npu.Barrier)]
+    return (items[start + 1 : stop] for start, stop in pairwise([-1, *barriers, len(items)]))
+
+
+class Precedence:
+    """`items` are in an order that is right, and `after[i]` are those that item `i` must follow.
+
+    The cores take turns from one barrier to the next, and a barrier is one item for them all. Only
+    work that depends on another core follows it, and it follows only what that work depends on.
+    `accesses` leave out the accumulators of a core with `chains`, whose banks are yet to be chosen.
+    """
+
+    def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
+        self.items: list[npu.Item] = []
+        self.cores: list[int] = []
+        for number, phase in enumerate(zip(*map(_phases, cores), strict=True)):
+            if number:
+                self._add(EVERY_CORE, [npu.FULL_BARRIER])
+            for core, items in enumerate(phase):
+                self._add(core, items)
+        self.accesses = [accesses_of(item, target) for item in self.items]
+        self.after = [set[int]() for _ in self.items]
+        self.chains = [self._link_core(core) for core in range(len(cores))]
+        if len(cores) > 1:
+            self._link_through_barriers()
+
+    def _add(self, core: int, items: Sequence[npu.Item]) -> None:
+        self.items += items
+        self.cores += [core] * len(items)
+
+    def code_of(self, core: int) -> dict[int, npu.Item]:
+        return {index: item for index, item in enumerate(self.items) if self.cores[index] == core}
+
+    def _link_core(self, core: int) -> list[Chain]:
+        own = list(self.code_of(core))
+        chains = find_chains((index, self.items[index], self.accesses[index]) for index in own)
+        for chain in chains:
+            for index in chain.members:
+                elsewhere = (a for a in self.accesses[index] if a.operand.memory is not Memory.ACC)
+                self.accesses[index] = tuple(elsewhere)
+            for earlier, later in pairwise(chain.members):
+                self.after[later].add(earlier)
+        for index, earlier in zip(own, dependences(self.accesses[i] for i in own), strict=True):
+            self.after[index].update([own[other] for other in earlier])
+        return chains
+
+    def _link_through_barriers(self) -> None:
+        in_dram = ([a for a in own if a.operand.memory in DRAM] for own in self.accesses)
+        barrier = 0
+        for index, earlier in enumerate(dependences(in_dram)):
+            if (core := self.cores[index]) == EVERY_CORE:
+                barrier = index
+            elif foreign := {i for i in earlier if i < barrier and self.cores[i] != core}:
+                self.after[barrier] |= foreign
+                self.after[index].add(barrier)
+
+    def barrier_on(self, core: int, index: int) -> npu.Barrier:
+        """The barrier at `index` as one core has it: it waits only for what others need."""
+        awaited = (self.items[i] for i in self.after[index] if self.cores[i] == core)
+        engines = {item.engine for item in awaited if isinstance(item, npu.Instruction)}
+        return npu.Barrier(tuple(engine for engine in Engine if engine in engines), all_cores=True)
