@@ -19,10 +19,9 @@ from ..progress import track
 from ..simulator.report import report
 from ..simulator.report.trace import trace
 from .device import DeviceOptions
-from .samples import Data, load_samples
+from .samples import Data, Tensors, load_samples
 from .saturation import SaturationWatch
 from .scheduler import Runtime
-from .task_graph import Tensors
 
 VALUES_PER_REQUEST = 1 << 22  # of inputs; bounds the host memory of a long run
 ONNX_TYPES = {"float32": "float", "float64": "double", "object": "string"}

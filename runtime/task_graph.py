@@ -13,8 +13,7 @@ from ..simulator.host import run_host_step
 from ..simulator.steps import from_results, to_arguments
 from .device import Device
 from .pipeline import Pipeline
-
-Tensors = dict[str, Array]
+from .samples import Tensors
 
 
 def dependences(manifest: Manifest) -> dict[int, set[int]]:

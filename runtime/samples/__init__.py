@@ -1,5 +1,5 @@
 """What users give as data: arrays, NumPy files, images, and folders of these."""
 
-from .loading import SUFFIXES, Data, Samples, load_samples, sample_signatures
+from .loading import SUFFIXES, Data, Samples, Tensors, load_samples, sample_signatures
 
-__all__ = ["SUFFIXES", "Data", "Samples", "load_samples", "sample_signatures"]
+__all__ = ["SUFFIXES", "Data", "Samples", "Tensors", "load_samples", "sample_signatures"]

@@ -147,13 +147,12 @@ class Builder:
         # In the last bank, so that no stall on a port does the event's work.
         between = Held(Operand(Memory.ACT, self._activation_bytes - x.values.nbytes), x.values)
         source, passed = (held.address._replace(register=1) for held in (x, between))
-        bytewise = (
-            operand._replace(strides=(-1,)).shifted(length - 1) for operand in (source, passed)
-        )
+        first, second = (at._replace(strides=(-1,)).shifted(length - 1) for at in (source, passed))
+        move = npu.Move(first, second, (length, 1), signal=(0,))  # byte by byte, from the end
         destination = y.address.shifted(rows * length)._replace(register=2)
         self._items += [
             npu.Bundle((), npu.Loop(rows, 2)),
-            npu.Bundle((npu.Move(*bytewise, (length, 1), signal=(0,)),), npu.Add(2, -length)),
+            npu.Bundle((move,), npu.Add(2, -length)),
             npu.Bundle((npu.Store(passed, destination, (length,), wait=(0,)),), npu.Add(1, length)),
             npu.Bundle((), npu.Barrier((npu.Engine.STORE,))),
         ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...backend.loadable import Loadable
-from ...dialects.manifest import HostStep, NpuStep
+from ...dialects.manifest import NpuStep
 from ...dialects.npu import Layer, Program
 from ...targets import Target
 from ..faults import layer_name
@@ -73,7 +73,6 @@ def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
     target, runs = loadable.target, launches(loadable, jitter)
     rows = [row for launch in runs for row in layer_figures(launch, target)]
     cycles = sum(launch.timeline.cycles for launch in runs)
-    host_steps = [step for step in loadable.manifest.steps if isinstance(step, HostStep)]
     return {
         "cycles": cycles,
         "macs": sum(row.layer.macs for row in rows),
@@ -83,8 +82,7 @@ def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
         "program_bytes": sum(len(core) for cores in loadable.code for core in cores),
         "host_ops": [
             {"node": node.node, "op_type": node.op_type, "reason": node.reason}
-            for step in host_steps
-            for node in step.nodes
+            for node in loadable.manifest.host_nodes
         ],
         "layers": [
             {

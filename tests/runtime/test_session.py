@@ -5,9 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
 from device_rigs import EDGE32, SIZE, Rig, copy_program, rows
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 import npuc
 from npuc.dialects.manifest import HostNode, HostStep, Manifest, NpuStep, Port, Signature
@@ -227,13 +228,15 @@ def test_another_package_adds_a_device(plug_in):
         npuc.Session(rotation(), device="missing")
 
 
-def test_another_package_adds_a_host_kernel(plug_in):
-    nodes = [
-        helper.make_node("Add", ["x", "one"], ["a"]),
-        helper.make_node("Scale", ["a"], ["b"], domain="acme", by=3.0),
-        helper.make_node("Neg", ["b"], ["y"]),
-    ]
-    step = host(nodes, "x", "y", constants=[numpy_helper.from_array(np.float32(1), "one")])
-    manifest = Manifest((tensor("x"),), (tensor("y"),), (step,))
-    (y,) = npuc.Session(npuc.Loadable.from_programs(EDGE32, [], manifest)).run(None, values(2))
-    np.testing.assert_array_equal(y, -3 * (values(2) + 1))
+@pytest.mark.parametrize("batch", [1, 2])
+def test_another_package_adds_a_host_kernel(plug_in, batch):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "acme": 1]>
+        scaled (float[1, 8] x) => (float[1, 8] y) {
+            a = Sin(x)
+            b = acme.Scale<by = 3.0>(a)
+            y = Relu(b)
+        }""")
+    x = np.linspace(-3, 3, 24, dtype=np.float32).reshape(3, 8)
+    (y,) = npuc.Session(npuc.compile_model(model, x, batch=batch)).run(None, x)
+    np.testing.assert_allclose(y, np.maximum(3 * np.sin(x), 0), atol=0.02)

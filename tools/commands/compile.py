@@ -85,14 +85,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summarize(loadable: "Loadable", path: str) -> None:
-    from ...dialects.manifest import HostStep
-
     code = sum(len(core) for cores in loadable.code for core in cores)
     weights = sum(len(header.constants) for header in loadable.headers)
     where = f"{path}: verified for {loadable.target.name}"
     print(printable(f"{where}, with {code:,} bytes of code and {weights:,} of weights"))
-    steps = loadable.manifest.steps
-    if left := [node for step in steps if isinstance(step, HostStep) for node in step.nodes]:
+    if left := loadable.manifest.host_nodes:
         print(f"{counted(len(left), 'node')} left to the host:")
         for node in left[:HOST_NODES_NAMED]:
             print(printable(f"  {node.node} ({node.op_type}): {node.reason}"))

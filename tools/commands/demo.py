@@ -23,8 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     from ... import Session, compile_model
     from ...dialects.arithmetic import Array
-    from ...dialects.manifest import HostStep
-    from ...simulator.host import run_host_step
+    from ...dialects.host import open_session
 
     if args.save:
         _save(args.save)
@@ -34,8 +33,7 @@ def run(args: argparse.Namespace) -> None:
     loadable = compile_model(model, FOLDER / "calib.npz", target=chosen_target(args))
     with Session(loadable) as session:
         (logits,), report = session.run(None, feeds), session.report()
-    whole_model = HostStep(("image",), ("logits",), (), read_bytes(model))
-    reference = run_host_step(whole_model, feeds)["logits"]
+    (reference,) = open_session(read_bytes(model)).run(None, feeds)
 
     def accuracy(scores: Array) -> str:
         return f"{np.mean(scores.argmax(axis=1) == labels):.1%}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ...backend.loadable import Loadable
-from ...dialects.manifest import HostNode, HostStep
+from ...dialects.manifest import HostNode
 from ...simulator.report import Launch, LayerFigures, launches, layer_figures, peak_cycles
 from ...simulator.report.attribution import Cause
 from ...targets import Target, cost
@@ -38,10 +38,9 @@ class Profile:
 
     @classmethod
     def of(cls, loadable: Loadable) -> Self:
-        runs, steps = launches(loadable), loadable.manifest.steps
+        runs = launches(loadable)
         layers = [row for launch in runs for row in layer_figures(launch, loadable.target)]
-        host_nodes = [node for step in steps if isinstance(step, HostStep) for node in step.nodes]
-        return cls(loadable.target, runs, layers, host_nodes)
+        return cls(loadable.target, runs, layers, list(loadable.manifest.host_nodes))
 
     @property
     def cycles(self) -> int:

@@ -3,7 +3,7 @@
 import multiprocessing
 import signal
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -23,7 +23,9 @@ def measure_all(points: Sequence[Point], submit: Submit) -> Iterator[Point]:
         point = futures[future]
         try:
             point.figures = future.result()
-        except Exception as error:  # a worker that died, too
+        except BrokenExecutor:
+            point.error = "a worker died, perhaps out of memory; resume with fewer --jobs"
+        except Exception as error:
             point.error = describe(error).partition("\n")[0]
         yield point
 
