@@ -114,3 +114,7 @@ class Manifest:
     steps: tuple[NpuStep | HostStep, ...]
     batch: int = 1
     image: ImageFormat = ImageFormat()
+
+    @property
+    def host_nodes(self) -> list[HostNode]:
+        return [node for step in self.steps if isinstance(step, HostStep) for node in step.nodes]

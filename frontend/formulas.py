@@ -40,6 +40,9 @@ class Formula:
     def __pow__(self, other: "Operand") -> "Formula":
         return _combine(Primitive.POW, self, other)
 
+    def __rpow__(self, other: float) -> "Formula":
+        return _combine(Primitive.POW, other, self)
+
     def __neg__(self) -> "Formula":
         return _combine(Primitive.NEG, self)
 

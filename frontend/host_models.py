@@ -1,12 +1,15 @@
 """Wraps nodes in ONNX models of their own, for onnxruntime to run now or on the host."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from .. import plugins
+from ..dialects.arithmetic import Array
 from ..dialects.host import open_session
 from ..errors import Error
 from .graph import OLDEST_OPSET
@@ -53,8 +56,29 @@ def session_for(node: Node) -> Any:
 
 def host_outputs(node: Node) -> dict[str, Value]:
     """The node's outputs on the host. Refuses a node that onnxruntime cannot run."""
+    if not node.inferred and (kernel := _host_kernel(node)):
+        return _tried_on_zeros(node, kernel)
     outputs = session_for(node).get_outputs()
     return {found.name: node.inferred.get(found.name) or _value(found) for found in outputs}
+
+
+def _host_kernel(node: Node) -> Callable[..., Sequence[Array]] | None:
+    name = plugins.host_kernel_name(node.proto.domain, node.op_type)
+    entry = plugins.registered(plugins.HOST_KERNELS).get(name)
+    return plugins.load(entry) if entry else None
+
+
+def _tried_on_zeros(node: Node, kernel: Callable[..., Sequence[Array]]) -> dict[str, Value]:
+    """The outputs of a plug-in's operator, of which ONNX knows nothing."""
+    if not all(value.is_static for value in node.inputs):
+        raise Error("a plug-in's kernel cannot follow a size that depends on the data")
+    arrays = {
+        name: value.array if value.is_constant else np.zeros(value.shape, value.dtype)
+        for name, value in node.reads.items()
+    }
+    results = map(np.asarray, kernel(node.proto, *map(arrays.get, node.proto.input)))
+    named = zip(node.proto.output, results, strict=True)
+    return {name: Value(result.shape, result.dtype) for name, result in named if name}
 
 
 def _value(output: Any) -> Value:

@@ -37,9 +37,13 @@ A package can add operators through the entry point group `npuc.operators`: see
 ## On the host
 
 Every other node runs through onnxruntime, from a model that the loadable carries. That includes
-whatever follows a size that depends on the data, as after NonMaxSuppression. The report lists each
-with the rule that it breaks, and `--no-host` refuses the model. Nodes are grouped so that the NPU
-runs as few segments as their dependences allow. A node that onnxruntime cannot run is refused.
+whatever follows a size that depends on the data, as after NonMaxSuppression, and arithmetic on the
+indices from ArgMax or TopK, which must stay exact. The report lists each with the rule that it
+breaks, and `--no-host` refuses the model. Nodes are grouped so that the NPU runs as few segments as
+their dependences allow. A node that neither onnxruntime nor a plug-in can run is refused.
+
+GRU, LSTM and 3-D convolutions run on the host. So do the products of a dynamically quantized model
+(ConvInteger, MatMulInteger): compile its float original instead.
 
 ## Where ONNX and onnxruntime differ
 

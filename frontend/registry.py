@@ -9,11 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from ..errors import Error
+from .. import plugins
 from .node import Node
 from .values import Value
-
-PLUG_INS = "npuc.operators"
 
 Rule = Callable[[Node], bool]
 Importer = Callable[[Node], Value | Sequence[Value]]
@@ -95,13 +93,8 @@ def operator(
 
 @cache
 def _load_plug_ins() -> None:
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group=PLUG_INS):
-        try:
-            entry.load()
-        except Exception as error:
-            raise Error(f"the plug-in {entry.value!r} does not load: {error}") from error
+    for entry in plugins.registered(plugins.OPERATORS).values():
+        plugins.load(entry)
 
 
 def find_operator(domain: str, op_type: str) -> Operator | None:

@@ -16,6 +16,7 @@ from ..limits import MAX_FOLDED_BYTES
 from .folding import can_fold, fold
 from .graph import Graph, inline_branch
 from .host_models import host_outputs
+from .indices import computes_with, indices_among
 from .node import Node, names_read
 from .operators.quantized import QUANTIZED, expected_grid
 from .registry import Unsupported, convert
@@ -42,9 +43,9 @@ def _blaming(subject: str) -> Generator[None]:
         with np.errstate(all="ignore"):
             yield
     except Error as error:
-        raise Error(f"{subject}: {error}") from None
+        raise Error(f"{subject}: {error}") from error.__cause__
     except _MALFORMED as error:
-        raise Error(f"{subject}: is malformed: {error}") from error
+        raise Error(f"{subject}: cannot be imported: {type(error).__name__}: {error}") from error
 
 
 def describe(proto: onnx.NodeProto) -> str:
@@ -62,6 +63,7 @@ class Translation:
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
         self._folded_bytes = 0
+        self._indices: set[str] = set()
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for name, tensor in graph.stored.items():
             with _blaming(f"constant {name!r}"):
@@ -100,6 +102,8 @@ class Translation:
             self._fold(node)
         elif node.op_type == "Identity" and self._stays_on_host(node.inputs[0]):
             self._leave_to_host(node, "")
+        elif computes_with(self._indices, node):
+            self._leave_to_host(node, "It computes with indices, which the NPU would round.")
         else:
             try:
                 self._place_on_npu(node)
@@ -136,9 +140,13 @@ class Translation:
         try:
             outputs = host_outputs(node)
         except Error as error:
-            raise Error(f"{reason} And {error}".strip()) from None
+            raise Error(
+                f"runs neither on the NPU nor on the host.\nNPU: {reason}\nHost: {error}\n"
+                "Cut the model before it with --outputs, or add the operator by a plug-in."
+            ) from None
         stage = self._earliest(node)
         self._define_on_host(outputs)
+        self._indices |= indices_among(outputs, node, self._indices)
         self.makers |= dict.fromkeys(outputs, Work(node, stage + stage % 2, reason))
 
     def _define_on_host(self, values: Mapping[str, Value]) -> None:

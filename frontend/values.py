@@ -197,8 +197,9 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     if x.is_constant:
         check_size(shape)
         return _rearranged(x, lambda array: np.broadcast_to(array, shape))
-    stretched = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
-    return select(x, {a: (nn.Run(0, shape[a], repeat=shape[a]),) for a in stretched}, shape)
+    if x.shape == tuple(shape):
+        return x
+    return apply(moves.broadcast(x.shape, shape), [x], shape, grid=x.grid)
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:

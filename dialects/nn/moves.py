@@ -59,6 +59,12 @@ def pad(shape: Shape, before: Sequence[int], fill: float = 0.0) -> Move:
     return select(shape, dict(enumerate(map(whole, shape, before))), fill)
 
 
+def broadcast(shape: Shape, result: Sequence[int]) -> Move:
+    """Repeats each axis of size 1 to its size in `result`."""
+    stretched = {axis: n for axis, n in enumerate(result) if shape[axis] == 1}
+    return select(shape, {axis: (Run(0, n, repeat=n),) for axis, n in stretched.items()})
+
+
 def concatenate(shapes: Sequence[Shape], axis: int) -> Move:
     """Joins one operand of each shape along `axis`."""
     offsets = list(accumulate((shape[axis] for shape in shapes), initial=0))

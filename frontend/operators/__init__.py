@@ -3,6 +3,7 @@
 from . import (
     blocks,
     convolution,
+    einsum,
     elementwise,
     matrices,
     movement,
@@ -17,6 +18,7 @@ from . import (
 __all__ = [
     "blocks",
     "convolution",
+    "einsum",
     "elementwise",
     "matrices",
     "movement",

@@ -1,8 +1,8 @@
 """DepthToSpace and SpaceToDepth, and the interleaving that they share with ConvTranspose.
 
 An image's channels are ordered by the row and column within a block, and then by channel. Wide
-pixels are moved by one strided move, which fuses with its neighbours. Thin ones occur at a model's
-ends, where a transpose folds into a port and costs nothing.
+pixels are moved by one strided move, which fuses with its neighbours. Thin ones and large blocks
+occur at a model's ends, where a transpose folds into a port and costs nothing.
 """
 
 from collections.abc import Sequence
@@ -29,13 +29,15 @@ from ..values import (
 from .movement import rearrangement
 
 WIDE = 16  # channels
+MAX_PHASES = 16  # positions in a block that are worth an op or a piece each
 
 
 def spread_blocks(parts: Sequence[Value], block: Pair, kept: Sequence[range]) -> Value:
     """Spreads the channels of equal NHWC `parts` over blocks; gives the `kept` rows and columns."""
     samples, height, width, depth = parts[0].shape
     channels = depth * len(parts) // (block[0] * block[1])
-    if channels < WIDE or block == (1, 1) or len(kept[0]) < block[0] or len(kept[1]) < block[1]:
+    is_cut = len(kept[0]) < block[0] or len(kept[1]) < block[1]
+    if channels < WIDE or not 1 < block[0] * block[1] <= MAX_PHASES or is_cut:
         x = concatenate(parts, 3)
         if block[0] > 1:
             x = transpose(reshape(x, (samples * height, width, block[0], -1)), (0, 2, 1, 3))

@@ -9,7 +9,7 @@ from ...errors import Error
 from ..node import Node
 from ..registry import constant_parameters, operator
 from ..values import Value, check_size, reshape, transpose
-from .blocks import spread_blocks
+from .blocks import MAX_PHASES, spread_blocks
 from .filters import Filters
 from .sliding import (
     WINDOW_ATTRIBUTES,
@@ -83,6 +83,8 @@ def scatter(x: Value, filters: Filters, axes: Sequence[Slide], groups: int, macs
     `stride`th weight. So each phase is computed at the input's resolution, and then interleaved.
     """
     weights = filters.weights
+    if axes[0].stride * axes[1].stride > MAX_PHASES:
+        weights, groups = _ungrouped(weights, groups), 1
     gathers: list[Slide] = []
     kept: list[range] = []
     for axis, slide in enumerate(axes, 1):
@@ -104,6 +106,13 @@ def scatter(x: Value, filters: Filters, axes: Sequence[Slide], groups: int, macs
         for index, part in enumerate(phases.reshape(len(phases) // shared, -1, *phases.shape[2:]))
     ]
     return spread_blocks(parts, (axes[0].stride, axes[1].stride), kept)
+
+
+def _ungrouped(weights: Array, groups: int) -> Array:
+    """The same filters on all input channels, with zeros for those of other groups."""
+    check_size((groups, *weights.shape))
+    is_own = np.eye(groups, dtype=np.float32).repeat(len(weights) // groups, 0)
+    return (weights[..., None, :] * is_own[:, None, None, :, None]).reshape(*weights.shape[:3], -1)
 
 
 def _split_phases(weights: Array, axis: int, slide: Slide) -> tuple[Array, int]:

@@ -88,14 +88,30 @@ def relu(x: Formula) -> Formula:
     return maximum(x, 0)
 
 
-@formula("PRelu")
-def parametric_relu(x: Formula, slope: Formula | float) -> Formula:
+def _sloped(x: Formula, slope: Formula | float) -> Formula:
     return relu(x) + minimum(x, 0) * slope
+
+
+@operator("PRelu")
+def parametric_relu(node: Node) -> Value:
+    x, slope = node.inputs
+    if not slope.is_constant or not np.ptp(slope.array):
+        return compute(_sloped, x, constant(slope.array.flat[0]) if slope.is_constant else slope)
+
+    def negative_part(x: Formula) -> Formula:
+        return minimum(x, 0)
+
+    def weighted_sum(x: Formula, negative: Formula, weight: Formula) -> Formula:
+        return x + negative * weight
+
+    # A table and a linear map, which the array can take, are faster than one map.
+    weight = constant(slope.array.astype(np.float32) - 1)
+    return compute(weighted_sum, x, compute(negative_part, x), weight)
 
 
 @formula("LeakyRelu", alpha=0.01)
 def leaky_relu(x: Formula, alpha: float) -> Formula:
-    return maximum(x, x * alpha) if 0 < alpha <= 1 else parametric_relu(x, alpha)
+    return maximum(x, x * alpha) if 0 < alpha <= 1 else _sloped(x, alpha)
 
 
 @formula("HardSigmoid", alpha=0.2, beta=0.5)
@@ -193,3 +209,24 @@ def clip(node: Node) -> Value:
         return x
 
     return compute(body, node.inputs[0], *limits.values()) if limits else node.inputs[0]
+
+
+def constant_condition(node: Node) -> bool:
+    """The condition must be constant, as an attention mask is, and the data float."""
+    return node.inputs[0].is_constant and node.inputs[1].is_float
+
+
+@operator("Where", data=constant_condition)
+def where(node: Node) -> Value:
+    condition, *choices = node.inputs
+    # Limits choose exactly, where a product with 0 would turn an infinite fill into NaN.
+    ceiling = np.where(condition.array, np.inf, -np.inf).astype(np.float32)
+    for (x, fill), high in ((choices, ceiling), (choices[::-1], -ceiling)):
+        if fill.is_constant:
+            limits = (np.where(high > 0, limit, fill.array) for limit in (-high, high))
+            return compute(clamp, x, *map(constant, limits))
+
+    def body(x: Formula, y: Formula, ceiling: Formula) -> Formula:
+        return maximum(minimum(x, ceiling), minimum(y, -ceiling))
+
+    return compute(body, *choices, constant(ceiling))

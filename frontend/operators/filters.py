@@ -32,7 +32,8 @@ class Filters:
             raise Error("its weights or bias hold NaN or infinity")
         if weights.steps is not None:
             steps = weights.steps[:, :1, :1, :1]
-            if gain > 0 and (steps > 0).all() and (weights.steps == steps).all():
+            is_even = not any(weights.steps.strides[1:]) or (weights.steps == steps).all()
+            if gain > 0 and (steps > 0).all() and is_even:
                 return Filters(np.rint(real / steps), bias, steps.reshape(-1) * np.float32(gain))
         return Filters(real if gain == 1 else real * np.float32(gain), bias)
 

@@ -30,7 +30,7 @@ def _dense(x: Value, weights: Value, bias: Array | None = None, gain: float = 1)
     return reshape(filters.convolve(image, Window(), image.shape[1:3]), (*x.shape[:-1], -1))
 
 
-def _product(a: Value, b: Value) -> Value:
+def product_of_rows(a: Value, b: Value) -> Value:
     """`a[..., M, K]` times `b[..., C, K]`, with the leading axes broadcast."""
     leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*leading, a.shape[-2], b.shape[-2])
@@ -53,7 +53,7 @@ def _product(a: Value, b: Value) -> Value:
 @operator("MatMul")
 def matmul(node: Node) -> Value:
     a, b = node.inputs
-    result = _product(with_rank(a, 2), _flipped(b) if b.rank > 1 else with_rank(b, 2))
+    result = product_of_rows(with_rank(a, 2), _flipped(b) if b.rank > 1 else with_rank(b, 2))
     return reshape(result, node.shape)
 
 
@@ -77,5 +77,5 @@ def gemm(node: Node) -> Value:
         product = product if alpha == 1 else product * alpha
         return product + (c if beta == 1 else c * beta) if addend else product
 
-    result = reshape(_product(with_rank(a, 2), b), (*a.shape[:-1], -1))
+    result = reshape(product_of_rows(with_rank(a, 2), b), (*a.shape[:-1], -1))
     return compute(finish, result, addend or constant(0)) if addend or alpha != 1 else result

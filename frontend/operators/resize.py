@@ -1,34 +1,21 @@
-"""Resize and Upsample.
+"""Resize and Upsample: where in the input each output lies. Nearest is then one move."""
 
-Nearest is one move. Linear is a depthwise transposed convolution for small whole factors, and
-otherwise two gathers and a blend for each axis.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ...dialects.arithmetic import Array
 from ...errors import Error
-from ..formulas import Formula, compute
 from ..node import Node
 from ..registry import constant_parameters, float_or_8_bit_data, operator
 from ..values import (
     Value,
-    channels_first,
-    channels_last,
     check_size,
-    constant,
     positions,
-    reshape,
     take,
 )
-from .convolution import scatter
-from .filters import Filters
-from .sliding import Slide
-
-MAX_TENT_FACTOR = 4  # each of its factor² phases is a convolution
+from .interpolation import interpolate
 
 
 class Stretch(NamedTuple):
@@ -120,7 +107,7 @@ def _stretches(node: Node) -> dict[int, Stretch]:
     data=float_or_8_bit_data,
 )
 def resize(node: Node) -> Value:
-    """Linear magnification by 2, 3 or 4 without align_corners runs on the array, and is fastest."""
+    """Linear magnification by 2, 3 or 4 without align_corners is fastest."""
     x, stretches = node.inputs[0], _stretches(node)
     if all(stretch.new == stretch.old for stretch in stretches.values()):
         return x
@@ -133,76 +120,10 @@ def resize(node: Node) -> Value:
     }
     if node.attribute("mode", "nearest") == "nearest":
         return take(x, {a: _nearest(node, at, stretches[a]) for a, at in sources.items()})
-    return _linear(x, sources)
-
-
-def _linear(x: Value, sources: Mapping[int, Array]) -> Value:
-    for image_axes in ((2, 3), (1, 2)):
-        if x.rank == 4 and set(sources) <= set(image_axes):
-            rows, columns = (_tent(sources.get(axis), x.shape[axis]) for axis in image_axes)
-            if rows and columns and image_axes == (1, 2):
-                return _magnify(x, rows, columns)
-            if rows and columns:
-                return channels_first(_magnify(channels_last(x), rows, columns))
-    # Rows come last: the gathers on the most data then copy whole rows.
-    for axis in sorted(sources, reverse=True):
-        x = _interpolate(x, axis, sources[axis].clip(0, x.shape[axis] - 1))
-    return x
+    return interpolate(x, sources)
 
 
 def _nearest(node: Node, sources: Array, axis: Stretch) -> Array:
     legacy = "ceil" if axis.scale < 1 else "floor"
     mode = node.attribute("nearest_mode", legacy if _is_legacy(node) else "round_prefer_floor")
     return _ROUNDINGS[mode](sources.astype(np.float64)).clip(0, axis.old - 1).astype(np.int64)
-
-
-class Tent(NamedTuple):
-    """Input `i` gives whole `shares`, of `2 * factor`, to the outputs from `i * factor + first`."""
-
-    factor: int
-    first: int
-    shares: Array
-
-
-def _tent(sources: Array | None, size: int) -> Tent | None:
-    """The interpolation along an axis, if it repeats itself from one input to the next."""
-    sources = positions(size) if sources is None else sources
-    factor = len(sources) // size
-    if not 1 <= factor <= MAX_TENT_FACTOR or len(sources) % size:
-        return None
-    shift = round(float(sources[0]) * 2 * factor)
-    even = (2 * np.arange(len(sources)) + shift) / (2 * factor)
-    if not -factor < shift <= 0 or np.abs(sources - even).max() > 1e-4:
-        return None
-    offsets = np.arange(-factor, 2 * factor)
-    shares = 2 * factor - np.abs(2 * offsets + shift)
-    return Tent(factor, int(offsets[shares > 0][0]), shares[shares > 0])
-
-
-def _magnify(x: Value, rows: Tent, columns: Tent) -> Value:
-    """NHWC `x` with its edges repeated, through a depthwise transposed convolution."""
-    channels = x.shape[3]
-    edges: dict[int, range | Array] = {}
-    axes: list[Slide] = []
-    for axis, (factor, first, shares) in enumerate((rows, columns), 1):
-        size, margin = x.shape[axis], int(factor > 1)
-        edges[axis] = np.pad(positions(size), margin, "edge")
-        axes.append(Slide(size * factor, len(shares), factor, before=margin * factor - first))
-    taps = np.outer(rows.shares, columns.shares).astype(np.float32)
-    scales = np.full(channels, 1 / (4 * rows.factor * columns.factor), np.float32)
-    filters = Filters(np.tile(taps[..., None], (channels, 1, 1, 1)), scales=scales)
-    return scatter(take(x, edges), filters, axes, groups=channels, macs=0)
-
-
-def _blend(low: Formula, high: Formula, share: Formula) -> Formula:
-    return low + (high - low) * share
-
-
-def _interpolate(x: Value, axis: int, sources: Array) -> Value:
-    below = np.floor(sources).astype(np.int64)
-    shares = sources - below
-    if not shares.any():
-        return take(x, {axis: below})
-    neighbours = (take(x, {axis: at}) for at in (below, np.minimum(below + 1, x.shape[axis] - 1)))
-    weights = reshape(constant(shares), (-1, *[1] * (x.rank - 1 - axis)))
-    return compute(_blend, *neighbours, weights)

@@ -11,8 +11,7 @@ from npuc.simulator.interpreter import interpret
 
 
 def host_nodes(module):
-    steps = manifest_of(module).steps
-    return [node for step in steps if isinstance(step, HostStep) for node in step.nodes]
+    return manifest_of(module).host_nodes
 
 
 def step_kinds(module):

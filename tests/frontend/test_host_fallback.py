@@ -69,6 +69,16 @@ def test_outputs_whose_length_varies():
         import_model(model, batch=2)
 
 
+def test_arithmetic_on_indices_stays_exact():
+    g = Graph()
+    scores, places = g.TopK(g.Neg(g.input(1, 5000)), [4], outputs=2)
+    rows = g.Div(g.Cast(g.Unsqueeze(places, [2]), to=1), 3.0)
+    table = g.Concat(g.Unsqueeze(g.Exp(scores), [2]), rows, axis=2)
+    model = g.model(table, g.MatMul(rows, g.weights(1, 2)))
+    module = check(model, host=["TopK", "Unsqueeze", "Cast", "Div", "Concat"])
+    assert "indices" in host_nodes(module)[-1].reason
+
+
 def test_integer_inputs():
     g = Graph()
     tokens, mask = g.input(1, 4, dtype=np.int64), g.input(1, 4, 1, dtype=np.int32)
@@ -110,7 +120,7 @@ def test_an_operator_of_onnxruntime_alone():
 
 def test_an_operator_that_nothing_runs_is_refused():
     model = model_of((3,), lambda g, x: g.Swizzle(x, domain="org.nowhere", name="odd"))
-    with pytest.raises(Error, match=r"node 'odd' \(Swizzle\).*onnxruntime cannot run it"):
+    with pytest.raises(Error, match=r"node 'odd' \(Swizzle\).*\n.*\nHost: onnxruntime cannot"):
         import_model(model)
 
 

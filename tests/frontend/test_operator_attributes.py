@@ -47,6 +47,17 @@ def test_conv_transpose_to_a_stated_shape(size, mode):
     )
 
 
+@pytest.mark.parametrize("groups", [1, 2, 16])
+def test_conv_transpose_by_a_large_stride_is_one_convolution(groups):
+    def build(g, x):
+        weights = g.weights(16, 32 // groups, 16, 16)
+        return g.ConvTranspose(x, weights, strides=[8, 8], pads=[4] * 4, group=groups)
+
+    module = check(model_of((1, 16, 3, 4), build))
+    assert len(ops_of(module, nn.Conv)) == 1
+    assert {len(op.kernel.pieces) for op in ops_of(module, nn.Move)} == {1}
+
+
 def test_conv_transpose_multiplies_no_stuffed_zeros():
     def build(g, x):
         return g.ConvTranspose(x, g.weights(8, 5, 2, 2), strides=[2, 2])
@@ -166,6 +177,36 @@ def test_powers_and_slopes():
     check(model_of((2, 3, 4), build))
 
 
+def test_a_constant_condition():
+    def build(g, x):
+        mask, other = np.tri(3, 5, dtype=bool), g.Exp(x)
+        fills = (-np.inf, np.inf, g.weights(2, 1, 5), other)
+        return [g.Where(mask, *pair) for fill in fills for pair in ((x, fill), (fill, x))]
+
+    check(model_of((2, 3, 5), build))
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes", "host"),
+    [
+        ("bhts, bhsd -> bthd", [(2, 3, 4, 5), (2, 3, 5, 6)], []),
+        ("bqc,bchw->bqhw", [(1, 3, 4), (1, 4, 5, 6)], []),
+        ("...ij,jk", [(2, 3, 4, 5), (5, 6)], []),
+        ("...c,...c->...", [(2, 3, 4), (2, 3, 4)], []),
+        ("j,i", [(3,), (4,)], []),
+        ("abc,cbd", [(2, 3, 4), (4, 3, 5)], []),
+        ("ij,jk->i", [(2, 3), (3, 4)], ["Einsum"]),
+        ("ii,ik->k", [(3, 3), (3, 4)], ["Einsum"]),
+        ("bij,bjk->bik", [(1, 2, 3), (5, 3, 4)], ["Einsum"]),
+    ],
+)
+def test_einsum(equation, shapes, host):
+    g = Graph()
+    a, b = (g.input(*shape) for shape in shapes)
+    seconds = (b, g.weights(*shapes[1]))
+    check(g.model(*(g.Einsum(a, x, equation=equation) for x in seconds)), host=host * 2)
+
+
 def test_clip():
     bounds = [(), (-0.5,), (None, 0.25), (-0.5, 0.25), (0.5, -0.5)]
     check(model_of((40,), lambda g, x: [g.Clip(x, *pair) for pair in bounds]))
@@ -278,6 +319,16 @@ def test_a_small_whole_magnification_runs_on_the_array(scales):
     module = check(model_of((1, 16, 5, 16), build))
     assert [op.kernel.is_depthwise for op in ops_of(module, nn.Conv)] == [True] * np.prod(scales)
     assert not ops_of(module, nn.Map)
+
+
+@pytest.mark.parametrize("sizes", [(2, 3, 33, 49), (2, 40, 31, 7)])
+def test_a_large_magnification_is_two_matrix_products(sizes):
+    def build(g, x):
+        corners = {"coordinate_transformation_mode": "align_corners"}
+        return g.Resize(x, None, None, sizes, mode="linear", **corners)
+
+    module = check(model_of((2, 3, 5, 7), build))
+    assert len(ops_of(module, nn.MatMul)) == 2 and not ops_of(module, nn.Map)
 
 
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]

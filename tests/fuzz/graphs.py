@@ -12,6 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import (
     RuntimeException,
 )
 
+from . import blocks  # noqa: F401 (it adds to WAYS)
 from .operators import CHANNELS, WAYS, Unsuitable
 
 REFUSALS = (Unsuitable, Fail, InvalidArgument, InvalidGraph, RuntimeException)
@@ -19,8 +20,7 @@ SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 16, 19, 28, 33, 56)
 LENGTHS = (1, 2, 10, 33, 100, 257, 1001, 5003)
 MOST_VALUES = 40_000
 MOST_WEIGHTS = 200_000
-NOISE = 0.004  # about that of INT8
-STABLE_DB = 30
+STABLE_DB = 24  # what onnxruntime must keep of a result, with every tensor rounded to 8 bits
 
 
 class Tensor(NamedTuple):
@@ -34,7 +34,8 @@ class Draw:
     def __init__(self, rng, prequantized):
         self.rng, self.prequantized = rng, prequantized
         self.g = Graph(opset=20, seed=rng.integers(1 << 30))
-        self.tensors, self.feeds, self.noisy_feeds = [], {}, {}
+        self.tensors, self.feeds = [], {}
+        self.rounded = {}  # the tensors' values, if each had been held in 8 bits
 
     def below(self, limit):
         return int(self.rng.integers(limit))
@@ -81,8 +82,7 @@ class Draw:
         shape = self.tensors[0].shape if self.tensors and self.chance(0.7) else self._input_shape()
         name = self.g.input(*shape)
         self.feeds[name] = values = self.rng.uniform(-1, 1, shape).astype(np.float32)
-        self.noisy_feeds[name] = values + np.float32(self.rng.uniform(-NOISE, NOISE, shape))
-        self._keep(name, values)
+        self._keep(name, values, values)
 
     def _input_shape(self):
         while True:
@@ -101,25 +101,35 @@ class Draw:
         nodes, constants = len(self.g.nodes), len(self.g.constants)
         try:
             names = np.atleast_1d(add(self, x)).tolist()
-            model = self.g.model(*names)
-            results = reference(model, self.feeds)
+            results = reference(self.g.model(*names), self.feeds)
             if not all(map(_is_comparable, results.values())):
                 raise Unsuitable
-            if sqnr_db(results, reference(model, self.noisy_feeds)) < STABLE_DB:
+            noisy = self._from_rounded(self.g.nodes[nodes:], names)
+            if sqnr_db(results, noisy) < STABLE_DB:
                 raise Unsuitable
         except REFUSALS:
             del self.g.nodes[nodes:], self.g.constants[constants:]
             return False
         for name, values in results.items():
-            self._keep(name, values)
+            self._keep(name, values, noisy[name])
         return True
 
-    def _keep(self, name, values):
+    def _from_rounded(self, nodes, names):
+        """What `nodes` give on the rounded tensors. Sums that cancel magnify that noise."""
+        g = Graph(self.g.opset)
+        g.nodes, g.constants = nodes, self.g.constants
+        for name, values in self.rounded.items():
+            g.input(*values.shape, name=name)
+        return reference(g.model(*names), self.rounded)
+
+    def _keep(self, name, values, noisy):
+        low, high = min(values.min(), 0), max(values.max(), 0)
+        scale = (high - low) / 255
         if self.prequantized and self.chance(0.9):
-            low, high = min(values.min(), 0), max(values.max(), 0)
-            scale, (dtype, lowest) = (high - low) / 255, self.pick((np.int8, -128), (np.uint8, 0))
+            dtype, lowest = self.pick((np.int8, -128), (np.uint8, 0))
             name = self.g.rounded(name, scale, round(-low / scale) + lowest, dtype)
         self.tensors.append(Tensor(name, values.shape))
+        self.rounded[name] = np.rint(noisy / scale) * np.float32(scale)
 
 
 def _is_comparable(values):

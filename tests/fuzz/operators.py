@@ -68,25 +68,12 @@ def pool(d, x):
     if d.chance(0.5):
         return d.g.MaxPool(x.name, ceil_mode=ceil_mode, **window(d, x))
     attributes = window(d, x, dilated=False) | {"count_include_pad": d.below(2)}
-    return d.g.AveragePool(x.name, **attributes)
+    return d.g.AveragePool(x.name, ceil_mode=ceil_mode, **attributes)
 
 
 @way(2, ranks=(3, 4))
 def global_pool(d, x):
     return d.pick(d.g.GlobalAveragePool, d.g.GlobalMaxPool)(x.name)
-
-
-@way(2, ranks=(4,))
-def squeeze_excite(d, x):
-    gate = d.g.conv(d.g.GlobalAveragePool(x.name), x.shape[1], x.shape[1], k=1)
-    return d.g.Mul(x.name, d.pick(d.g.Sigmoid, d.g.HardSigmoid)(gate))
-
-
-@way(5, ranks=(4,))
-def residual(d, x):
-    channels = x.shape[1]
-    branch = d.g.conv(x.name, channels, channels, d.pick(1, 3), group=d.pick(1, channels))
-    return d.g.Add(*d.shuffled([branch, x.name]))
 
 
 @way(4, ranks=(2, 3, 4))
@@ -104,6 +91,10 @@ def dense(d, x):
 def product_of_activations(d, x):
     rank = len(x.shape)
     other = d.partner(lambda shape: shape == x.shape)
+    if d.chance(0.3):
+        own = "nhik"[-rank:]
+        result = "".join(d.shuffled(own.replace("k", "j")))
+        return d.g.Einsum(x.name, other.name, equation=f"{own},{own.replace('i', 'j')}->{result}")
     turned = d.g.Transpose(other.name, perm=[*range(rank - 2), rank - 1, rank - 2])
     return d.g.MatMul(*d.shuffled([x.name, turned]))
 
@@ -154,16 +145,23 @@ def join(d, x):
     return getattr(d.g, name)(*d.shuffled([x.name, d.partner(broadcasts).name]))
 
 
+@way(1)
+def masked(d, x):
+    mask = d.rng.random([n if d.chance(0.6) else 1 for n in x.shape]) < 0.5
+    other = d.pick(-1.5, d.partner(lambda shape: shape == x.shape).name)
+    return d.g.Where(mask, *d.shuffled([x.name, other]))
+
+
 @way(3)
 def reduce(d, x):
     axes = sorted(set(d.axis(x) for _ in range(d.pick(1, 1, 2, 3))))
-    name = d.pick("ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
-    return getattr(d.g, name)(x.name, axes, keepdims=int(d.chance(0.7)))
+    name = d.pick("Mean", "Mean", "Sum", "Max", "Min", "L1", "L2", "LogSumExp")
+    return getattr(d.g, f"Reduce{name}")(x.name, axes, keepdims=int(d.chance(0.7)))
 
 
 @way(3)
 def softmax(d, x):
-    return d.g.Softmax(x.name, axis=d.pick(-1, d.axis(x)))
+    return d.pick(d.g.Softmax, d.g.Softmax, d.g.LogSoftmax)(x.name, axis=d.pick(-1, d.axis(x)))
 
 
 @way(4, ranks=(2, 3, 4))
@@ -219,9 +217,16 @@ def gather(d, x):
 
 @way(2)
 def pad(d, x):
-    mode = d.pick("constant", "constant", "reflect", "edge")
+    mode = d.pick("constant", "constant", "reflect", "edge", "wrap")
     pads = [min(d.pick(0, 0, 1, 2), n - 1) for n in x.shape * 2]
     return d.g.Pad(x.name, pads, d.pick(None, None, 0.5), mode=mode)
+
+
+@way(1)
+def repeat(d, x):
+    if d.chance(0.5):
+        return d.g.Tile(x.name, [d.pick(1, 1, 2, 3) if axis else 1 for axis in range(len(x.shape))])
+    return d.g.Expand(x.name, [1, *(d.pick(2, 5, 16) if n == 1 else 1 for n in x.shape[1:])])
 
 
 @way(3, ranks=range(2, 6))
@@ -242,12 +247,6 @@ def reshape(d, x):
     return d.g.Reshape(x.name, shape)
 
 
-@way(1, ranks=(4,))
-def shuffle_channels(d, x):
-    grouped = d.g.Reshape(x.name, [x.shape[0], d.divisor(x.shape[1]), -1, *x.shape[2:]])
-    return d.g.Reshape(d.g.Transpose(grouped, perm=[0, 2, 1, 3, 4]), x.shape)
-
-
 @way(3, ranks=(4,))
 def resize(d, x):
     mode = d.pick("nearest", "linear")
@@ -255,12 +254,14 @@ def resize(d, x):
     attributes = {"mode": mode, "coordinate_transformation_mode": rule}
     # Nearest takes only factors that are exact in binary: a tie elsewhere hangs on rounding.
     if mode == "linear" and d.chance(0.4):
-        sizes = [*x.shape[:2], *(2 + d.below(2 * n) for n in x.shape[2:])]
+        factor = d.pick(0, 0, 2, 3, 8)  # whole between the corners
+        sizes = [*x.shape[:2], *((n - 1) * factor + 1 for n in x.shape[2:])]
+        sizes[2:] = sizes[2:] if factor else (2 + d.below(2 * n) for n in x.shape[2:])
         return d.g.Resize(x.name, None, None, sizes, **attributes)
     if mode == "nearest":
         attributes["nearest_mode"] = d.pick("floor", "round_prefer_floor")
         attributes["coordinate_transformation_mode"] = d.pick("half_pixel", "asymmetric")
-    factor = d.pick(2.0, 2.0, 4.0, 0.5)
+    factor = d.pick(2.0, 2.0, 4.0, 8.0, 0.5)
     return d.g.Resize(x.name, None, [1.0, 1.0, factor, d.pick(factor, factor, 1.0)], **attributes)
 
 

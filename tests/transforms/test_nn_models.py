@@ -167,6 +167,75 @@ def test_a_detector_tail_does_no_work_across_short_rows():
             assert run.step == 1 and (whole_rows or run.count == 6)
 
 
+def test_heads_that_are_joined_and_split_again_stay_apart():
+    g = Graph()
+    fine = g.Relu(g.conv(g.input(1, 3, 8, 8), 3, 8))
+    coarse = g.MaxPool(fine, kernel_shape=[2, 2], strides=[2, 2])
+    heads = (g.Concat(g.conv(x, 8, 16), g.conv(x, 8, 20), axis=1) for x in (fine, coarse))
+    rows = g.Concat(*(g.Reshape(head, [1, 36, -1]) for head in heads), axis=2)
+    boxes, scores = g.Split(rows, [16, 20], axis=1, outputs=2)
+    ops = optimized(g.model(boxes, g.Sigmoid(scores)))
+    assert 36 not in {op.tensor.shape[3] for op in ops}
+    maps = [op for op in ops if isinstance(op.kernel, nn.Map)]
+    assert [op.inputs[0].owner.name for op in maps] == ["nn.conv"] * 2
+
+
+def test_an_expanded_operand_is_not_stored():
+    g = Graph()
+    x = g.conv(g.input(1, 3, 4, 4), 3, 8)
+    gate = g.Sigmoid(g.Expand(g.GlobalAveragePool(x), [1, 8, 4, 4]))
+    assert census(g.model(g.Mul(x, gate))) == {"conv": 1, "pool": 1, "map": 2}
+
+
+@pytest.mark.parametrize(("slopes", "convs"), [(np.linspace(-0.5, 1.5, 16), 3), ([0.2] * 16, 2)])
+def test_a_parametric_relu_is_a_table_and_work_for_the_array(slopes, convs):
+    g = Graph()
+    x = g.PRelu(g.conv(g.input(1, 3, 9, 9), 3, 16), np.reshape(slopes, (16, 1, 1)))
+    ops = optimized(g.model(g.conv(x, 16, 4)))
+    assert [len(op.inputs) for op in ops if isinstance(op.kernel, nn.Map)] == [1]
+    assert len(ops) == convs + 1
+
+
+def test_attention_scales_and_adds_on_the_write_back_path():
+    g = Graph()
+
+    def linear(x):
+        return g.Add(g.MatMul(x, g.weights(8, 8)), g.weights(8))
+
+    def heads(perm):
+        return g.Transpose(g.Reshape(linear(x), [1, 6, 2, 4]), perm=perm)
+
+    x = g.Transpose(g.Reshape(g.conv(g.input(1, 3, 2, 3), 3, 8), [1, 8, 6]), perm=[0, 2, 1])
+    x = g.Add(x, g.weights(6, 8))
+    scores = g.MatMul(g.Mul(heads([0, 2, 1, 3]), 0.7), g.Mul(heads([0, 2, 3, 1]), 0.7))
+    mixed = g.Transpose(g.MatMul(g.Softmax(scores), heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    y = g.Add(x, linear(g.Reshape(mixed, [1, 6, 8])))
+    assert census(g.model(y))["map"] == 2  # the positions, and the softmax
+
+
+def test_queries_keys_and_values_are_slices_of_channels():
+    g = Graph()
+    joined = g.Reshape(g.MatMul(g.input(1, 6, 8), g.weights(8, 24)), [1, 6, 3, 2, 4])
+    ops = optimized(g.model(*(g.Gather(joined, index, axis=2) for index in range(3))))
+    assert [op.tensor.shape[2:] for op in ops] == [(6, 24), (6, 8), (6, 8), (6, 8)]
+
+
+def test_patches_keep_their_channels_last():
+    g = Graph()
+    x = g.Reshape(g.conv(g.input(1, 3, 4, 6), 3, 8), [16, 2, 3, 2])
+    x = g.Reshape(g.Transpose(x, perm=[0, 2, 1, 3]), [1, 8, 6, 4])
+    x = g.Reshape(g.Transpose(x, perm=[0, 3, 2, 1]), [4, 6, 8])
+    ops = optimized(g.model(g.MatMul(g.LayerNormalization(x, g.weights(8)), g.weights(8, 8))))
+    assert {op.tensor.shape[3] % 8 for op in ops} == {0}
+    assert all(p.axes[3] == 3 for op in ops for p in getattr(op.kernel, "pieces", ()))
+
+
+def test_a_narrowing_product_goes_before_a_transposition_of_pixels():
+    g = Graph()
+    x = g.Transpose(g.conv(g.input(1, 3, 4, 6), 3, 16), perm=[0, 1, 3, 2])
+    assert census(g.model(g.conv(x, 16, 2, k=1))) == {"conv": 2}
+
+
 def test_rounding_points_survive():
     g = Graph()
     x = g.rounded(g.input(1, 3, 4, 4), 2**-6)
@@ -184,10 +253,10 @@ def test_what_follows_a_matrix_product_is_never_labelled_nchw():
     assert {op.tensor.layout for op in ops} <= {nn.Layout.NHWC, None}
 
 
-def test_zero_padding_joins_a_max_pool_only_after_a_relu():
-    for activation, moves in (("Relu", 0), ("Neg", 1)):
+def test_padding_joins_a_max_pool_only_if_it_never_wins():
+    for activation, fill, moves in (("Relu", 0.0, 0), ("Neg", 0.0, 1), ("Neg", -3.4e38, 0)):
         g = Graph()
         x = getattr(g, activation)(g.conv(g.input(1, 3, 6, 6), 3, 4))
-        padded = g.Pad(x, np.array([0, 0, 1, 1] * 2))
+        padded = g.Pad(x, np.array([0, 0, 1, 1] * 2), fill)
         y = g.MaxPool(padded, kernel_shape=[3, 3], strides=[2, 2])
         assert census(g.model(y)) == Counter(conv=1, pool=1, move=moves)

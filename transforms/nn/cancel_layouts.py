@@ -1,4 +1,4 @@
-"""The `nn-cancel-layouts` pass."""
+"""Cancels the layout changes that import puts around each convolution and pool."""
 
 from collections import deque
 from dataclasses import dataclass, replace
@@ -10,7 +10,9 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn import Tensor
+from ...dialects.windows import Window
 from . import bodies, parts, ports, strides
+from .canonicalize import broadcast_last
 from .parts import Axes, Part, inverse
 from .reshaping import reshape_map, reshape_move
 from .rewriting import (
@@ -27,6 +29,7 @@ from .rewriting import (
 )
 
 HORIZON = 16  # how many ops back to look for one whose layout is given
+MAX_MERGED = 4  # transpositions
 
 
 def _transpose_map(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
@@ -120,6 +123,40 @@ def _reshape_first(value: SSAValue, shape: nn.Shape, build: Builder) -> SSAValue
     return build.reshape(value, shape)
 
 
+def _merge_chain(op: nn.KernelOp, build: Builder) -> SSAValue | None:
+    """One transposition for several with reshapes between, if it leaves the last axis alone."""
+    chain: list[tuple[SSAValue, Axes]] = []
+    while found := transposition_of(reshape_source(chain[0][0]) if chain else op.result):
+        chain.insert(0, found)
+        if len(chain) > MAX_MERGED:
+            break
+    for first, (source, axes) in enumerate(chain[:-1]):
+        view: strides.View | None = strides.transposed(shape_of(source), axes)
+        if not view or view[-1].stride == 1:
+            continue
+        for value, later in chain[first + 1 :]:
+            view = view and strides.permute(view, shape_of(value), later)
+        if view and view[-1].stride == 1:
+            # Split as the result's axes are, so that maps can follow it through the reshapes.
+            groups = strides.by_axis(view, op.tensor.shape) or [view]
+            split, order = strides.as_transposition([f for group in groups for f in group])
+            merged = build.transpose(build.reshape(source, split), order)
+            return build.reshape(merged, op.tensor.shape)
+    return None
+
+
+def _sink_pointwise(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | None:
+    """A convolution that shrinks each pixel on its own goes before a transposition of pixels."""
+    found, (*pixels, depth) = transposition_of(op.inputs[0]), shape_of(op.inputs[0])
+    *places, filters = op.tensor.shape
+    if not found or found[1][-1] != len(pixels) or len(op.inputs) > 1:
+        return None
+    if kernel.window != Window() or places != pixels or filters >= depth:
+        return None
+    result = op.tensor.with_shape((*shape_of(found[0])[:-1], filters))
+    return build.transpose(build.op(kernel, [found[0]], result, op.origin), found[1])
+
+
 @rule(nn.Kernel)
 def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
     if isinstance(kernel, nn.Reshape):
@@ -127,7 +164,9 @@ def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
             return None
         return _reshape_first(op.inputs[0], op.tensor.shape, build)
     if found := transposition_of(op.result):
-        return build.transpose(*found) if transposition_of(found[0]) else None
+        return build.transpose(*found) if transposition_of(found[0]) else _merge_chain(op, build)
+    if isinstance(kernel, nn.Conv):
+        return _sink_pointwise(op, kernel, build)
     if isinstance(kernel, nn.Map | nn.Lookup | nn.Move):
         return _sink(op, leader(op), build)
     return None
@@ -157,15 +196,18 @@ class CancelLayouts(ModulePass):
 
     Maps and moves work in any layout, so each takes that of its leading operand, together with its
     constants and its reduction's axis. A transposition passes a reshape that only splits axes or
-    merges neighbours. An argument that is transposed further on arrives that way, by its port.
+    merges neighbours. Several that together leave the channels last, as when an image is cut into
+    patches, become one. An argument that is transposed further on arrives that way, by its port.
+    A repeated operand, as from Expand, is left to the map's own broadcasting.
 
-    What remains stands just before an op that needs it, or a result: see `nn-fuse` and
+    What remains stands just before an op that needs it, or a result: see `nn-fold-moves` and
     `nn-fold-ports`. A sum may come to be made in another order, so this precedes quantization.
     """
 
     name = "nn-cancel-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, broadcast_last)
         apply_rules(op, sink, once=True)
         for boundary in ports.boundaries(op):
             for index, argument in enumerate(boundary.arguments):

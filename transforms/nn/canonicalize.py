@@ -1,4 +1,4 @@
-"""The `nn-canonicalize` pass."""
+"""Simplifies `nn` graphs: dead and repeated ops, constants, copies, and moves of moves."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -161,6 +161,29 @@ def compose_moves(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
         if inner and _is_worth_composing(op, inner) and (composed := _composed(op, inner)):
             return build.move(composed[0], op.tensor, composed[1], op.origin)
     return None
+
+
+def _unrepeated(value: SSAValue) -> SSAValue:
+    """`value`, or what it is a broadcast of."""
+    if (op := producer(value, nn.Move)) and len(op.inputs) == 1:
+        source, shape = op.inputs[0], op.tensor.shape
+        fits = all(size in (1, n) for size, n in zip(shape_of(source), shape, strict=True))
+        if fits and op.kernel == nn.moves.broadcast(shape_of(source), shape):
+            return source
+    return value
+
+
+@rule(nn.Map)
+def broadcast_last(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """A map broadcasts its operands itself. What it still leaves small is repeated afterwards."""
+    operands = [_unrepeated(value) for value in op.inputs]
+    if kernel.axis is not None or operands == list(op.inputs):
+        return None
+    shape = tuple(map(min, map(max, zip(*map(shape_of, operands), strict=True)), op.tensor.shape))
+    small = build.op(kernel, operands, replace(op.tensor, shape=shape), op.origin)
+    if shape == op.tensor.shape:
+        return small
+    return build.op(nn.moves.broadcast(shape, op.tensor.shape), [small], op.tensor)
 
 
 @rule(nn.Map)

@@ -1,4 +1,4 @@
-"""The `nn-fold-moves` pass."""
+"""Folds pads, slices and flattening into the windows and weights of their neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +16,20 @@ from ...dialects.windows import PoolKind, Window
 from . import parts
 from .canonicalize import reshape_instead
 from .parts import WIDTH
-from .rewriting import Builder, apply_rules, is_private, kernel_of, producer, rule, shape_of
+from .rewriting import (
+    Builder,
+    apply_rules,
+    is_private,
+    kernel_of,
+    producer,
+    reshape_source,
+    rule,
+    shape_of,
+)
 from .trace_moves import chain_to, trace
 
 MAX_WINDOW = 8  # beside the weights of a larger one, a reshape costs nothing
+AS_MINUS_INFINITY = -1e9  # how exporters write it; no INT8 range could hold it beside the data
 
 
 def _unpadded(op: nn.KernelOp, window: Window) -> tuple[SSAValue, Window, float] | None:
@@ -59,7 +69,7 @@ def pad_in_pool(op: nn.KernelOp, kernel: nn.Pool, build: Builder) -> SSAValue | 
     if kernel.kind is PoolKind.MAX:  # a fill that no value is below never wins
         product = kernel_of(image, nn.Product)
         lowest = product.write_back.clamp[0] if product else -inf
-        if not fill <= lowest or window.dilation != (1, 1):
+        if not fill <= max(lowest, AS_MINUS_INFINITY) or window.dilation != (1, 1):
             return None
     elif fill != kernel.rescale.zero_point:
         return None
@@ -150,6 +160,23 @@ def pick_outputs(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue |
     return build.op(with_outputs(old, take), conv.inputs, op.tensor, replace(origin, macs=macs))
 
 
+@rule(nn.Move)
+def slice_before_reshape(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    """Slices a product's channels where they are one axis, as for queries, keys and values."""
+    (part, *others), source = parts.of(op), reshape_source(op.inputs[0])
+    if others or part.permutes or not part.touched or not producer(source, nn.Conv):
+        return None
+    first, (*pixels, depth) = part.touched[0], shape_of(source)
+    if first == len(part.axes) - 1 or prod(part.extents[first:]) != depth:
+        return None
+    take = part.merged_take(range(first, len(part.axes)))
+    if take.min() < 0 or len(parts.stretches(take)) > 1:
+        return None
+    result = op.tensor.with_shape((*pixels, len(take)))
+    sliced = build.move([parts.Part.whole(source).with_channels(take)], result, origin=op.origin)
+    return build.reshape(sliced, op.tensor.shape)
+
+
 def _row_order(chain: Sequence[nn.KernelOp], count: int, depth: int) -> Array | None:
     """The permutation that `chain` applies within each of `count` rows, if it does only that."""
     take = trace(chain, np.arange(depth))
@@ -211,4 +238,4 @@ class FoldMoves(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rules = (pad_in_conv, pad_in_pool, pick_inputs, pick_outputs, unflatten, reshape_instead)
-        apply_rules(op, *rules)
+        apply_rules(op, *rules, slice_before_reshape)

@@ -1,4 +1,4 @@
-"""The `nn-fold-ports` pass."""
+"""Leaves a segment's outer reshapes, transpositions and normalization to the host."""
 
 from dataclasses import dataclass, replace
 from math import prod

@@ -1,4 +1,4 @@
-"""The `nn-fuse-maps` pass."""
+"""Fuses chains of element-wise maps, so that each becomes one table or vector program."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from ...dialects import nn
 from ...dialects.expressions import Primitive
 from ...dialects.nn import Shape
 from . import bodies
+from .linear import as_linear, linear_form
 from .rewriting import Builder, apply_rules, is_private, producer, rule
+from .scale_on_array import suits_array
 
 MAX_TERMS = 48
 MAX_OPERANDS = 6
@@ -94,6 +96,10 @@ def _groups(root: nn.KernelOp, tables: bool) -> Iterator[Group]:
                 yield (group := larger)
 
 
+def _is_linear(group: Group) -> bool:
+    return linear_form(*bodies.join(group.ops)) is not None
+
+
 def _fuse_largest(groups: Iterable[Group], build: Builder) -> SSAValue | None:
     ops = max((group.ops for group in groups), key=len, default=())
     if not ops:
@@ -113,7 +119,12 @@ def fuse_function(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue |
 
 @rule(nn.Map)
 def fuse_any(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
-    return _fuse_largest(_groups(op, tables=False), build) if _is_fusable(op) else None
+    if not _is_fusable(op):
+        return None
+    groups = list(_groups(op, tables=False))
+    if suits_array(op) and not any(group.axes for group in groups) and as_linear(op):
+        return _fuse_largest(takewhile(_is_linear, groups), build)
+    return _fuse_largest(groups, build)
 
 
 @dataclass(frozen=True)
@@ -123,7 +134,7 @@ class FuseMaps(ModulePass):
     A fused map reduces along at most one axis, and has at most 48 terms and 6 operands. A map on
     a small tensor is not drawn into one that broadcasts it. A function of one value that directly
     follows a product stays apart, to become its table, unless it feeds a reduction. A rounding
-    point always does.
+    point always does. A linear map that `nn-scale-on-array` will take stays linear.
     """
 
     name = "nn-fuse-maps"

@@ -1,4 +1,4 @@
-"""The `nn-fuse-products` pass."""
+"""Fuses scales, biases, residuals and clamps into a product's write-back path."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -10,9 +10,21 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array, DType, Rescale, convert
+from ...dialects.arithmetic import Array, DType, Rescale, WriteBack, convert
+from .cancel_layouts import below_reshape
 from .linear import UNLIMITED, Linear, as_linear, per_channel
-from .rewriting import Builder, apply_rules, is_private, kernel_of, rule, shape_of, users
+from .rewriting import (
+    REARRANGING,
+    Builder,
+    apply_rules,
+    is_private,
+    kernel_of,
+    producer,
+    reshape_source,
+    rule,
+    shape_of,
+    users,
+)
 
 
 @np.errstate(all="ignore")
@@ -95,17 +107,66 @@ def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
     return None
 
 
+@rule(nn.Map)
+def fuse_past_reshape(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """Adds a residual under the product's own shape."""
+    if len(op.inputs) != 2 or not (form := as_linear(op)) or len(form.scales) != 2:
+        return None
+    for value in _latest_first(op, list(op.inputs)):
+        source = reshape_source(value)
+        product = kernel_of(source, nn.Product)
+        if not (product and is_private(value) and is_private(source)):
+            continue
+        if product.write_back == WriteBack() and (summed := below_reshape(op, value, build)):
+            return build.reshape(summed, op.tensor.shape)
+    return None
+
+
+def _scaling(value: SSAValue) -> tuple[nn.KernelOp, Array] | None:
+    """The map that makes `value`, give or take rearrangements, if it only applies one factor."""
+    while is_private(value) and (op := producer(value, nn.Map, *REARRANGING)):
+        if isinstance(op.kernel, nn.Map):
+            form = as_linear(op) if len(op.inputs) == 1 else None
+            if form and form.clamp == UNLIMITED and not form.shift.any():
+                return next(((op, factor) for factor in form.scales.values()), None)
+            break
+        if len(op.inputs) > 1 or (isinstance(op.kernel, nn.Move) and op.kernel.fill):
+            break
+        value = op.inputs[0]
+    return None
+
+
+@rule(nn.MatMul)
+def scale_sums(op: nn.KernelOp, kernel: nn.MatMul, build: Builder) -> SSAValue | None:
+    """Scales the sums instead of the factors, as attention does its queries and keys."""
+    if kernel.bias is not None or op.inputs[0] is op.inputs[1]:
+        return None
+    channels, scaled, origins = op.tensor.shape[-1], kernel, [op.origin]
+    for value in op.inputs[: kernel.factors]:
+        if found := _scaling(value):
+            scaling, factor = found
+            if product := _rescaled(scaled, np.full(channels, factor.item()), np.zeros(1)):
+                scaled, origins = product, [scaling.origin, *origins]
+                build.rewriter.replace_all_uses_with(scaling.result, scaling.inputs[0])
+                build.rewriter.erase(scaling)
+    if scaled is kernel:
+        return None
+    return build.op(scaled, op.inputs, op.tensor, nn.Origin.fused(origins))
+
+
 @dataclass(frozen=True)
 class FuseProducts(ModulePass):
     """Moves the maps that follow a float convolution or matrix product onto its write-back path.
 
     A scale and shift for each channel go into the weights and bias; where weights are a
     pre-quantized model's integers, the scale goes into the multipliers. A sum with another tensor
-    becomes the residual of the later producer, and limits become the clamp. Nothing is fused
-    across a value that has other users, or is a rounding point.
+    becomes the residual of the later producer, and limits become the clamp. A constant factor of
+    one of two multiplied activations joins the multipliers. Nothing is fused across
+    a value that has other users, or is a rounding point.
     """
 
     name = "nn-fuse-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, fuse_into_product, once=True)
+        apply_rules(op, fuse_past_reshape, once=True)
+        apply_rules(op, scale_sums, fuse_into_product, once=True)

@@ -1,4 +1,4 @@
-"""The `nn-hoist-thin` pass."""
+"""Moves a detector's final work from its joined rows up into its heads."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -49,9 +49,16 @@ FALLING_SIGMOID = (  # 1 / (1 + exp(x))
 )
 
 
+def _is_long(tensor: Tensor) -> bool:
+    return tensor.dtype is DType.F32 and prod(tensor.shape[:-1]) >= MANY_ROWS
+
+
 def _is_thin(tensor: Tensor) -> bool:
-    *leading, width = tensor.shape or (1,)
-    return tensor.dtype is DType.F32 and width < WIDTH // 2 and prod(leading) >= MANY_ROWS
+    return _is_long(tensor) and tensor.shape[-1] < WIDTH // 2
+
+
+def _only_maps_read(value: SSAValue) -> bool:
+    return all(isinstance(op, nn.KernelOp) and bodies.is_plain(op) for op in users(value))
 
 
 def _rows(value: SSAValue) -> list[Part] | None:
@@ -90,6 +97,26 @@ def pick_from_heads(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValu
     return build.move(found, op.tensor, origin=op.origin)
 
 
+@rule(nn.Move)
+def pick_before_join(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
+    """Takes columns of joined rows from each head, whose own join of channels they may undo."""
+    own, *others = parts.of(op)
+    if others or not own.only_picks_channels or not parts.cover([own]):
+        return None
+    if not (found := _joined(own.source)):
+        return None
+    axis, heads = found
+    take, images = own.takes[-1], [reshape_source(head) for head in heads]
+    if not all(producer(x, nn.Move) and shape_of(x)[-1] == own.extents[-1] for x in images):
+        return None
+    picked: list[SSAValue] = []
+    for head, image in zip(heads, images, strict=True):
+        result = replace(Tensor.of(image), shape=(*shape_of(image)[:-1], len(take)))
+        columns = build.move([Part.whole(image).with_channels(take)], result)
+        picked.append(build.reshape(columns, (*shape_of(head)[:-1], len(take))))
+    return build.op(moves.concatenate([*map(shape_of, picked)], axis), picked, op.tensor, op.origin)
+
+
 @rule(nn.Map)
 def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     """A softmax of `a` and `b` gives `a` the share `1 / (1 + exp(b - a))`.
@@ -125,11 +152,9 @@ def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
 
 
 def _joined(value: SSAValue) -> tuple[int, list[SSAValue]] | None:
-    """The axis and parts of a join of rows that only maps read."""
+    """The axis and parts of a join of rows that is no rounding point."""
     join = producer(value, nn.Move)
     if not join or not 1 < len(join.inputs) <= MAX_HEADS or Tensor.of(value).quantization:
-        return None
-    if not all(isinstance(op, nn.KernelOp) and bodies.is_plain(op) for op in users(value)):
         return None
     shapes = [shape_of(head) for head in join.inputs]
     for axis in range(len(shapes[0]) - 1):
@@ -141,10 +166,10 @@ def _joined(value: SSAValue) -> tuple[int, list[SSAValue]] | None:
 @rule(nn.Map)
 def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     """Works on each head before the join, so that the first need not wait for the last."""
-    if kernel.axis is not None or not _is_thin(op.tensor) or op.tensor.quantization:
+    if kernel.axis is not None or not _is_long(op.tensor) or op.tensor.quantization:
         return None
     computed = [value for value in op.inputs if constant_of(value) is None]
-    joins = {value: found for value in computed if (found := _joined(value))}
+    joins = {x: found for x in computed if (found := _joined(x)) and _only_maps_read(x)}
     cuts = {(axis, tuple(map(shape_of, heads))) for axis, heads in joins.values()}
     if len(cuts) != 1 or any(x not in joins or shape_of(x) != op.tensor.shape for x in computed):
         return None
@@ -168,16 +193,17 @@ def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue |
 
 @dataclass(frozen=True)
 class HoistThin(ModulePass):
-    """Moves work on long, thin float tensors up into the convolutions that they are joined from.
+    """Moves work on long float tensors up into the convolutions that they are joined from.
 
     A detector reshapes each head's channels to rows of two or four values, and joins the heads.
     Work across such short rows is slow. A slice of the columns becomes one of each head's
     channels, which `nn-order-channels` then makes contiguous. A softmax over two columns becomes
-    a sigmoid of their difference, which each head computes directly. Element-wise work is done
-    head by head, beside the layers that make the later heads.
+    a sigmoid of their difference, which each head computes directly. At any width, a slice
+    and element-wise work are done head by head, beside the layers that make the later heads.
     """
 
     name = "nn-hoist-thin"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, pick_before_join, once=True)
         apply_rules(op, pick_from_heads, two_class_softmax, map_each_head, once=True)

@@ -1,4 +1,4 @@
-"""The `nn-label-layouts` pass."""
+"""Labels each tensor as NHWC or NCHW, where its axes have that meaning."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,9 +1,8 @@
-"""The `nn-legalize` pass."""
+"""Gives every tensor rank 4, and every op a form that tiling takes."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from math import prod
 
 import numpy as np
@@ -15,7 +14,6 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array
 from ...dialects.nn import Shape, Tensor, moves
 from . import bodies, canonicalize, parts, strides
 from .cancel_layouts import below_reshape, leader
@@ -128,15 +126,6 @@ def _transpose_in_steps(value: SSAValue, axes: Axes, build: Builder) -> SSAValue
     return value
 
 
-def _merged_take(part: Part, group: Axes) -> Array:
-    def merge(outer: Array, axis: int) -> Array:
-        inner = part.takes[axis]
-        positions = outer[:, None] * part.extents[axis] + inner
-        return np.where((outer[:, None] < 0) | (inner < 0), -1, positions).ravel()
-
-    return reduce(merge, group, np.array([0]))
-
-
 def _group_move_axes(found: Sequence[Part], shape: Shape) -> Groups:
     """At most four groups, such that merging adds few runs, and spares the last axis."""
     touched = {axis for part in found for axis in part.touched}
@@ -170,7 +159,7 @@ def legalize_move(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
                 _transpose_in_steps(part.source, part.axes, build), _grouped(part.extents, groups)
             ),
             tuple(range(RANK)),
-            tuple(_merged_take(part, group) for group in groups),
+            tuple(part.merged_take(group) for group in groups),
         )
         for part in old
     ]

@@ -1,5 +1,6 @@
 """Recognizes the maps that only scale, add and clamp, however their bodies spell it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 
@@ -67,18 +68,22 @@ def _combine(primitive: Primitive, operands: list[Linear]) -> Linear | None:
             return None
 
 
-@np.errstate(all="ignore")
 def as_linear(op: nn.KernelOp) -> Linear | None:
     """What `op` computes, if it is a float map of that form and no rounding point."""
     if not isinstance(op.kernel, nn.Map) or not bodies.is_plain(op) or op.tensor.quantization:
         return None
+    return linear_form(op.kernel, op.inputs)
+
+
+@np.errstate(all="ignore")
+def linear_form(kernel: nn.Map, operands: Sequence[SSAValue]) -> Linear | None:
     forms: list[Linear] = []
-    for term in op.kernel.body:
+    for term in kernel.body:
         if term.primitive is Primitive.CONSTANT:
             form = Linear(np.array(term.value, np.float64))
         elif term.primitive is not Primitive.INPUT:
             form = _combine(term.primitive, [forms[position] for position in term.operands])
-        elif (known := constant_of(value := op.inputs[int(term.value)])) is not None:
+        elif (known := constant_of(value := operands[int(term.value)])) is not None:
             form = Linear(known.astype(np.float64))
         else:
             form = Linear(np.array(0.0), {value: np.array(1.0)})

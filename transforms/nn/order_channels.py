@@ -1,4 +1,4 @@
-"""The `nn-order-channels` pass."""
+"""Reorders channels, so that shuffles disappear into the weights of convolutions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

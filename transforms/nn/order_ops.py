@@ -1,4 +1,4 @@
-"""The `nn-order-ops` pass."""
+"""Orders ops depth-first, so that tiling finds chains to fuse."""
 
 from dataclasses import dataclass
 

@@ -73,6 +73,15 @@ class Part:
     def with_channels(self, take: Array) -> "Part":
         return replace(self, takes=(*self.takes[:-1], take))
 
+    def merged_take(self, axes: Sequence[int]) -> Array:
+        """What it takes along neighbouring `axes`, once they are one."""
+        merged = np.array([0])
+        for axis in axes:
+            outer, inner = merged[:, None], self.takes[axis]
+            merged = np.where((outer < 0) | (inner < 0), -1, outer * self.extents[axis] + inner)
+            merged = merged.ravel()
+        return merged
+
     @property
     def accesses(self) -> int:
         """How many contiguous runs of up to `WIDTH` values copy it."""

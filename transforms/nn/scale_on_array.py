@@ -1,4 +1,4 @@
-"""The `nn-scale-on-array` pass."""
+"""Runs linear maps on the MAC array, as depthwise convolutions."""
 
 from dataclasses import dataclass
 from math import prod
@@ -16,6 +16,7 @@ from .parts import WIDTH
 from .rewriting import Builder, apply_rules, rule, shape_of, users
 
 FEW_VALUES = 1024  # in a sample; a map does these before the array has started
+FEWEST_CHANNELS = WIDTH // 4
 FP16_WEIGHTS = (2.0**-14, 2.0**14)
 
 
@@ -33,14 +34,20 @@ def _feeds_windows(value: SSAValue, through_moves: bool = True) -> bool:
     )
 
 
+def suits_array(op: nn.KernelOp) -> bool:
+    """Whether a map would be faster on the array, if it were linear."""
+    shape = op.tensor.shape
+    if len(shape) != 4 or shape[3] < FEWEST_CHANNELS or prod(shape[1:]) <= FEW_VALUES:
+        return False
+    if len(op.inputs) == 1 or any(nn.Tensor.of(value).quantization for value in op.inputs):
+        return False
+    return _feeds_windows(op.result)
+
+
 @rule(nn.Map)
 def to_depthwise(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     shape = op.tensor.shape
-    if len(shape) != 4 or shape[3] < WIDTH // 2 or prod(shape[1:]) <= FEW_VALUES:
-        return None
-    if len(op.inputs) == 1 or any(nn.Tensor.of(value).quantization for value in op.inputs):
-        return None
-    if not _feeds_windows(op.result) or not (form := as_linear(op)):
+    if not suits_array(op) or not (form := as_linear(op)):
         return None
     identity = nn.Conv(weights=np.ones((shape[3], 1, 1, 1), np.float32), groups=shape[3])
     for value, scale in form.scales.items():

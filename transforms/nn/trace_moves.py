@@ -1,4 +1,4 @@
-"""The `nn-trace-moves` pass."""
+"""Collapses chains of reshapes and moves, such as a channel shuffle, into one move."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

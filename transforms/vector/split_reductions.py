@@ -1,4 +1,4 @@
-"""The `nn-split-reductions` pass."""
+"""Splits the reductions that are too long for one tile."""
 
 from bisect import bisect
 from collections.abc import Sequence
