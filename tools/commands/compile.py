@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ...compiler import driver, pipelines
+    from ...compiler import driver, pipelines, tuning
     from ...compiler.ir import print_module
 
     require_new_outputs([args.output], [args.model, args.calib, args.target])
@@ -74,6 +74,7 @@ def run(args: argparse.Namespace) -> None:
         )
     with driver.naming(args.model):
         if args.emit == "tile":
+            schedule = tuning.fastest_schedule(module, schedule) if args.tune else schedule
             pipelines.run_passes(module, pipelines.to_tile(schedule))
         loadable = driver.build(module, schedule, args.tune) if args.emit in ("npu", None) else None
     if loadable and not args.emit:

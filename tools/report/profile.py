@@ -40,7 +40,7 @@ class Profile:
     def of(cls, loadable: Loadable) -> Self:
         runs = launches(loadable)
         layers = [row for launch in runs for row in layer_figures(launch, loadable.target)]
-        return cls(loadable.target, runs, layers, list(loadable.manifest.host_nodes))
+        return cls(loadable.target, runs, layers, loadable.manifest.host_nodes)
 
     @property
     def cycles(self) -> int:
