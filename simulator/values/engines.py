@@ -73,11 +73,13 @@ def _expand(packed: Array, size: int) -> Array:
 
 def _multiply(mac: npu.Mac, source: Array, weights: Array, earlier: Array | None = None) -> Array:
     convolve = windows.convolve if isinstance(mac, npu.Conv) else windows.convolve_depthwise
-    x, (kernel,) = (
-        _typed(source, mac.extent, mac.dtype),
-        _typed(weights, mac.weight_shape, mac.dtype),
-    )
-    sums = convolve(x, kernel, mac.window, mac.size, mac.pad_value)
+    x = _typed(source, mac.extent, mac.dtype)
+    (kernel,) = _typed(weights, mac.weight_shape, mac.dtype)
+    if mac.dtype.is_integer:
+        sums = convolve(x, kernel, mac.window, mac.size, mac.pad_value)
+    else:  # BLAS orders a sum by the shape of the product, and no pass may depend on the others
+        kernel = kernel.astype(np.float32)
+        sums = np.stack([convolve(one, kernel, mac.window, mac.size, mac.pad_value) for one in x])
     if earlier is not None:
         sums += earlier.view(sums.dtype).reshape(sums.shape)
     return sums

@@ -50,3 +50,13 @@ def test_inputs_unlike_the_calibration_set_are_warned_of():
     session = npuc.Session(compiled("edge32"))
     with pytest.warns(UserWarning, match="of the values of input 'x' saturate"):
         session.run(None, FEEDS["x"] * 255)
+
+
+def test_an_fp16_sample_gives_the_same_bits_alone_among_others_and_on_the_driver():
+    g = Graph()
+    model = g.model(g.conv(g.conv(g.input("N", 64, 3, 3), 64, 96), 96, 10))
+    loadable, feeds = npuc.compile_model(model, precision="fp16"), random_feeds(model, samples=16)
+    (together,) = npuc.Session(loadable).run(None, feeds)
+    (one_by_one,) = npuc.Session(loadable, device="driver").run(None, feeds)
+    np.testing.assert_array_equal(together, one_by_one)
+    assert sqnr_db(reference(model, feeds), {model.graph.output[0].name: together}) > 50
