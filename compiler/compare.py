@@ -31,7 +31,7 @@ from ..transforms.quantize import AbsorbRounding, Quantize
 from ..transforms.quantize.encoding import Encoding
 from ..transforms.quantize.graph import kernel_ops
 from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
-from .calibration.learning import model_digest
+from .calibration.digest import model_digest
 from .calibration.statistics import observe
 from .distance import Distance
 from .driver import prepare

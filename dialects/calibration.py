@@ -48,12 +48,13 @@ class Correction:
     """Improves on rounding to nearest, for the INT8 layer that makes `tensor`.
 
     `bias` is added to each channel. `rounding` holds one signed byte for each weight, to add to
-    its nearest code, compressed by zlib.
+    its nearest code, compressed by zlib. The codes reach `coverage` times the largest weight.
     """
 
     tensor: str
     bias: Array
     rounding: bytes = b""
+    coverage: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

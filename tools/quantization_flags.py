@@ -1,17 +1,15 @@
 """The flags that say how a float model goes to INT8."""
 
 import argparse
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..compiler.quantization import QuantizationOptions
+from ..compiler.calibration.options import CALIBRATOR_NAMES, QuantizationOptions
 
 
 def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("quantizing")
     group.add_argument(
         "--calibrator",
-        choices=("auto", "minmax", "percentile", "kl", "mse"),
+        choices=CALIBRATOR_NAMES,
         default="auto",
         help="how ranges are chosen (default: auto)",
     )
@@ -31,9 +29,7 @@ def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def quantization_options(args: argparse.Namespace) -> "QuantizationOptions":
-    from ..compiler.quantization import QuantizationOptions
-
+def quantization_options(args: argparse.Namespace) -> QuantizationOptions:
     return QuantizationOptions(
         args.calibrator,
         args.per_tensor,

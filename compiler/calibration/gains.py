@@ -12,34 +12,46 @@ from ...dialects.calibration import Gains
 from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
 from ...transforms.quantize.sharing import channel_classes, range_groups
 from ...transforms.quantize.storage import Storage
+from ...transforms.quantize.weights import filters_of
 
-HEADROOM = 0.1  # of its tensor's range, that even a silent channel keeps for unseen inputs
 COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake
+LIVE = 0.1  # of its tensor's largest value, that a channel reaches to have a say in the weights
+OUTGROWN = 0.1  # the share of live filters whose gain a per-tensor weight scale holds back
 UNLIKE = 4  # the ratio of two ranges beyond which sharing one costs more than a table
 
 
 def choose_gains(
-    module: ModuleOp, storage: Storage, magnitudes: Mapping[SSAValue, Array]
+    module: ModuleOp,
+    storage: Storage,
+    magnitudes: Mapping[SSAValue, Array],
+    headrooms: Mapping[SSAValue, Array],
+    per_tensor: bool,
 ) -> tuple[Gains, ...]:
     """The largest gains under which no channel outgrows the widest of those that share its range.
 
-    `magnitudes` has each channel of the tensors that are computed rather than moved.
+    `magnitudes` has each channel of the tensors that are computed rather than moved, in their
+    order. `headrooms` weigh the tensor's largest magnitude against the channel's own.
     """
     classes, names = channel_classes(module), tensor_names(module)
-    needs = np.zeros(sum(map(len, classes.values())))
+    widest: dict[SSAValue, float] = {}
     for group in range_groups(storage):
-        sizes = {v: magnitudes[v] for v in group if v in magnitudes and magnitudes[v].any()}
-        widest = np.clip(max((size.max() for size in sizes.values()), default=1), *COMFORTABLE)
-        for value, size in sizes.items():
-            padded = (size + HEADROOM * size.max()) / (1 + HEADROOM)
-            np.maximum.at(needs, classes[value], padded / widest)
+        tops = {v: magnitudes[v].max() for v in group if v in magnitudes and magnitudes[v].any()}
+        widest |= dict.fromkeys(tops, np.clip(max(tops.values(), default=1), *COMFORTABLE))
+    needs = np.zeros(sum(map(len, classes.values())))  # each class's share of its range
+    for value in filter(widest.__contains__, magnitudes):
+        size, room, op = magnitudes[value], headrooms[value], value.owner
+        claimed = (size + room * size.max()) / (1 + room)
+        if per_tensor and isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Conv):
+            input_gains = _gains(needs[classes[op.inputs[0]]])
+            claimed = _with_even_filters(claimed, size >= LIVE * size.max(), op.kernel, input_gains)
+        np.maximum.at(needs, classes[value], claimed / widest[value])
     free = needs == 0
     for value, size in magnitudes.items():
         if storage.dtypes[value] is DType.F16 and size.any():
             need = 2 ** np.ceil(np.log2(size.max() / np.clip(size.max(), *COMFORTABLE)))
             labels = classes[value]
             np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
-    gains = (1 / np.where(needs > 0, needs, 1)).clip(1e-30, 1e30).astype(np.float32)
+    gains = _gains(needs)
     listed = gains == 1
     entries: list[Gains] = []
     for value, labels in classes.items():
@@ -47,6 +59,17 @@ def choose_gains(
             entries.append(Gains(names[value], gains[labels]))
             listed[labels] = True
     return tuple(entries)
+
+
+def _gains(needs: Array) -> Array:
+    return (1 / np.where(needs > 0, needs, 1)).clip(1e-30, 1e30).astype(np.float32)
+
+
+def _with_even_filters(claimed: Array, live: Array, conv: nn.Conv, input_gains: Array) -> Array:
+    """Widens the channels whose gain would lift their weights far above the layer's others."""
+    filters = filters_of(conv, input_gains, np.ones(1))
+    largest = (np.abs(filters.rows).max(1) * np.abs(filters.scales)).clip(min=1e-30)
+    return np.maximum(claimed, largest * np.quantile((claimed / largest)[live], OUTGROWN))
 
 
 def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list[SSAValue]:

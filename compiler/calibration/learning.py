@@ -4,7 +4,6 @@ The first finds each channel's extremes, and from them the gains. The second gat
 covariances under those gains.
 """
 
-import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +22,7 @@ from ...transforms.quantize import graph, weights
 from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
 from ...transforms.quantize.storage import calibrated_storage
+from .digest import model_digest
 from .gains import choose_gains, unlike_operands
 from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
 from .rounding import correct
@@ -32,24 +32,6 @@ Passes = Sequence[Mapping[str, Array]]
 
 SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
 SECOND_PASS_SAMPLES = 24  # but at least these
-
-
-def model_digest(module: ModuleOp) -> str:
-    """Tells models apart by their layers and weights, whatever their shapes."""
-    layers: list[bytes] = []
-    for op in graph.kernel_ops(module):
-        match kernel := op.kernel:
-            case nn.Conv():
-                digest = hashlib.sha256(np.ascontiguousarray(kernel.weights).data)
-                digest.update(np.stack(kernel.parameters(len(kernel.weights), DType.F32)).data)
-                layers.append(digest.digest())
-            case nn.Map():
-                layers.append(" ".join(map(str, kernel.body)).encode())
-            case nn.Move() | nn.Reshape() | nn.Constant():
-                pass
-            case _:
-                layers.append(op.name.encode())
-    return hashlib.sha256(b"".join(sorted(layers))).hexdigest()[:32]
 
 
 def spread(total: int, count: int) -> list[int]:
@@ -81,7 +63,10 @@ class _Learner:
         for inputs in track(passes, "Finding ranges", len(passes)):
             observe(self.module, inputs, self._see_extremes)
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
-        gains = choose_gains(self.module, self.storage, magnitudes)
+        headrooms = {value: self.extremes[value].headroom for value in magnitudes}
+        gains = choose_gains(
+            self.module, self.storage, magnitudes, headrooms, self.scheme.per_tensor
+        )
         found = Calibration(model_digest(self.module), self.scheme, gains=gains)
         self.gains = channel_gains(self.module, found)
         largest = {v: float((size * self.gains[v]).max()) for v, size in magnitudes.items()}
@@ -210,8 +195,8 @@ class _Learner:
             x, seen = encodings[op.inputs[0]], moments.pop(op)
             filters = weights.filters_of(seen.conv, x.gains, encodings[op.result].gains)
             if filters.rows.shape[1] <= weights.DEEPEST:
-                filters = weights.in_code_units(filters, x.scale, self.scheme.per_tensor)
-                corrections.append(correct(self.names[op.result], filters, seen, x.gains))
+                name = self.names[op.result]
+                corrections.append(correct(name, filters, seen, x, self.scheme.per_tensor))
         return tuple(corrections)
 
 

@@ -8,7 +8,14 @@ import numpy as np
 
 from ...dialects.arithmetic import Array
 from ...dialects.calibration import Correction
-from ...transforms.quantize.weights import LARGEST_CODE, Filters, pack_rounding
+from ...transforms.quantize.encoding import Encoding
+from ...transforms.quantize.weights import (
+    LARGEST_CODE,
+    Filters,
+    in_code_units,
+    nearest_codes,
+    pack_rounding,
+)
 from .statistics import Moments
 
 FEWEST_PATCHES = 32
@@ -16,23 +23,51 @@ DAMPING = 0.01  # of the mean variance, added to each
 SHRINKAGE = 0.25  # of its own, if there are only as many patches as values in a block
 PRUNED = 0.01  # a weight of fewer steps stays zero, so that a sparse layer stays sparse
 PANEL = 32  # columns between matrix products
+COVERAGES = (2.0 ** (-np.arange(33) / 4)).round(4)
+SATURATION_WEIGHT = 4  # an input may vary more than it did in the samples
 
 
-def correct(name: str, filters: Filters, moments: Moments, input_gains: Array) -> Correction:
-    """`filters` are in code units."""
-    weights, groups = filters.weights, moments.conv.groups
-    codes = nearest = np.rint(weights)
-    covariance = moments.covariance(input_gains) if moments.count >= FEWEST_PATCHES else None
+def correct(
+    name: str, real: Filters, moments: Moments, x: Encoding, per_tensor: bool
+) -> Correction:
+    """The correction of a layer whose input has these `moments`, and is stored as `x`."""
+    filters, groups, coverage = in_code_units(real, x.scale, per_tensor), moments.conv.groups, 1.0
+    covariance = moments.covariance(x.gains) if moments.count >= FEWEST_PATCHES else None
+    if per_tensor and covariance is not None:
+        variances = moments.from_blocks(covariance.diagonal(0, 1, 2)[:, None].clip(min=0))
+        coverage = _best_coverage(filters.rows, _by_group(variances, groups))
+        filters = in_code_units(real, x.scale, per_tensor, coverage)
+    weights = filters.weights
+    codes = nearest = nearest_codes(weights)
     if covariance is not None:
         # Side by side, the groups' filters line up with the input's channels.
         by_group = weights.reshape(groups, -1, *weights.shape[1:])
         blocks = moments.to_blocks(np.concatenate(by_group, -1) if groups > 1 else weights)
         wide = moments.from_blocks(_compensated(blocks, _damped(covariance, moments.count)))
         codes = np.concatenate(np.split(wide, groups, -1))
-    means = np.stack(np.split(moments.mean(input_gains), groups, -1)).reshape(groups, -1, 1)
-    drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means.astype(np.float32)
+    means = _by_group(moments.mean(x.gains), groups).swapaxes(1, 2).astype(np.float32)
+    drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
     bias = (-drift.ravel() * filters.scales).astype(np.float32)
-    return Correction(name, bias, b"" if codes is nearest else pack_rounding(codes - nearest))
+    rounding = b"" if codes is nearest else pack_rounding(codes - nearest)
+    return Correction(name, bias, rounding, coverage)
+
+
+def _by_group(patch: Array, groups: int) -> Array:
+    """A patch of all the channels as `[groups, 1, values]`, in the order of a filter's weights."""
+    return np.stack(np.split(patch, groups, -1)).reshape(groups, 1, -1)
+
+
+def _best_coverage(rows: Array, variances: Array) -> float:
+    """Lets a few huge weights saturate if their inputs hardly vary, as the bias makes up for that.
+
+    Folding a batch normalization gives such weights to nearly dead channels.
+    """
+    sizes = np.abs(rows).reshape(len(variances), -1, variances.shape[2])
+    shares = np.broadcast_to(variances, sizes.shape)
+    mass = np.bincount((sizes * 16).astype(np.intp).ravel(), shares.ravel())
+    beyond = np.maximum(np.arange(len(mass)) / 16 - LARGEST_CODE * COVERAGES[:, None], 0)
+    errors = SATURATION_WEIGHT * beyond**2 @ mass + mass.sum() * COVERAGES**2 / 12
+    return float(COVERAGES[errors.argmin()])
 
 
 def _damped(covariance: Array, count: int) -> Array:
@@ -62,7 +97,7 @@ def _compensated(weights: Array, covariance: Array) -> Array:
         targets = columns[:, panel] + feedback[:, panel, :first] @ errors[:, :first]
         for k in range(first, first + targets.shape[1]):
             recent = feedback[:, k, None, first:k] @ errors[:, first:k]
-            codes = np.rint(targets[:, k - first] + recent[:, 0]).clip(-LARGEST_CODE, LARGEST_CODE)
+            codes = nearest_codes(targets[:, k - first] + recent[:, 0])
             codes *= kept[:, k]
             errors[:, k] = columns[:, k] - codes
             columns[:, k] = codes

@@ -14,6 +14,8 @@ from ...simulator.interpreter import interpret
 
 PEAKS = 6
 MARGIN_WEIGHT = 0.25  # peaks fall off faster than the exponential that models them
+HEADROOM = 0.1  # of its tensor's range, that every channel keeps for unseen inputs
+CONVINCING = 200  # values times passes, at which a channel's own range counts for half
 BINS = 2048
 LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
 COVARIANCE_VALUES = 1 << 22  # in one layer
@@ -58,6 +60,14 @@ class Extremes:
     def seen(self) -> Array:
         """`[2, channels]`: the distances below and above zero."""
         return self._peaks[0]
+
+    @property
+    def headroom(self) -> Array:
+        """How much to go by the tensor's range, against each channel's own.
+
+        A channel that fired rarely, in a few samples, may only be waiting for another input.
+        """
+        return HEADROOM + CONVINCING / (self._passes * self._rounded)
 
     def expected(self, classes: Array) -> Array:
         """As `seen`, with the margin at which rounding costs as much as unseen inputs saturate.

@@ -37,6 +37,7 @@ class _Range(_Section):
 class _Correction(_Section):
     bias: Base64Bytes
     rounding: Base64Bytes = b""
+    coverage: float = Field(1, ge=1e-6, le=1)
 
 
 class _Table(_Section):
@@ -95,8 +96,8 @@ def format_table(calibration: Calibration) -> str:
         "# Each layer's bias correction and weight rounding. Delete a line to round to nearest.",
         "[corrections]",
         *(
-            f"{_quoted(c.tensor)} = {{ bias = {_packed(c.bias.tobytes())}, "
-            f"rounding = {_packed(c.rounding)} }}"
+            f"{_quoted(c.tensor)} = {{ coverage = {float(c.coverage)}, "
+            f"bias = {_packed(c.bias.tobytes())}, rounding = {_packed(c.rounding)} }}"
             for c in calibration.corrections
         ),
     ]
@@ -137,7 +138,7 @@ def load_table(path: str | Path) -> Calibration:
         tuple(Range(name, r.low, r.high, r.saturation) for name, r in table.ranges.items()),
         tuple(Gains(name, floats(g, f"gains.{name}", 0)) for name, g in table.gains.items()),
         tuple(
-            Correction(name, floats(c.bias, f"corrections.{name}"), c.rounding)
+            Correction(name, floats(c.bias, f"corrections.{name}"), c.rounding, c.coverage)
             for name, c in table.corrections.items()
         ),
     )

@@ -1,6 +1,7 @@
 """Write a calibration table, to edit and to give to `compile --calib`."""
 
 import argparse
+from functools import partial
 
 from ...errors import Error
 from ..arguments import (
@@ -26,13 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ...compiler.calibration.table import save_table
-    from ...compiler.driver import prepare
+    from ...compiler.driver import naming, prepare
     from ...compiler.quantization import calibrate, is_quantized
 
     require_new_outputs([args.output], [args.model, args.calib, args.target])
-    module = prepare(args.model, chosen_target(args), **import_options(args))
-    options = quantization_options(args)
-    table = None if is_quantized(module) else calibrate(module, args.precision, args.calib, options)
+    read = partial(prepare, args.model, chosen_target(args), **import_options(args))
+    module, options, table = read(), quantization_options(args), None
+    if not is_quantized(module):
+        single = partial(read, batch=None) if (args.batch or 1) > 1 else None
+        with naming(args.model):
+            table = calibrate(module, args.precision, args.calib, options, single)
     if table is None:
         raise Error(f"{args.model}: has nothing to calibrate; compile it without --calib")
     save_table(table, args.output)

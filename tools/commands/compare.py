@@ -11,6 +11,7 @@ from ...errors import Error
 from ...files import write_atomically
 from ...progress import track
 from ..arguments import DATA_HELP, positive, require_new_outputs
+from ..outputs import npz_bytes
 from ..terminal import printable
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
     from ...compiler.compare import Comparison, original_of
     from ...runtime.samples import load_samples
-    from .run import npz_bytes
 
     require_new_outputs([args.save], [args.model, args.loadable, args.input, args.labels])
     loadable = Loadable.load(args.loadable)

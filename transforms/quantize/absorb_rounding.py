@@ -1,4 +1,4 @@
-"""The `nn-absorb-rounding` pass."""
+"""Moves a pre-quantized model's rounding points into the types of its tensors."""
 
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term, evaluate
+from ..nn.bodies import live
 from ..nn.rewriting import Builder, apply_rules, is_private, rule
 from .encoding import Encoding
 from .graph import keeps_values
@@ -45,18 +46,6 @@ def _only_rounds(body: Expression, start: int, grid: nn.Quantization) -> bool:
     return np.allclose(evaluate(ending, [probes]), expected, rtol=0, atol=grid.scale / 1000)
 
 
-def _up_to(body: Expression, last: int) -> Expression:
-    """The terms that term `last` needs."""
-    needed = {last}
-    for position in range(last, -1, -1):
-        if position in needed:
-            needed.update(body[position].operands)
-    moved = {old: new for new, old in enumerate(sorted(needed))}
-    return tuple(
-        replace(body[k], operands=tuple(moved[j] for j in body[k].operands)) for k in moved
-    )
-
-
 @rule(nn.Map)
 def drop_spelled_out_rounding(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAValue | None:
     """The result's type already says that it is rounded."""
@@ -64,7 +53,7 @@ def drop_spelled_out_rounding(op: nn.KernelOp, kernel: nn.Map, builder: Builder)
     if rounds and (grid := op.tensor.quantization):
         for start in range(rounds[-1]):
             if _only_rounds(kernel.body, start, grid):
-                shorter = replace(kernel, body=_up_to(kernel.body, start))
+                shorter = replace(kernel, body=live(kernel.body, start))
                 return builder.op(shorter, op.inputs, op.tensor, op.origin)
     return None
 

@@ -1,4 +1,4 @@
-"""The `nn-fuse-write-back` pass."""
+"""Moves tables and residual additions onto the write-back path of INT8 products."""
 
 from dataclasses import dataclass, replace
 from math import inf

@@ -1,7 +1,7 @@
 """Questions that quantization asks of a module's tensors."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType, f32
@@ -12,6 +12,7 @@ from ...dialects import nn
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments
 from ...dialects.windows import PoolKind
+from ...errors import Error
 
 
 def is_quantized(module: ModuleOp) -> bool:
@@ -91,6 +92,13 @@ def tensor_names(module: ModuleOp) -> dict[SSAValue, str]:
         taken.add(name)
         names[value] = name
     return names
+
+
+def require_nodes(module: ModuleOp, nodes: Iterable[str]) -> None:
+    known = {node for op in kernel_ops(module) for node in op.origin.nodes}
+    for node in nodes:
+        if node not in known:
+            raise Error(f"no layer on the NPU has a node {node!r}; npuc compare lists them")
 
 
 def describe(op: object) -> str:

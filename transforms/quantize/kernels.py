@@ -74,7 +74,10 @@ def _conv(
     filters = weights.filters_of(conv, x.gains, result.gains)
     if x.grid and x.dtype is DType.I8:
         if calibration:
-            filters = weights.in_code_units(filters, x.scale, calibration.scheme.per_tensor)
+            coverage = correction.coverage if correction else 1
+            filters = weights.in_code_units(
+                filters, x.scale, calibration.scheme.per_tensor, coverage
+            )
             filters = weights.rounded(filters, correction)
         stored, bias, units = weights.integer_parameters(filters, x.grid)
     else:

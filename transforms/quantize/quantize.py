@@ -1,4 +1,4 @@
-"""The `nn-quantize` pass."""
+"""Rebuilds each segment in INT8 and FP16, with the hardware's integer parameters."""
 
 import zlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The `nn-tabulate` pass."""
+"""Turns functions of one INT8 tensor into tables."""
 
 from dataclasses import dataclass
 
@@ -9,36 +9,42 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.arithmetic import DType, look_up
+from ...dialects.arithmetic import Array, DType
 from ..nn.rewriting import Builder, apply_rules, producer, rule
-from .graph import is_one_input_chain
 
 CODES = np.arange(-128, 128, dtype=np.int8)
 
 
-@rule(nn.Map)
-def map_to_lookup(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAValue | None:
-    dtypes = {op.tensor.dtype, nn.Tensor.of(op.inputs[0]).dtype}
-    if not is_one_input_chain(op) or dtypes != {DType.I8}:
-        return None
-    table = kernel.evaluate([CODES] * len(op.inputs), nn.Tensor(CODES.shape, DType.I8))
-    return builder.op(nn.Lookup(table), op.inputs[:1], op.tensor, op.origin)
+def _as_table(value: SSAValue) -> tuple[SSAValue, Array]:
+    """A tensor, and the table that makes `value` of it."""
+    op = producer(value, nn.Lookup)
+    if op and isinstance(op.kernel, nn.Lookup):
+        return op.inputs[0], op.kernel.table
+    return value, CODES
 
 
-@rule(nn.Lookup)
-def compose_lookups(op: nn.KernelOp, kernel: nn.Lookup, builder: Builder) -> SSAValue | None:
-    first = producer(op.inputs[0], nn.Lookup)
-    if not first or not isinstance(first.kernel, nn.Lookup):
+@rule(nn.Kernel)
+def to_one_table(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue | None:
+    earlier = [found for value in op.inputs if (found := producer(value, nn.Lookup))]
+    is_map = isinstance(kernel, nn.Map) and kernel.axis is None
+    if not is_map and not (isinstance(kernel, nn.Lookup) and earlier):
         return None
-    both = nn.Lookup(look_up(kernel.table, first.kernel.table))
-    return builder.op(both, first.inputs, op.tensor, nn.Origin.fused([first.origin, op.origin]))
+    sources, tables = zip(*map(_as_table, op.inputs), strict=True)
+    if len(set(sources)) > 1 or {op.tensor.dtype, nn.Tensor.of(sources[0]).dtype} != {DType.I8}:
+        return None
+    table = kernel.evaluate(tables, nn.Tensor(CODES.shape, DType.I8))
+    origin = nn.Origin.fused([*(found.origin for found in earlier), op.origin])
+    return builder.op(nn.Lookup(table), sources[:1], op.tensor, origin)
 
 
 @dataclass(frozen=True)
 class Tabulate(ModulePass):
-    """Turns each chain of one-input maps from INT8 to INT8 into one table. No value changes."""
+    """Turns the maps and tables between one INT8 tensor and another into one table.
+
+    That covers a chain, and branches that meet again, as in `x * sigmoid(x)`. No value changes.
+    """
 
     name = "nn-tabulate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, map_to_lookup, compose_lookups)
+        apply_rules(op, to_one_table)

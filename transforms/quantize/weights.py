@@ -46,14 +46,16 @@ def filters_of(conv: nn.Conv, input_gains: Array, output_gains: Array) -> Filter
     return Filters(weights, scales, bias * scales)
 
 
-def in_code_units(filters: Filters, input_scale: float, per_tensor: bool) -> Filters:
-    """Scales the weights to at most ±127, and further down if a sum could overflow INT32.
+def in_code_units(
+    filters: Filters, input_scale: float, per_tensor: bool, coverage: float = 1
+) -> Filters:
+    """Scales `coverage` times the largest weight to 127, or less if a sum could overflow INT32.
 
     That also serves a dead channel, whose bias alone then sets its scale.
     """
     signs = np.where(filters.scales < 0, -1.0, 1.0)
     scales, magnitudes = np.abs(filters.scales), np.abs(filters.rows)
-    steps = magnitudes.max(1) * scales / LARGEST_CODE
+    steps = magnitudes.max(1) * scales * coverage / LARGEST_CODE
     # Each weight may be rounded up by a whole step, and meets an input of up to 255 steps.
     room = INT32_MAX - 256 * magnitudes.shape[1]
     if magnitudes.shape[1] > DEEPEST:
@@ -66,8 +68,12 @@ def in_code_units(filters: Filters, input_scale: float, per_tensor: bool) -> Fil
     return Filters(filters.weights * factors, steps, filters.bias)
 
 
+def nearest_codes(weights: Array) -> Array:
+    return np.rint(weights).clip(-LARGEST_CODE, LARGEST_CODE)
+
+
 def rounded(filters: Filters, correction: Correction | None) -> Filters:
-    codes, bias = np.rint(filters.weights), filters.bias
+    codes, bias = nearest_codes(filters.weights), filters.bias
     if correction and correction.bias.shape != bias.shape:
         raise Error("its bias correction does not fit it")
     if correction and correction.rounding:

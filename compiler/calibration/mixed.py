@@ -5,37 +5,45 @@ would have to be converted.
 """
 
 import logging
+import warnings
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from math import prod
+from math import inf, prod
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects import nn
-from ..dialects.arithmetic import Array, DType
-from ..dialects.calibration import Calibration, set_calibration
-from ..dialects.module import segments, target_of
-from ..progress import track
-from ..simulator.interpreter import interpret
-from ..simulator.nn_interpreter import Observer
-from ..targets import Target, cost
-from ..transforms.quantize import Quantize
-from ..transforms.quantize.graph import kernel_ops, results_of
-from ..transforms.quantize.quantize import Lowering, Recipe
-from ..transforms.quantize.sharing import range_groups
-from .calibration.learning import Passes, spread
-from .distance import Distance
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import Calibration, set_calibration
+from ...dialects.module import segments, target_of
+from ...errors import Error
+from ...progress import track
+from ...simulator.interpreter import interpret
+from ...simulator.nn_interpreter import Observer
+from ...targets import Target, cost
+from ...transforms.quantize import Quantize
+from ...transforms.quantize.graph import kernel_of, kernel_ops, results_of, tensor_names
+from ...transforms.quantize.quantize import Lowering, Recipe
+from ...transforms.quantize.sharing import range_groups
+from ...transforms.quantize.storage import calibrated_storage
+from ..distance import Distance
+from ..pipelines import Schedule
+from ..tuning import simulated_cycles
+from .learning import Passes, spread
 
 DEFAULT_GAIN_DB = 20
-DEFAULT_BUDGET = 7 / 8  # of the cycles that FP16 takes more than INT8
+DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8
+HEADROOMS = (4, 3, 2, 1)  # factors on the ranges that stay in INT8, from the most wanted
 TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together
 FEWEST_TRIALS = 8
+SAVINGS_TRIED = 3
 MOST_PASSES = 128
 
 log = logging.getLogger("npuc")
@@ -50,16 +58,21 @@ class _Candidate:
     cycles: int
 
 
-def choose_fp16_nodes(
+Choice = tuple[_Candidate, ...]
+
+
+def calibrate_mixed(
     module: ModuleOp,
     passes: Passes,
     calibrate: Callable[[Passes], Calibration],
     goal_db: float | None,
     keep_int8: Collection[str],
-) -> tuple[str, ...]:
+) -> Calibration:
     """Takes candidates by noise over cycles until the goal is met, then drops any to spare.
 
     Half of the samples calibrate and the others are tried first, so that saturation counts too.
+    Still, a single input beyond all the samples can cost more than every move has gained. So the
+    default goal is met with the widest ranges that the budget allows.
     """
     sampled = [passes[k] for k in spread(len(passes), MOST_PASSES)]
     seen, unseen = sampled[::2], sampled[1::2]
@@ -75,37 +88,62 @@ def choose_fp16_nodes(
     }
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
 
-    def moving(chosen: tuple[_Candidate, ...]) -> Calibration:
-        nodes = (node for candidate in chosen for node in candidate.nodes)
-        return replace(calibration, fp16=(*calibration.fp16, *nodes))
-
     @cache
-    def accuracy(chosen: tuple[_Candidate, ...]) -> float:
-        return trials.sqnr_db(moving(chosen))
+    def accuracy(chosen: Choice, headroom: int = 1) -> float:
+        return trials.sqnr_db(_moving(module, calibration, chosen, headroom))
 
-    goal = goal_db
+    goal, headroom = goal_db, 1
     if goal is None:
-        ranked = _within_budget(ranked, noise)
+        ranked = max(_within_budget(ranked, noise), key=accuracy)
         goal = min(accuracy(()) + DEFAULT_GAIN_DB, accuracy(ranked))
-    chosen = ranked[: bisect_left(range(len(ranked)), goal, key=lambda n: accuracy(ranked[:n]))]
+        headroom = next(factor for factor in HEADROOMS if accuracy(ranked, factor) >= goal)
+    count = bisect_left(range(len(ranked)), goal, key=lambda n: accuracy(ranked[:n], headroom))
+    chosen = ranked[:count]
     for spare in sorted(chosen, key=lambda candidate: -candidate.cycles):
         others = tuple(candidate for candidate in chosen if candidate is not spare)
-        room = 10 ** (-goal / 10) - 10 ** (-accuracy(chosen) / 10)
-        if spare.cycles and noise[spare] <= room and accuracy(others) >= goal:
+        room = _noise_of(goal) - _noise_of(accuracy(chosen, headroom))
+        if spare.cycles and noise[spare] <= room and accuracy(others, headroom) >= goal:
             chosen = others
-    _report(lowering, chosen, accuracy(()), accuracy(chosen), goal)
-    return moving(chosen).fp16
+    final, reached = calibrate(passes), accuracy(chosen, headroom)
+    mixed = _moving(module, final, chosen, headroom)
+    if log.isEnabledFor(logging.INFO):
+        _print_choice(module, chosen, headroom)
+        log.info(f"On the samples, {accuracy(()):.1f} dB become {reached:.1f} dB.")
+        _print_cost(module, final, mixed)
+    if reached < goal:
+        warnings.warn(f"mixed precision reaches {reached:.1f} dB, not {goal:g}", stacklevel=1)
+    return mixed
 
 
-def _within_budget(
-    ranked: tuple[_Candidate, ...], noise: Mapping[_Candidate, float]
-) -> tuple[_Candidate, ...]:
-    """Leaves out the last candidates, or any single one that saves as much with less noise."""
+def _noise_of(sqnr_db: float) -> float:
+    return 10 ** (-max(sqnr_db, -300) / 10)
+
+
+def _moving(module: ModuleOp, base: Calibration, chosen: Choice, headroom: int) -> Calibration:
+    """`base` with the `chosen` in FP16, and `headroom` on the unbounded INT8 ranges that stay."""
+    fp16 = (*base.fp16, *(node for candidate in chosen for node in candidate.nodes))
+    names, narrow = tensor_names(module), calibrated_storage(module, fp16).int8_tensors()
+    unbounded = {names[value] for value in narrow if _is_unbounded(kernel_of(value))}
+    ranges = (
+        replace(r, low=r.low * headroom, high=r.high * headroom) if r.tensor in unbounded else r
+        for r in base.ranges
+    )
+    return replace(base, fp16=fp16, ranges=tuple(ranges))
+
+
+def _is_unbounded(kernel: nn.Kernel | None) -> bool:
+    if isinstance(kernel, nn.Product):
+        return kernel.write_back.clamp[1] == inf
+    return isinstance(kernel, nn.Pool)
+
+
+def _within_budget(ranked: Choice, noise: Mapping[_Candidate, float]) -> list[Choice]:
+    """The likeliest ways to save enough: without the last candidates, or without a costly one."""
     costs = np.cumsum([0, *(candidate.cycles for candidate in ranked)])
     last = ranked[np.count_nonzero(costs[1:] <= DEFAULT_BUDGET * costs[-1]) :]
     singles = [(c,) for c in ranked if c.cycles >= (1 - DEFAULT_BUDGET) * costs[-1]]
-    left_out = min([last, *singles], key=lambda some: sum(noise[c] for c in some))
-    return tuple(candidate for candidate in ranked if candidate not in left_out)
+    savings = sorted([last, *singles], key=lambda some: sum(noise[c] for c in some))
+    return [tuple(c for c in ranked if c not in left_out) for left_out in savings[:SAVINGS_TRIED]]
 
 
 def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candidate]:
@@ -181,9 +219,7 @@ class _Trials:
         return self._worst([_run(self._module, x, observe) for x in self._passes])
 
     def sqnr_db(self, calibration: Calibration) -> float:
-        quantized = self._module.clone()
-        set_calibration(quantized, calibration)
-        Quantize().apply(Context(), quantized)
+        quantized = _quantized(self._module, calibration)
         encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
         forms = [encodings[value] for value in _results(self._module)]
         runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
@@ -196,6 +232,15 @@ class _Trials:
             for distance, *pair in zip(distances, expected, actual, strict=True):
                 distance.add(*pair)
         return max((distance.relative_noise for distance in distances), default=0)
+
+
+def _quantized(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
+    """A copy, which is all FP16 without a calibration."""
+    copy = module.clone()
+    if calibration:
+        set_calibration(copy, calibration)
+    Quantize(fp16=not calibration).apply(Context(), copy)
+    return copy
 
 
 def _results(module: ModuleOp) -> list[SSAValue]:
@@ -219,19 +264,20 @@ def _run(
     return [found[value] for value in results]
 
 
-def _report(
-    lowering: Lowering, chosen: Sequence[_Candidate], before: float, after: float, goal: float
-) -> None:
-    target, integer = target_of(lowering.module), lowering.storage.integer
-    layers = [op for op in kernel_ops(lowering.module) if isinstance(op.kernel, nn.Product)]
-    cycles = sum(_cycles(target, op, DType.I8 if op in integer else DType.F16) for op in layers)
+def _print_choice(module: ModuleOp, chosen: Choice, headroom: int) -> None:
     moved = sum(len(candidate.layers) for candidate in chosen)
-    lines = [
-        f"Mixed precision moves {moved} of {len(layers)} layers to FP16:",
-        *(f"{c.cycles:+12,} cycles  {', '.join(map(repr, c.nodes))}" for c in chosen),
-        f"On the samples, {before:.1f} dB become {after:.1f} dB: "
-        f"the goal of {goal:.1f} dB is {'met' if after >= goal else 'NOT met'}.",
-        f"Estimated cycles of matrix products: {cycles + sum(c.cycles for c in chosen):,}, against "
-        f"{cycles:,} before and {sum(_cycles(target, op, DType.F16) for op in layers):,} in FP16.",
-    ]
-    log.info("\n".join(lines))
+    layers = sum(isinstance(op.kernel, nn.Product) for op in kernel_ops(module))
+    log.info(f"Mixed precision moves {moved} of {layers} layers to FP16, at these estimated costs:")
+    for candidate in chosen:
+        log.info(f"{candidate.cycles:+12,} cycles  {', '.join(map(repr, candidate.nodes))}")
+    if headroom > 1:
+        log.info(f"The INT8 ranges that stay are {headroom} times wider, for unforeseen inputs.")
+
+
+def _print_cost(module: ModuleOp, int8: Calibration, mixed: Calibration) -> None:
+    costs: list[str] = []
+    for label, calibration in {"before": int8, "mixed": mixed, "in FP16": None}.items():
+        with suppress(Error):  # FP16 may overflow where gains keep the others from it
+            cycles = simulated_cycles(_quantized(module, calibration), Schedule())
+            costs.append(f"{cycles:,} {label}")
+    log.info(f"Simulated cycles: {', '.join(costs)}.")

@@ -1,0 +1,98 @@
+"""Turns what `--calib` names, samples or a table, into a calibration."""
+
+import warnings
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import Calibration, Scheme
+from ...dialects.module import target_of
+from ...errors import Error
+from ...progress import track
+from ...runtime.samples import SUFFIXES, Data, Samples, load_samples
+from ...simulator.interpreter import manifest_for
+from ...transforms.quantize.graph import describe, require_nodes, tensor_names
+from ...transforms.quantize.quantize import demanded_scheme
+from ...transforms.quantize.storage import FP16_MAX, given_storage, overflows_fp16
+from .digest import model_digest
+from .learning import Passes, learn
+from .mixed import calibrate_mixed
+from .options import QuantizationOptions
+from .statistics import observe
+
+
+def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
+    if isinstance(calib, str | PathLike) and _is_table(Path(calib)):
+        from .table import load_table
+
+        table = load_table(Path(calib))
+        if table.model != model_digest(module):
+            raise Error(f"{calib}: was made for another model; run npuc calibrate on this one")
+        return table
+    if not isinstance(calib, Calibration):
+        return load_samples(calib, manifest_for(module))
+    if calib.model != model_digest(module):
+        raise Error("the calibration was made for another model")
+    return calib
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() not in SUFFIXES
+
+
+def from_samples(
+    module: ModuleOp, samples: Samples, mixed: bool, options: QuantizationOptions
+) -> Calibration:
+    demanded = demanded_scheme(target_of(module))
+    scheme = Scheme(
+        options.per_tensor or demanded.per_tensor, options.symmetric or demanded.symmetric
+    )
+
+    def learn_from(passes: Passes) -> Calibration:
+        return _pinned(learn(module, passes, scheme, options.calibrator), options)
+
+    if not mixed:
+        return learn_from(samples)
+    return calibrate_mixed(module, samples, learn_from, options.goal_db, options.int8)
+
+
+def from_table(
+    module: ModuleOp, table: Calibration, mixed: bool, options: QuantizationOptions
+) -> Calibration:
+    require_nodes(module, table.fp16)
+    if mixed and (options.goal_db is not None or not (table.fp16 or options.fp16)):
+        raise Error(
+            "mixed precision measures accuracy on samples: give them to --calib, "
+            "or make the table with npuc calibrate --precision mixed"
+        )
+    scheme = table.scheme
+    if options.per_tensor > scheme.per_tensor or options.symmetric > scheme.symmetric:
+        raise Error("the calibration table has another scheme; give the options to npuc calibrate")
+    if options.calibrator != QuantizationOptions().calibrator:
+        warnings.warn("--calibrator has no effect on the ranges of a table", stacklevel=1)
+    return _pinned(table, options)
+
+
+def _pinned(calibration: Calibration, options: QuantizationOptions) -> Calibration:
+    nodes = dict.fromkeys((*calibration.fp16, *options.fp16))
+    return replace(calibration, fp16=tuple(node for node in nodes if node not in options.int8))
+
+
+def require_fp16_range(module: ModuleOp, samples: Samples) -> None:
+    dtypes, names = given_storage(module, keep_grids=False).dtypes, tensor_names(module)
+
+    def see(value: SSAValue, values: Array) -> None:
+        if dtypes[value] is DType.F16 and overflows_fp16(values):
+            raise Error(
+                f"{describe(value.owner)} overflows FP16: {names[value]!r} reaches "
+                f"{np.abs(values[np.isfinite(values)]).max():.3g}, beyond {FP16_MAX:.0f}; "
+                "use --precision int8 or mixed, which scale it"
+            )
+
+    for inputs in track(samples, "Checking FP16's range", len(samples)):
+        observe(module, inputs, see)
