@@ -1,16 +1,19 @@
 """`compile_model`, and the stages that it goes through."""
 
 import math
+import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from importlib.metadata import entry_points
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from .. import plugins
 from ..backend.loadable import Loadable
 from ..backend.verifier import verify, verify_unfinished
 from ..dialects.calibration import calibration_of
@@ -22,6 +25,7 @@ from ..targets import Target, load_target
 from .ir import is_ir_file, read_module
 from .pipelines import PIPELINES, Schedule, finish, run_passes
 from .quantization import QuantizationOptions, is_quantized, quantize
+from .tuning import fastest_schedule
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -33,18 +37,39 @@ def compile_model(
     precision: str | None = None,
     target: str | Path | Target | None = None,
     *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int | None = None,
+    outputs: str | Sequence[str] | None = None,
+    no_host: bool = False,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    uint8_input: bool = False,
     quantization: QuantizationOptions = QuantizationOptions(),
-    disable: Iterable[str] = (),
+    disable: str | Iterable[str] = (),
     tune: bool = False,
-    **import_options: Any,
 ) -> Loadable:
     """Compiles an ONNX model, or finishes a `.mlir` file from any stage, into a verified program.
 
     `calib` is samples or a calibration table. `target` is edge32 unless a `.mlir` file names its
-    own. `disable` names optimizations to leave out. `import_options` are those of `load_model`.
+    own. The keywords are the flags of `npuc compile`.
     """
-    schedule = Schedule(frozenset(disable))
-    module = quantize_model(model, calib, precision, target, quantization, **import_options)
+    schedule = Schedule(frozenset([disable] if isinstance(disable, str) else disable))
+    module = quantize_model(
+        model,
+        calib,
+        precision,
+        target,
+        quantization,
+        input_shapes=input_shapes,
+        batch=batch,
+        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        no_host=no_host,
+        mean=None if mean is None else np.ravel(mean).tolist(),
+        std=None if std is None else np.ravel(std).tolist(),
+        bgr=bgr,
+        uint8_input=uint8_input,
+    )
     with naming(model):
         return build(module, schedule, tune)
 
@@ -80,8 +105,12 @@ def load_model(
         with naming(model):
             verify_unfinished(module)
         return module
+    from onnx import ModelProto
+
     from ..frontend import import_model
 
+    if not isinstance(model, str | PathLike | ModelProto):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise Error(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
     return import_model(
         model,
         input_shapes=input_shapes,
@@ -122,16 +151,17 @@ def quantize_model(
         single = partial(prepare, model, target, **options | {"batch": None})
         with naming(model):
             quantize(module, precision, calib, quantization, single if is_batched else None)
+    elif is_ir_file(model) and (
+        precision or calib is not None or quantization != QuantizationOptions()
+    ):
+        message = f"{model} is quantized already, so calibration and precision have no effect"
+        warnings.warn(message, stacklevel=1)
     return module
 
 
 def build(module: ModuleOp, schedule: Schedule = Schedule(), tune: bool = False) -> Loadable:
     """Schedules a quantized module, and verifies the program that its bytes decode to."""
-    if tune:
-        from .tuning import tune as fastest_schedule
-
-        schedule = fastest_schedule(module, schedule)
-    finish(module, schedule)
+    finish(module, fastest_schedule(module, schedule) if tune else schedule)
     loadable = Loadable.from_module(module)
     verify(loadable)
     return loadable
@@ -139,8 +169,7 @@ def build(module: ModuleOp, schedule: Schedule = Schedule(), tune: bool = False)
 
 def plugin_lowerings() -> list[ModulePass]:
     """The passes by which other packages lower their own ops to `nn`, in order of their names."""
-    entries = sorted(entry_points(group="npuc.lowerings"), key=lambda entry: entry.name)
-    return [entry.load()() for entry in entries]
+    return [plugins.load(entry)() for entry in plugins.registered(plugins.LOWERINGS).values()]
 
 
 def _image_format(

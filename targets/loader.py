@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 from pydantic import ValidationError
 
 from ..errors import Error
@@ -28,7 +29,7 @@ def load_target(
         fields, label = _read(source), str(source)
     for key, value in (overrides or {}).items():
         *sections, leaf = key.split(".")
-        change: Fields = {leaf: value}
+        change: Fields = {leaf: int(value) if isinstance(value, np.integer) else value}
         for section in reversed(sections):
             change = {section: change}
         fields = _merged(fields, change)

@@ -12,7 +12,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 import npuc
 from npuc import plugins
 from npuc.backend import container
-from npuc.compiler import driver, pipelines
+from npuc.compiler import pipelines
 from npuc.compiler.calibration import table as calibration_table
 from npuc.dialects.records import record_fields
 from npuc.dialects.universe import UNIVERSE
@@ -58,7 +58,6 @@ def surface():
     for name in npuc.__all__:
         yield f"python npuc.{name}"
         yield from (f"python npuc.{name} {part}" for part in public_names(getattr(npuc, name)))
-    yield from (f"python npuc.compile_model {name}" for name in public_names(driver.load_model))
 
     yield from (f"entry point {group}" for name, group in vars(plugins).items() if name.isupper())
     for path in PLUG_IN_EXAMPLES:

@@ -87,8 +87,9 @@ def test_the_arena_is_reused():
     [
         (chain((1, 8192, 8192, 16), 1), "node 'conv0' needs more than 1024 MiB of DRAM"),
         (chain((3_000_000, 1, 1, 8), 1), "by node 'conv0' the model needs over 2,000,000"),
+        (chain((1, 3000, 3000, 32), 1, k=63), "by node 'conv0' the model needs over 2,000,000"),
     ],
-    ids=["memory", "instructions"],
+    ids=["memory", "samples", "window"],
 )
 def test_an_oversized_model_is_refused(network, cause):
     with pytest.raises(Error, match=f"{cause}.*smaller input"):

@@ -6,6 +6,7 @@ two channel slices of the same rows do not.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ...dialects.npu import Access, Memory
@@ -28,31 +29,43 @@ def _pages(access: Access) -> list[tuple[Page, int]]:
     return [((access.operand.memory, page), mask) for page, mask in enumerate(masks, first) if mask]
 
 
+@dataclass(slots=True)
+class _Users:
+    """Instructions, each with the bytes of a page that it used. `ever` covers them all."""
+
+    entries: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
+    ever: int = 0
+
+    def add(self, index: int, mask: int) -> None:
+        self.entries.append((index, mask))
+        self.ever |= mask
+
+    def of(self, mask: int) -> list[int]:
+        return [index for index, theirs in self.entries if theirs & mask]
+
+    def overwrite(self, mask: int) -> list[int]:
+        """The users of these bytes, which then leave the record."""
+        if not self.ever & mask:
+            return []
+        found, others = self.of(mask), ~mask
+        self.entries = [(i, rest) for i, theirs in self.entries if (rest := theirs & others)]
+        return found
+
+
 def dependences(instructions: Iterable[Iterable[Access]]) -> list[set[int]]:
     """For each instruction, the earlier ones that wrote what it touches, or read what it writes."""
-    writers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
-    readers: dict[Page, list[tuple[int, int]]] = defaultdict(list)
+    pages = defaultdict[Page, tuple[_Users, _Users]](lambda: (_Users(), _Users()))
     found: list[set[int]] = []
     for index, accesses in enumerate(instructions):
-        earlier: set[int] = set()
+        earlier: list[int] = []
         for access in accesses:
-            if access.operand.memory in READ_ONLY:
-                continue
-            for page, mask in _pages(access):
-                if not access.writes:
-                    earlier.update([other for other, theirs in writers[page] if theirs & mask])
-                    readers[page].append((index, mask))
-                    continue
-                for users in (writers, readers):  # the overwritten bytes leave the record
-                    remaining: list[tuple[int, int]] = []
-                    for other, theirs in users[page]:
-                        if shared := theirs & mask:
-                            earlier.add(other)
-                            theirs ^= shared
-                        if theirs:
-                            remaining.append((other, theirs))
-                    users[page] = remaining
-                writers[page].append((index, mask))
-        earlier.discard(index)
-        found.append(earlier)
+            for page, mask in () if access.operand.memory in READ_ONLY else _pages(access):
+                writers, readers = pages[page]
+                if access.writes:
+                    earlier += writers.overwrite(mask) + readers.overwrite(mask)
+                    writers.add(index, mask)
+                else:
+                    earlier += writers.of(mask)
+                    readers.add(index, mask)
+        found.append(set(earlier) - {index})
     return found

@@ -73,7 +73,7 @@ def _in_parts(
     index, inputs = sketch.first, list[Hashable]()
     whole_blocks = needs_whole_blocks(model.graph.layers[index])
     blueprint.loop = replace(blueprint.loop, whole_blocks=whole_blocks)
-    sizes = measure(model, index, Cut(sketch.splits, sketch.depth), pipeline.slabs(sketch.splits))
+    sizes = measure(model, index, Cut(sketch.splits, sketch.depth))
 
     def add_buffer(key: Hashable, tensor: int, size: Extent) -> None:
         blueprint.buffers[key] = model.layouts.buffer(tensor, (copies * size[0], size[1], size[2]))

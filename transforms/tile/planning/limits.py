@@ -1,28 +1,73 @@
-"""Refuses a segment that is too large, before any time goes into tiling it."""
+"""Refuses a segment that is too large, before much time goes into tiling it."""
 
-from ....dialects.tile.layers import ProductLayer
+from collections.abc import Iterable, Iterator
+from math import prod
+
+from ....dialects.tile import ops
+from ....dialects.tile.boxes import Extent, size_of
+from ....dialects.tile.layers import ConvLayer, Layer, ProductLayer
 from ....errors import Error
 from ....limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
+from ....targets.cost import ceil_div
+from .blueprint import Blueprint
 from .model import Model
+
+WAY_OUT = "use a smaller input or batch, or cut the model with --outputs"
+
+
+def check_layers(model: Model) -> None:
+    """Before planning, by what each layer needs at the least."""
+    graph, target = model.graph, model.target
+    lasting = {*graph.results, *range(len(graph.layers), len(graph.tensors))}
+    sizes = [buffer.size(target) for buffer in model.dram]
+    held = sum(sizes[tensor] for tensor in lasting)
+    held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
+    for index, inputs in enumerate(graph.inputs):
+        if held + sum(sizes[tensor] for tensor in {index, *inputs} - lasting) > MAX_DRAM_BYTES:
+            limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
+            raise Error(f"node {graph.names[index]!r} needs more than {limit}; {WAY_OUT}")
+    _check_total(model, ((i, _fewest_instructions(model, i)) for i in range(len(graph.layers))))
+
+
+def check_plan(model: Model, blueprints: Iterable[Blueprint]) -> None:
+    """Before unrolling, by the tiles that were chosen."""
+    _check_total(model, (count for b in blueprints for count in _planned_instructions(model, b)))
+
+
+def _check_total(model: Model, counts: Iterable[tuple[int, float]]) -> None:
+    total, target = 0.0, model.target
+    for index, count in counts:
+        total += count
+        if total > MAX_EXECUTED_INSTRUCTIONS * target.cores:
+            limit = f"{MAX_EXECUTED_INSTRUCTIONS:,} instructions on {target.name}"
+            name = model.graph.names[index]
+            raise Error(f"by node {name!r} the model needs over {limit}; {WAY_OUT}")
+
+
+def _per_tile(layer: Layer, channels: int, depth: Extent | None) -> int:
+    """A `mac` for each part of the sum, and a `drain`."""
+    if not (isinstance(layer, ProductLayer) and depth):
+        return 1
+    return prod(map(ceil_div, size_of(layer.depth((0, channels))), depth)) + 1
 
 
 def _fewest_instructions(model: Model, index: int) -> float:
-    layer, sram = model.graph.layers[index], model.target.sram
-    if isinstance(layer, ProductLayer):
-        tiles = layer.result.size / model.mapper.sums
-        return max(2 * tiles, layer.extent[0] / (layer.seam or layer.extent[0]))
-    return 3 * layer.result.size * layer.result.dtype.bytes / sram.activation_bytes
+    layer = model.graph.layers[index]
+    if not isinstance(layer, ProductLayer):
+        return layer.result.size * layer.result.dtype.bytes / model.target.sram.activation_bytes
+    work = model.work(index, layer.extent, False)
+    count = work.pieces * _per_tile(layer, (work.piece or layer.extent)[2], work.depth)
+    # Pieces could be twice as large. Weights that do not stay need a load for each part.
+    return count if work.weight_loads > 1 else count / 2
 
 
-def check_limits(model: Model) -> None:
-    graph, target = model.graph, model.target
-    way_out = "use a smaller input or batch, or cut the model with --outputs"
-    instructions = 0.0
-    for index, inputs in enumerate(graph.inputs):
-        if sum(model.dram[t].size(target) for t in {index, *inputs}) > MAX_DRAM_BYTES:
-            limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
-            raise Error(f"node {graph.names[index]!r} needs more than {limit}; {way_out}")
-        instructions += _fewest_instructions(model, index)
-        if instructions > MAX_EXECUTED_INSTRUCTIONS * target.cores:
-            limit = f"{MAX_EXECUTED_INSTRUCTIONS:,} instructions on {target.name}"
-            raise Error(f"by node {graph.names[index]!r} the model needs over {limit}; {way_out}")
+def _planned_instructions(model: Model, blueprint: Blueprint) -> Iterator[tuple[int, float]]:
+    loop = blueprint.loop
+    for stage, keys in blueprint.stages:
+        if stage.layer is not None:
+            layer = model.graph.layers[stage.layer]
+            rows, columns, channels = map(ceil_div, layer.extent, loop.splits)
+            tile = stage.piece or (min(stage.band, rows), columns, channels)
+            count = layer.result.size / prod(tile) * _per_tile(layer, tile[2], stage.depth)
+            loads_each_part = loop.dataflow is ops.Dataflow.OUTPUT
+            yield stage.layer, count * (len(keys) if loads_each_part else 1)

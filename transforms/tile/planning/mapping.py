@@ -98,7 +98,7 @@ class Mapper:
         granule = dram_granule(self.target, layer.extent, layer.result.dtype)[1]
         return (
             fold * channels <= 4 * width
-            and count * layer.operands[0].dtype.bytes <= self.weight_ring // (2 * WEIGHT_TILES)
+            and count * layer.operands[0].dtype.bytes <= self.weight_ring // WEIGHT_TILES
             and parameters <= self.parameter_ring // 2
             and lcm(fold, granule) * channels <= self.sums
         )

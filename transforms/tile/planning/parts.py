@@ -48,11 +48,21 @@ def _granule(model: Model, index: int) -> Extent:
     return kept_granule(model.target, layer.extent, layer.result.dtype, needs_whole_blocks(layer))
 
 
-def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent]) -> Sizes:
+def _telling_slabs(layer: Layer, splits: Extent) -> Iterator[Extent]:
+    """Unless a layer rearranges, its sizes along one axis do not depend on the others."""
+    if isinstance(layer, RearrangingLayer):
+        yield from pipeline.slabs(splits)
+    else:
+        for row in ((splits[0], 1, 1), (1, splits[1], 1), (1, 1, splits[2])):
+            yield from pipeline.slabs(row)
+
+
+def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent] = ()) -> Sizes:
+    """Over the given `slabs`, or else over all."""
     graph = model.graph
     layer, tile, most = graph.layers[index], NOTHING, 1
     reads = [NOTHING] * len(layer.operands)
-    for slab in slabs:
+    for slab in slabs or _telling_slabs(layer, cut.splits):
         if not (own := pipeline.slab_share(layer, _granule(model, index), slab, cut.splits)):
             continue
         tile = largest(tile, size_of(own))
@@ -139,7 +149,7 @@ def _refined(model: Model, index: int, start: Cut, copies: int) -> tuple[Cut, Si
     cut: Cut | None = start
     while cut:
         if sampled(cut)[0] <= 1:
-            sizes = measure(model, index, cut, pipeline.slabs(cut.splits))
+            sizes = measure(model, index, cut)
             if _excess(model, index, sizes, copies) <= 1:
                 return cut, sizes
         cut = min(_finer(model, index, cut), key=sampled, default=None)

@@ -19,7 +19,7 @@ from ....errors import Error
 from ....targets.cost import ceil_div
 from .bands import Cutting, Grain, Sketcher
 from .blueprint import Blueprint, work_out
-from .limits import check_limits
+from .limits import check_layers, check_plan
 from .model import Model
 from .parts import sketches_in_parts
 from .placement import NoRoom, Request, pack
@@ -282,5 +282,7 @@ class _Search:
 
 
 def plan(model: Model) -> list[Group]:
-    check_limits(model)
-    return _Search(model).run()
+    check_layers(model)
+    groups = _Search(model).run()
+    check_plan(model, (group.blueprint for group in groups))
+    return groups
