@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -19,7 +18,7 @@ from xdsl.utils.exceptions import ParseError
 
 from ..backend.loadable import Loadable
 from ..dialects import nn
-from ..dialects.arithmetic import Array, DType
+from ..dialects.arithmetic import Array, DType, count_saturated
 from ..dialects.calibration import set_calibration
 from ..dialects.module import segments
 from ..dialects.records import parse_record
@@ -38,6 +37,7 @@ from .driver import prepare
 
 Tensors = Mapping[str, Array]
 
+INPUT_LABEL = "model input"
 LONGEST_RECIPE = 1 << 29
 AGREEMENT_DB = 35  # FP16 sums depend on the tiling, so a binary may differ a little from `nn`
 MISMATCH = "the loadable was not compiled from this model by this version of npuc; compile it again"
@@ -62,7 +62,7 @@ class Layer:
         form = self.encoding
         if form.dtype is DType.I8:
             codes = unrounded * (form.gains / form.scale) + form.zero_point
-            self.saturated += int(np.count_nonzero(np.abs(codes + 0.5) > 128.5))
+            self.saturated += count_saturated(codes)
 
 
 class Comparison:
@@ -92,7 +92,7 @@ class Comparison:
 
         for new, old in zip(segments(self._quantized), segments(module), strict=True):
             for stored, real in zip(new.args, old.args, strict=True):
-                pair(stored, real, ())
+                pair(stored, real, (INPUT_LABEL,))
         for op in kernel_ops(self._quantized):
             if op.origin.tensor:
                 pair(op.result, by_name[op.origin.tensor], op.origin.nodes)
@@ -101,7 +101,9 @@ class Comparison:
 
     @property
     def layers(self) -> list[Layer]:
-        return [layer for layer in self._layers.values() if layer.values]
+        """Without the moves that the compiler added, which no node names and which lose nothing."""
+        seen = (layer for layer in self._layers.values() if layer.values)
+        return [layer for layer in seen if layer.nodes or layer.own.noise]
 
     def most_at_fault(self, count: int) -> list[Layer]:
         noisy = (layer for layer in self.layers if layer.own.noise)
@@ -109,7 +111,7 @@ class Comparison:
 
     def add(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
         """Compares one more pass. Returns the float model's outputs, and the compiled model's."""
-        is_first = not self.layers
+        is_first = not self.first_tensors
         expected: dict[SSAValue, Array] = {}
         actual: dict[SSAValue, Array] = {}
 

@@ -58,6 +58,11 @@ def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
     return rounded.clip(limits.min, limits.max).astype(dtype.numpy)
 
 
+def count_saturated(codes: Array) -> int:
+    """How many unrounded `codes` lie more than a step beyond INT8."""
+    return int(np.count_nonzero((codes < -129) | (codes > 128)))
+
+
 def pack_multipliers(real: ArrayLike) -> Array:
     """The nearest multipliers, as words: the mantissa above an 8-bit signed right shift."""
     values = np.asarray(real, np.float64)

@@ -1,41 +1,62 @@
 """Notices inputs that are unlike those that a model was calibrated on."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
 
-import numpy as np
-
-from ..dialects.arithmetic import Array, DType
-from ..dialects.manifest import Manifest, NpuStep
+from ..dialects.arithmetic import Array, DType, count_saturated
+from ..dialects.manifest import Manifest, NpuStep, Port
 
 TIMES_CALIBRATION = 10
 LEAST_SHARE = 0.01
+FEWEST_STEPS = 2  # pixels from 0 to 1 span one, where calibration had them up to 255
+ADVICE = "check the preprocessing, or calibrate on data like these"
+
+
+@dataclass
+class _Tally:
+    """What has come through a port, in unrounded INT8 codes."""
+
+    port: Port
+    values: int = 0
+    saturated: int = 0
+    low: float = inf
+    high: float = -inf
+
+    def add(self, x: Array) -> None:
+        codes = self.port.to_device(x, (-1,), DType.F32)
+        self.values += codes.size
+        self.saturated += count_saturated(codes)
+        self.low, self.high = min(self.low, codes.min()), max(self.high, codes.max())
+
+    def complaint(self) -> str | None:
+        name, expected = self.port.tensor.name, self.port.saturation or 0
+        share = self.saturated / max(self.values, 1)
+        if share > max(TIMES_CALIBRATION * expected, LEAST_SHARE):
+            return (
+                f"{share:.1%} of the values of input {name!r} saturate, "
+                f"against {expected:.2%} in calibration"
+            )
+        if 0 < (steps := self.high - self.low) < FEWEST_STEPS:
+            return f"the values of input {name!r} span only {steps:.2g} of its 255 INT8 steps"
+        return None
 
 
 class SaturationWatch:
-    """Counts the input values that lie beyond their calibrated INT8 range."""
+    """Warns of inputs that overrun their calibrated INT8 range, or all but vanish in it."""
 
     def __init__(self, manifest: Manifest) -> None:
         steps = (step for step in manifest.steps if isinstance(step, NpuStep))
-        self._ports = {
-            p.tensor.name: p for s in steps for p in s.inputs if p.saturation is not None
-        }
-        self._seen, self._saturated = Counter[str](), Counter[str]()
+        ports = (port for step in steps for port in step.inputs if port.saturation is not None)
+        self._tallies = {port.tensor.name: _Tally(port) for port in ports}
 
     def observe(self, inputs: Mapping[str, Array]) -> None:
         """Takes the inputs of one pass."""
-        for name in self._ports.keys() & inputs.keys():
-            codes = self._ports[name].to_device(inputs[name], (-1,), DType.F32)
-            self._seen[name] += codes.size
-            self._saturated[name] += int(np.count_nonzero(np.abs(codes + 0.5) > 128.5))
+        for name in self._tallies.keys() & inputs.keys():
+            self._tallies[name].add(inputs[name])
 
     def warn(self) -> None:
-        for name, seen in sorted(self._seen.items()):
-            share, expected = self._saturated[name] / seen, self._ports[name].saturation or 0
-            if share > max(TIMES_CALIBRATION * expected, LEAST_SHARE):
-                warnings.warn(
-                    f"{share:.1%} of the values of input {name!r} saturate, against {expected:.2%} "
-                    "in calibration; check the preprocessing, or calibrate on data like these",
-                    stacklevel=2,
-                )
+        for tally in self._tallies.values():
+            if complaint := tally.complaint():
+                warnings.warn(f"{complaint}; {ADVICE}", stacklevel=2)

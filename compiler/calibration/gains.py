@@ -36,7 +36,8 @@ def choose_gains(
     widest: dict[SSAValue, float] = {}
     for group in range_groups(storage):
         tops = {v: magnitudes[v].max() for v in group if v in magnitudes and magnitudes[v].any()}
-        widest |= dict.fromkeys(tops, np.clip(max(tops.values(), default=1), *COMFORTABLE))
+        top = float(np.clip(max(tops.values(), default=1), *COMFORTABLE))
+        widest |= dict.fromkeys(tops, top)
     needs = np.zeros(sum(map(len, classes.values())))  # each class's share of its range
     for value in filter(widest.__contains__, magnitudes):
         size, room, op = magnitudes[value], headrooms[value], value.owner

@@ -111,7 +111,11 @@ def calibrate_mixed(
         log.info(f"On the samples, {accuracy(()):.1f} dB become {reached:.1f} dB.")
         _print_cost(module, final, mixed)
     if reached < goal:
-        warnings.warn(f"mixed precision reaches {reached:.1f} dB, not {goal:g}", stacklevel=1)
+        warnings.warn(
+            f"mixed precision reaches only {reached:.1f} of {goal:g} dB; "
+            "lower --goal, or try --precision fp16",
+            stacklevel=1,
+        )
     return mixed
 
 

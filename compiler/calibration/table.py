@@ -15,7 +15,7 @@ from ...errors import Error
 from ...files import read_bytes, write_atomically
 
 FORMAT_VERSION = 1
-Limit = Annotated[float, Field(ge=-1e38, le=1e38)]
+Limit = Annotated[float, Field(ge=-1e38, le=1e38, strict=True)]
 
 
 class _Section(BaseModel):
@@ -72,6 +72,7 @@ def format_table(calibration: Calibration) -> str:
         "# A calibration table of npuc. Give it to `npuc compile --calib`.",
         f"format_version = {FORMAT_VERSION}",
         f"model = {_quoted(calibration.model)}",
+        "# The scheme. All below depends on it, so calibrate again for another.",
         f'weights = "{"per-tensor" if scheme.per_tensor else "per-channel"}"',
         f'activations = "{"symmetric" if scheme.symmetric else "asymmetric"}"',
         "",
@@ -112,7 +113,9 @@ def load_table(path: str | Path) -> Calibration:
     try:
         fields = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise Error(f"{path}: is not UTF-8 text; save the calibration table as UTF-8") from None
+        raise Error(
+            f"{path}: is neither samples (.npy, .npz, an image) nor a calibration table in UTF-8"
+        ) from None
     except tomllib.TOMLDecodeError as error:
         raise Error(f"{path}: is not a calibration table: {error}") from None
     version = fields.get("format_version")

@@ -113,6 +113,15 @@ def test_a_table_or_ir_with_ranges_gives_the_same_bytes_as_the_samples(folder):
     assert others == [compiled("calib.npy")] * 3
 
 
+@pytest.mark.parametrize("flags", [["--batch=2"], ["--per-tensor"], ["--precision=mixed"]])
+def test_a_table_carries_what_its_flags_decided(folder, flags):
+    samples = ["model.onnx", "--calib", "calib.npy", *flags]
+    assert cli.run(["calibrate", *samples, "-o", "table.toml"]) == 0
+    assert cli.run(["compile", *samples, "-o", "a.npu"]) == 0
+    assert cli.run(["compile", "model.onnx", "--calib", "table.toml", *flags, "-o", "b.npu"]) == 0
+    assert Path("a.npu").read_bytes() == Path("b.npu").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
@@ -121,6 +130,8 @@ def test_a_table_or_ir_with_ranges_gives_the_same_bytes_as_the_samples(folder):
         (r"high = [\d.]+", "high = nan", "ranges.x.high"),
         (r'"x" = .*', "", "no range for the tensor 'x'"),
         (r"\[ranges\]", '[ranges]\n"y" = { low = 0, high = 1 }', "a range for 'y'"),
+        (r"high = [\d.]+", "high = true", "ranges.x.high"),
+        (r"requantized = \[", 'requantized = ["y"', "names a tensor 'y'"),
         (r"rounding = '....", "rounding = '", "'first'.*weight rounding"),
         (r"\[gains\]", "[gains", "not a calibration table"),
     ],
@@ -189,9 +200,10 @@ def test_compare_refuses_another_model(folder, capsys, precision):
     assert "not compiled from this model" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("factor", "warns"), [(1, False), (255, True)])
-def test_run_warns_of_inputs_unlike_the_calibration(folder, capsys, factor, warns):
+@pytest.mark.parametrize(("factor", "words"), [(1, ""), (255, "saturate"), (1 / 255, "span only")])
+def test_run_warns_of_inputs_unlike_the_calibration(folder, capsys, factor, words):
     npuc.compile_model("model.onnx", "table.toml").save("model.npu")
     np.save("input.npy", noise(4, 4, 8, 8, seed=1) * factor)
     assert cli.run(["run", "model.npu", "--input", "input.npy", "-o", "out.npz"]) == 0
-    assert ("saturate" in capsys.readouterr().err) == warns
+    warning = capsys.readouterr().err
+    assert words in warning and bool(warning) == bool(words)

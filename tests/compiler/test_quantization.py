@@ -43,6 +43,33 @@ def test_channels_of_unlike_ranges_are_equalized_through_a_shuffle_and_a_pool():
     assert accuracy(model, quantized(model, CALIB), CALIB) > 28
 
 
+def test_a_channel_that_one_sample_leaves_silent_keeps_its_range():
+    g = Graph()
+    y = g.Relu(g.Conv(g.input(1, 1, 4, 4), np.reshape([1.0, -1.0], (2, 1, 1, 1))))
+    model = g.model(g.Conv(y, np.ones((1, 2, 1, 1))))
+    sample = np.linspace(0, 4, 16, dtype=np.float32).reshape(1, 1, 4, 4)
+    assert accuracy(model, quantized(model, sample, symmetric=True), -sample) > 30
+
+
+def test_a_huge_weight_on_a_dead_input_does_not_set_a_per_tensor_scale():
+    g, weights, samples = Graph(), noise(4, 1, 3, 3), noise(8, 4, 8, 8)
+    weights[0] *= 100
+    samples[:, 0] = 0
+    model = g.model(g.Conv(g.input(1, 4, 8, 8), weights, group=4))
+    # A scale that held the huge weights would leave the others one or two codes.
+    assert accuracy(model, quantized(model, samples, per_tensor=True), samples) > 33
+
+
+def test_what_a_normalization_reads_is_not_rounded_for_a_residual():
+    g, sizes = Graph(), np.float32([0.01] + [1] * 63).reshape(64, 1)
+    tokens = g.Mul(g.input(1, 64, 32), sizes)
+    normal = g.LayerNormalization(tokens, np.ones(32))
+    y = g.Add(g.MatMul(normal, noise(32, 32)), tokens)
+    model, samples = g.model(g.MatMul(y, noise(32, 8))), noise(4, 64, 32)
+    sides = both_outputs(model, quantized(model, samples), samples)
+    assert sqnr_db(*({name: y[:, 0] for name, y in side.items()} for side in sides)) > 30
+
+
 def test_pixels_that_were_bytes_stay_exact():
     g = Graph()
     model = g.model(g.Conv(g.input(1, 1, 16, 16), np.full((1, 1, 1, 1), 128.0)))
@@ -120,6 +147,15 @@ def test_scores_survive_beside_boxes(ending):
     assert sqnr_db(*({name: y[:, 4:] for name, y in side.items()} for side in sides)) > 35
 
 
+@pytest.mark.parametrize("function", ["Identity", "Sigmoid"])
+def test_scores_survive_beside_boxes_that_are_scaled_without_a_join(function):
+    g, sizes = Graph(), np.float32([600] * 4 + [1] * 12).reshape(16, 1, 1)
+    model = g.model(g.Mul(getattr(g, function)(g.conv(g.input(1, 4, 72, 72), 4, 16)), sizes))
+    samples = noise(2, 4, 72, 72)
+    sides = both_outputs(model, quantized(model, samples), samples)
+    assert sqnr_db(*({name: y[:, 4:] for name, y in side.items()} for side in sides)) > 35
+
+
 def test_a_join_does_not_coarsen_an_operand_for_its_other_readers():
     g = Graph()
     x = g.input(1, 4, 8, 8)
@@ -152,6 +188,8 @@ def test_a_pinned_node_runs_in_fp16():
     assert accuracy(small_cnn(), module, UNSEEN) > 30
     with pytest.raises(Error, match="no layer on the NPU has a node 'fourth'"):
         quantized(small_cnn(), CALIB, fp16=("fourth",))
+    with pytest.raises(Error, match="did you mean 'second'"):
+        quantized(small_cnn(), CALIB, fp16=("secnod",))
 
 
 def test_mixed_precision_moves_the_layer_that_loses_most(caplog):
@@ -167,6 +205,22 @@ def test_mixed_precision_moves_the_layer_that_loses_most(caplog):
     assert accuracy(model, module, CALIB) > 22
     assert [DType.of(c.weights) for c in kernels(module, nn.Conv)] == ["f16", "f16", "i8", "i8"]
     assert "'diff'" in caplog.text and "'sturdy'" not in caplog.text
+
+
+def test_mixed_precision_spends_spare_accuracy_on_inputs_beyond_the_samples():
+    g, weights = Graph(), noise(4, 4, 1, 1)
+    twins = np.concatenate([weights, weights + noise(4, 4, 1, 1, seed=3) / 100])
+    subtract = np.hstack([np.eye(4), -np.eye(4)]).reshape(4, 8, 1, 1) * 100
+    difference = g.Conv(g.Relu(g.Conv(g.input(1, 4, 8, 8), twins)), subtract)
+    model = g.model(g.conv(g.Relu(g.conv(difference, 4, 32)), 32, 32))
+    module = quantized(model, CALIB, "mixed")
+    assert "i8" in [DType.of(c.weights) for c in kernels(module, nn.Conv)]
+    assert accuracy(model, module, 3 * CALIB) > 25
+
+
+def test_a_goal_out_of_reach_is_reported():
+    with pytest.warns(UserWarning, match="reaches only .* of 200 dB"):
+        quantized(small_cnn(), CALIB[:4], "mixed", goal_db=200)
 
 
 def integer_conv(g, x, input_scale, dtype=np.int8, zero=0):
@@ -187,6 +241,16 @@ def test_a_pre_quantized_residual_block_is_one_exact_layer(dtype, zero):
     module = quantized(model)
     (layer,) = kernel_ops(module)
     assert layer.kernel.write_back.rounded and layer.kernel.write_back.residual
+    assert accuracy(model, module, UNSEEN) == np.inf
+
+
+def test_a_pre_quantized_swish_is_a_table_on_the_write_back_path():
+    g = Graph()
+    y = g.rounded(integer_conv(g, g.rounded(g.input(1, 4, 8, 8), 2.0**-5), 2.0**-5), 2.0**-4)
+    model = g.model(g.rounded(g.Mul(y, g.rounded(g.Sigmoid(y), 2.0**-7)), 2.0**-4))
+    module = quantized(model)
+    (layer,) = kernel_ops(module)
+    assert layer.kernel.table is not None
     assert accuracy(model, module, UNSEEN) == np.inf
 
 

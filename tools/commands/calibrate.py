@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from pathlib import Path
 
 from ...errors import Error
 from ..arguments import (
@@ -29,7 +30,10 @@ def run(args: argparse.Namespace) -> None:
     from ...compiler.calibration.table import save_table
     from ...compiler.driver import naming, prepare
     from ...compiler.quantization import calibrate, is_quantized
+    from ...runtime.samples import SUFFIXES
 
+    if Path(args.output).suffix.lower() in SUFFIXES:
+        raise Error(f"{args.output}: --calib would take it for samples; end its name in .toml")
     require_new_outputs([args.output], [args.model, args.calib, args.target])
     read = partial(prepare, args.model, chosen_target(args), **import_options(args))
     module, options, table = read(), quantization_options(args), None

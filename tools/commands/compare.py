@@ -81,7 +81,7 @@ def _read_labels(path: str, count: int) -> "Array":
 
 
 def _nodes(layer: "Layer") -> str:
-    return printable(", ".join(layer.nodes) or "model input")
+    return printable(", ".join(layer.nodes) or "no node")
 
 
 def _print(comparison: "Comparison") -> None:

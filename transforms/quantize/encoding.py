@@ -92,6 +92,9 @@ def calibrated_encodings(
     module: ModuleOp, storage: Storage, calibration: Calibration
 ) -> dict[SSAValue, Encoding]:
     names, gains = tensor_names(module), channel_gains(module, calibration)
+    named = {*calibration.requantized, *(entry.tensor for entry in calibration.corrections)}
+    if unknown := named.difference(names.values()):
+        raise Error(f"the calibration names a tensor {min(unknown)!r}, which the model lacks")
     ranges = {entry.tensor: entry for entry in calibration.ranges}
     encodings = {v: Encoding(dtype, None, gains[v]) for v, dtype in storage.dtypes.items()}
     requantized = {value for value, name in names.items() if name in calibration.requantized}
@@ -103,8 +106,8 @@ def calibrated_encodings(
         grid = grid_for(entry.low, entry.high, symmetric)
         for value in group:
             encodings[value] = replace(encodings[value], grid=grid, saturation=entry.saturation)
-    for name in ranges:
-        raise Error(f"the calibration has a range for {name!r}, which has no INT8 scale of its own")
+    if ranges:
+        raise Error(f"the calibration has a range for {min(ranges)!r}, which has no scale to set")
     return encodings
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, TensorType, f32
@@ -98,7 +99,9 @@ def require_nodes(module: ModuleOp, nodes: Iterable[str]) -> None:
     known = {node for op in kernel_ops(module) for node in op.origin.nodes}
     for node in nodes:
         if node not in known:
-            raise Error(f"no layer on the NPU has a node {node!r}; npuc compare lists them")
+            close = get_close_matches(node, sorted(known), 1)
+            hint = f"did you mean {close[0]!r}?" if close else "npuc compare lists them"
+            raise Error(f"no layer on the NPU has a node {node!r}; {hint}")
 
 
 def describe(op: object) -> str:

@@ -32,6 +32,7 @@ FP16_MAX = float(np.finfo(np.float16).max)
 SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
 CHEAP_OUTPUT = 1 << 16  # values in a sample that may always leave as FP16
 MACS_PER_OUTPUT = 256  # beyond that, an FP16 output must be paid for by this much work a value
+UNLIKE_FACTORS = 64  # the ratio of two channels' factors, beyond which an output is not INT8
 
 
 class Use(Flag):
@@ -67,13 +68,15 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
     batch = _batch(module)
     cheap = max(CHEAP_OUTPUT * batch, sum(op.origin.macs for op in ops) // MACS_PER_OUTPUT)
-    uses, joined = _result_uses(module), _after_joins(ops)
+    uses, unlike = _result_uses(module), _with_unlike_parts(ops)
+    for value in _beside_reductions(ops):
+        uses[value] |= Use.PRECISE
     narrow: set[SSAValue] = set()
     for value in reversed(list(tensors(module))):
         op = value.owner if isinstance(value.owner, nn.KernelOp) else None
         if op in pinned and not isinstance(kernel_of(value), nn.Product):
             uses[value] |= Use.HALF
-        if _wants_int8(value, uses[value], value in joined, SMALL * batch, cheap):
+        if _wants_int8(value, uses[value], value in unlike, SMALL * batch, cheap):
             narrow.add(value)
         if op:
             _pass_on(op, uses, op in integer, value in narrow)
@@ -104,17 +107,40 @@ def _result_uses(module: ModuleOp) -> defaultdict[SSAValue, Use]:
     return defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.STORED))
 
 
-def _after_joins(ops: list[nn.KernelOp]) -> set[SSAValue]:
+def _with_unlike_parts(ops: list[nn.KernelOp]) -> set[SSAValue]:
     """The tensors that may hold parts of unlike ranges, which no matrix product has mixed."""
-    joined: set[SSAValue] = set()
+    found: set[SSAValue] = set()
     for op in ops:
-        inherits = not isinstance(op.kernel, nn.Product) and not joined.isdisjoint(op.inputs)
-        if inherits or is_join(op):
-            joined.add(op.result)
-    return joined
+        inherits = not isinstance(op.kernel, nn.Product) and not found.isdisjoint(op.inputs)
+        if inherits or is_join(op) or _has_unlike_factors(op.kernel):
+            found.add(op.result)
+    return found
 
 
-def _wants_int8(value: SSAValue, use: Use, joined: bool, small: int, cheap: int) -> bool:
+def _has_unlike_factors(kernel: nn.Kernel) -> bool:
+    """As in a head that scales its boxes to pixels, and leaves its scores as they are."""
+    match kernel:
+        case nn.Conv():
+            scales = kernel.parameters(len(kernel.weights), DType.F32)[1]
+            sizes = np.abs(kernel.weights).max((1, 2, 3)) * np.abs(scales)
+        case nn.Constant():
+            sizes = np.abs(kernel.value)
+        case _:
+            return False
+    return bool(((sizes > 0) & (sizes < sizes.max(initial=0) / UNLIKE_FACTORS)).any())
+
+
+def _beside_reductions(ops: list[nn.KernelOp]) -> set[SSAValue]:
+    """Rearrangements of what a reduction reads. Rounding one of them would round its source."""
+    found: set[SSAValue] = set()
+    for op in ops:
+        is_move = isinstance(op.kernel, nn.Move | nn.Reshape)
+        if is_move and any(x in found or _feeds_reduction(x) for x in op.inputs):
+            found.add(op.result)
+    return found
+
+
+def _wants_int8(value: SSAValue, use: Use, unlike: bool, small: int, cheap: int) -> bool:
     size, op = nn.Tensor.of(value).size, value.owner
     if use & (Use.HALF | Use.INTEGER):
         return Use.HALF not in use
@@ -123,7 +149,7 @@ def _wants_int8(value: SSAValue, use: Use, joined: bool, small: int, cheap: int)
     if isinstance(op, nn.KernelOp) and _has_huge_constant(op):
         return False
     is_table = isinstance(op, nn.KernelOp) and is_one_input_chain(op)
-    return Use.INNER in use or (not joined and (is_table or size > cheap))
+    return Use.INNER in use or (not unlike and (is_table or size > cheap))
 
 
 def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: bool) -> None:
