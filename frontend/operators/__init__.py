@@ -1,7 +1,6 @@
 """The importers of ONNX operators. Loading a module registers those in it."""
 
 from . import (
-    blocks,
     convolution,
     einsum,
     elementwise,
@@ -16,7 +15,6 @@ from . import (
 )
 
 __all__ = [
-    "blocks",
     "convolution",
     "einsum",
     "elementwise",

@@ -9,8 +9,8 @@ from ...errors import Error
 from ..node import Node
 from ..registry import constant_parameters, operator
 from ..values import Value, check_size, reshape, transpose
-from .blocks import MAX_PHASES, spread_blocks
 from .filters import Filters
+from .phases import MAX_PHASES, spread_blocks
 from .sliding import (
     WINDOW_ATTRIBUTES,
     Slide,

@@ -25,12 +25,13 @@ from ..values import (
     reshape,
     take,
 )
-from .blocks import MAX_PHASES
 from .convolution import scatter
 from .filters import Filters
+from .phases import MAX_PHASES
 from .sliding import Slide
 
 MAX_TENT_FACTOR = isqrt(MAX_PHASES)  # each of its factor² phases is a convolution
+WHOLE_PIXEL = 32  # channels; fewer leave lanes of a depthwise convolution idle
 MIN_GROWTH = 9  # the matrices need a transposed input, which takes a cycle for each of its values
 MATRIX_INPUTS = range(2, 257)  # along an axis: each output takes a product with all of them
 
@@ -50,14 +51,18 @@ def interpolate(x: Value, sources: Mapping[int, Array]) -> Value:
 
 def _magnified(x: Value, sources: list[Array]) -> Value | None:
     """NHWC `x` at the rows and columns `sources`, if that suits the array."""
-    samples, *sizes, channels = x.shape
-    rows, columns = map(_tent, sources, sizes)
-    if rows and columns:
-        return _scattered(x, rows, columns)
+    _, *sizes, channels = x.shape
     grows = prod(map(len, sources)) >= MIN_GROWTH * prod(sizes)
-    if not grows or not all(size in MATRIX_INPUTS for size in sizes):
-        return None
-    # Each product takes the last axis and gives the first: CHW becomes WCH, and then HWC.
+    suits_matrices = grows and all(size in MATRIX_INPUTS for size in sizes)
+    rows, columns = map(_tent, sources, sizes)
+    if rows and columns and (channels >= WHOLE_PIXEL or not suits_matrices):
+        return _scattered(x, rows, columns)
+    return _multiplied(x, sources) if suits_matrices else None
+
+
+def _multiplied(x: Value, sources: list[Array]) -> Value:
+    """Each product takes the last axis and gives the first: CHW becomes WCH, and then HWC."""
+    samples, *sizes, channels = x.shape
     x = channels_first(x)
     for size, at in zip(sizes[::-1], sources[::-1], strict=True):
         shares = np.maximum(1 - np.abs(at.clip(0, size - 1)[:, None] - np.arange(size)), 0)

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from ...dialects.arithmetic import Array
+from ...dialects.nn import Shape
 from ...errors import Error
 from ..node import Node
 from ..registry import constant_parameters, float_or_8_bit_data, operator
@@ -50,6 +51,31 @@ def transposition(node: Node) -> Value:
     if sorted(axes) != list(range(x.rank)):
         raise Error(f"perm must name each of the input's {x.rank} axes once")
     return transpose(x, axes)
+
+
+def _block_axes(node: Node, channels: int) -> tuple[Shape, tuple[int, ...]]:
+    """How the channels split, and the axes that put channels, rows and columns in order then."""
+    size = node.attributes["blocksize"]
+    depth = channels // size**2
+    return {
+        "DCR": ((size, size, depth), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((depth, size, size), (0, 1, 4, 2, 5, 3)),
+    }[node.attribute("mode", "DCR")]
+
+
+@rearrangement("DepthToSpace", attributes="blocksize mode")
+def depth_to_space(node: Node) -> Value:
+    x = node.inputs[0]
+    split, axes = _block_axes(node, x.shape[1])
+    return reshape(transpose(reshape(x, (x.shape[0], *split, *x.shape[2:])), axes), node.shape)
+
+
+@rearrangement("SpaceToDepth", attributes="blocksize mode")
+def space_to_depth(node: Node) -> Value:
+    split, axes = _block_axes(node, node.shape[1])
+    deep = (node.shape[0], *split, *node.shape[2:])
+    blocks = reshape(node.inputs[0], [deep[axis] for axis in axes])
+    return reshape(transpose(blocks, np.argsort(axes).tolist()), node.shape)
 
 
 @operator("Concat", attributes="axis", data=float_or_8_bit_data)

@@ -316,7 +316,7 @@ def test_a_small_whole_magnification_runs_on_the_array(scales):
     def build(g, x):
         return g.Resize(x, None, np.float32(scales), mode="linear")
 
-    module = check(model_of((1, 16, 5, 16), build))
+    module = check(model_of((1, 32, 5, 32), build))
     assert [op.kernel.is_depthwise for op in ops_of(module, nn.Conv)] == [True] * np.prod(scales)
     assert not ops_of(module, nn.Map)
 

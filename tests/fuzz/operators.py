@@ -269,7 +269,7 @@ def resize(d, x):
 def shuffle_pixels(d, x):
     if d.chance(0.5):
         return d.g.SpaceToDepth(x.name, blocksize=2)
-    return d.g.DepthToSpace(x.name, blocksize=d.pick(2, 2, 3), mode=d.pick("DCR", "CRD"))
+    return d.g.DepthToSpace(x.name, blocksize=d.pick(2, 2, 3, 4), mode=d.pick("DCR", "CRD"))
 
 
 @way(1)

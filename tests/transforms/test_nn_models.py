@@ -230,6 +230,36 @@ def test_patches_keep_their_channels_last():
     assert all(p.axes[3] == 3 for op in ops for p in getattr(op.kernel, "pieces", ()))
 
 
+def pixel_shuffle(g, x):
+    blocks = g.Transpose(g.Reshape(x, [1, 8, 2, 2, 4, 6]), perm=[0, 1, 4, 2, 5, 3])
+    return g.Reshape(blocks, [1, 8, 8, 12]), 8
+
+
+def pixel_unshuffle(g, x):
+    blocks = g.Transpose(g.Reshape(x, [1, 32, 2, 2, 3, 2]), perm=[0, 1, 3, 5, 2, 4])
+    return g.Reshape(blocks, [1, 128, 2, 3]), 128
+
+
+def depth_to_space(g, x):
+    return g.Relu(g.DepthToSpace(x, blocksize=2)), 8
+
+
+@pytest.mark.parametrize("shuffle", [pixel_shuffle, pixel_unshuffle, depth_to_space])
+def test_shuffled_pixels_take_one_move_of_whole_runs_of_channels(shuffle):
+    g = Graph()
+    x, channels = shuffle(g, g.conv(g.input(1, 3, 4, 6), 3, 32))
+    _, move, _ = optimized(g.model(g.conv(x, channels, 4)))
+    assert [[run.step for run in piece.runs[3]] for piece in move.kernel.pieces] == [[1]] * 4
+
+
+@pytest.mark.parametrize("reduce", ["ReduceMean", "ReduceMax"])
+def test_a_reduction_of_a_flattened_image_or_of_its_rows_is_a_pool(reduce):
+    g = Graph()
+    x = g.conv(g.input(2, 3, 9, 11), 3, 16)
+    outputs = (getattr(g, reduce)(y, axes=[2]) for y in (x, g.Reshape(x, [2, 16, -1])))
+    assert census(g.model(*outputs)) == {"conv": 1, "pool": 2}
+
+
 def test_a_narrowing_product_goes_before_a_transposition_of_pixels():
     g = Graph()
     x = g.Transpose(g.conv(g.input(1, 3, 4, 6), 3, 16), perm=[0, 1, 3, 2])

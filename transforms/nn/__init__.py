@@ -13,6 +13,7 @@ from .label_layouts import LabelLayouts
 from .legalize import Legalize
 from .order_channels import OrderChannels
 from .order_ops import OrderOps
+from .pool_reductions import PoolReductions
 from .scale_on_array import ScaleOnArray
 from .trace_moves import TraceMoves
 
@@ -27,6 +28,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FuseProducts(),
     FuseMaps(),
     ScaleOnArray(),
+    PoolReductions(),
     OrderChannels(),
     Canonicalize(),
     FoldPorts(),

@@ -13,6 +13,7 @@ from ...dialects.nn import Tensor
 from ...dialects.windows import Window
 from . import bodies, parts, ports, strides
 from .canonicalize import broadcast_last
+from .merge_transpositions import merge_transpositions
 from .parts import Axes, Part, inverse
 from .reshaping import reshape_map, reshape_move
 from .rewriting import (
@@ -29,7 +30,6 @@ from .rewriting import (
 )
 
 HORIZON = 16  # how many ops back to look for one whose layout is given
-MAX_MERGED = 4  # transpositions
 
 
 def _transpose_map(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
@@ -123,28 +123,6 @@ def _reshape_first(value: SSAValue, shape: nn.Shape, build: Builder) -> SSAValue
     return build.reshape(value, shape)
 
 
-def _merge_chain(op: nn.KernelOp, build: Builder) -> SSAValue | None:
-    """One transposition for several with reshapes between, if it leaves the last axis alone."""
-    chain: list[tuple[SSAValue, Axes]] = []
-    while found := transposition_of(reshape_source(chain[0][0]) if chain else op.result):
-        chain.insert(0, found)
-        if len(chain) > MAX_MERGED:
-            break
-    for first, (source, axes) in enumerate(chain[:-1]):
-        view: strides.View | None = strides.transposed(shape_of(source), axes)
-        if not view or view[-1].stride == 1:
-            continue
-        for value, later in chain[first + 1 :]:
-            view = view and strides.permute(view, shape_of(value), later)
-        if view and view[-1].stride == 1:
-            # Split as the result's axes are, so that maps can follow it through the reshapes.
-            groups = strides.by_axis(view, op.tensor.shape) or [view]
-            split, order = strides.as_transposition([f for group in groups for f in group])
-            merged = build.transpose(build.reshape(source, split), order)
-            return build.reshape(merged, op.tensor.shape)
-    return None
-
-
 def _sink_pointwise(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | None:
     """A convolution that shrinks each pixel on its own goes before a transposition of pixels."""
     found, (*pixels, depth) = transposition_of(op.inputs[0]), shape_of(op.inputs[0])
@@ -164,7 +142,9 @@ def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
             return None
         return _reshape_first(op.inputs[0], op.tensor.shape, build)
     if found := transposition_of(op.result):
-        return build.transpose(*found) if transposition_of(found[0]) else _merge_chain(op, build)
+        if transposition_of(found[0]):
+            return build.transpose(*found)
+        return merge_transpositions(op, build)
     if isinstance(kernel, nn.Conv):
         return _sink_pointwise(op, kernel, build)
     if isinstance(kernel, nn.Map | nn.Lookup | nn.Move):

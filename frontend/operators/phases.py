@@ -1,4 +1,4 @@
-"""DepthToSpace and SpaceToDepth, and the interleaving that they share with ConvTranspose.
+"""Interleaves the phases of a transposed convolution.
 
 An image's channels are ordered by the row and column within a block, and then by channel. Wide
 pixels are moved by one strided move, which fuses with its neighbours. Thin ones and large blocks
@@ -11,22 +11,17 @@ from itertools import product
 import numpy as np
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array
 from ...dialects.nn import moves
 from ...dialects.windows import Pair
-from ..node import Node
 from ..values import (
     Value,
     apply,
-    channels_first,
-    channels_last,
     concatenate,
     positions,
     reshape,
     take,
     transpose,
 )
-from .movement import rearrangement
 
 WIDE = 16  # channels
 MAX_PHASES = 16  # positions in a block that are worth an op or a piece each
@@ -57,30 +52,3 @@ def _phases(kept: range, size: int) -> list[moves.Runs]:
     """For each position within a block of `size`, the runs that fill it along one axis."""
     source, phase = np.divmod(kept.start + positions(len(kept)), size)
     return [moves.runs_of(np.where(phase == wanted, source, -1)) for wanted in range(size)]
-
-
-def _channel_order(node: Node, channels: int) -> Array:
-    """Where each of this module's `channels` lies among the node's."""
-    cells, order = node.attributes["blocksize"] ** 2, positions(channels)
-    orders = {"DCR": order, "CRD": order.reshape(-1, cells).T.reshape(-1)}
-    return orders[node.attribute("mode", "DCR")]
-
-
-@rearrangement("DepthToSpace", attributes="blocksize mode")
-def depth_to_space(node: Node) -> Value:
-    x, size = channels_last(node.inputs[0]), node.attributes["blocksize"]
-    ordered = take(x, {3: _channel_order(node, x.shape[3])})
-    return channels_first(spread_blocks([ordered], (size, size), [*map(range, node.shape[2:])]))
-
-
-@rearrangement("SpaceToDepth", attributes="blocksize mode")
-def space_to_depth(node: Node) -> Value:
-    x, size = channels_last(node.inputs[0]), node.attributes["blocksize"]
-    samples, channels, height, width = node.shape
-    if x.shape[3] < WIDE:
-        x = transpose(reshape(x, (samples * height, size, width, -1)), (0, 2, 1, 3))
-        x = reshape(x, (samples, height, width, channels))
-    else:
-        rows, columns = ([range(k, n, size) for k in range(size)] for n in x.shape[1:3])
-        x = concatenate([take(x, {1: row, 2: column}) for row in rows for column in columns], 3)
-    return channels_first(take(x, {3: np.argsort(_channel_order(node, channels))}))
