@@ -79,7 +79,7 @@ class KernelOp(IRDLOperation):
 
     @property
     def kernel(self) -> Kernel:
-        return cast(RecordAttr[Kernel], self.parameters).data
+        return cast("RecordAttr[Kernel]", self.properties["parameters"]).data
 
     @property
     def origin(self) -> Origin:

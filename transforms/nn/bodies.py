@@ -1,8 +1,8 @@
 """The bodies of maps: joining them, and tidying them up."""
 
 from collections.abc import Sequence
+from math import copysign
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
@@ -32,6 +32,8 @@ def live(body: Sequence[Term], result: int) -> Expression:
     for position in range(result, -1, -1):
         if position in needed:
             needed.update(body[position].operands)
+    if len(needed) == result + 1:
+        return tuple(body[: result + 1])
     places = {position: place for place, position in enumerate(sorted(needed))}
     return tuple(
         Term(body[k].primitive, tuple(places[o] for o in body[k].operands), body[k].value)
@@ -50,7 +52,7 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
     operands: list[SSAValue] = []
 
     def add(term: Term) -> int:
-        place = places.setdefault((term, np.signbit(term.value)), len(terms))
+        place = places.setdefault((term, copysign(1, term.value)), len(terms))
         terms.extend([term] * (place == len(terms)))
         return place
 

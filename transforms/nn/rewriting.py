@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects import func
@@ -35,7 +35,7 @@ def producer(value: SSAValue, *kinds: type[nn.Kernel]) -> nn.KernelOp | None:
 
 def kernel_of(value: SSAValue, kind: type[K]) -> K | None:
     op = value.owner
-    return op.kernel if isinstance(op, nn.KernelOp) and isinstance(op.kernel, kind) else None
+    return kernel if isinstance(op, nn.KernelOp) and isinstance(kernel := op.kernel, kind) else None
 
 
 def constant_of(value: SSAValue) -> Array | None:
@@ -59,13 +59,13 @@ def is_private(value: SSAValue) -> bool:
 
 def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
     """The operand and axes of the move that makes `value`, if it only permutes axes."""
-    op, move = producer(value, nn.Move), kernel_of(value, nn.Move)
-    if op and move and len(move.pieces) == 1:
-        shape, axes = shape_of(op.inputs[0]), move.pieces[0].axes
-        same_size = op.tensor.size == Tensor.of(op.inputs[0]).size
-        if same_size and move.pieces == moves.transpose(shape, axes).pieces:
-            return op.inputs[0], axes
-    return None
+    if not (move := kernel_of(value, nn.Move)) or len(move.pieces) > 1:
+        return None
+    (piece,), source = move.pieces, cast(Operation, value.owner).operands[0]
+    stored = shape_of(source)
+    shape = tuple(stored[axis] for axis in piece.axes)
+    is_whole = shape == shape_of(value) and piece.runs == tuple(map(moves.whole, shape))
+    return (source, piece.axes) if is_whole else None
 
 
 def reshape_source(value: SSAValue) -> SSAValue:

@@ -81,6 +81,8 @@ def _as_part(chain: Sequence[nn.KernelOp]) -> Part | None:
 
 @rule(nn.Kernel)
 def collapse_chain(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
+    if not any(producer(value, *REARRANGING) for value in op.operands):
+        return None
     chain = chain_to(op.result)
     for first in range(len(chain) - 2):
         steps, source = chain[first:], chain[first].inputs[0]
