@@ -11,7 +11,7 @@ SramBytes = Annotated[int, Field(ge=8 * KIB, le=16 * KIB * KIB)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
 
 
 class Array(Section):

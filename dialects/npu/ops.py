@@ -61,7 +61,7 @@ class InstructionOp(IRDLOperation):
 
     @property
     def instruction(self) -> Instruction | Scalar:
-        return cast(RecordAttr[Instruction | Scalar], self.properties["fields"]).data
+        return cast("RecordAttr[Instruction | Scalar]", self.properties["fields"]).data
 
     @classmethod
     def blank(cls) -> Self:

@@ -71,7 +71,7 @@ class TileOp(IRDLOperation):
 
     @property
     def fields(self) -> Fields:
-        return cast(RecordAttr[Fields], self.properties["record"]).data
+        return cast("RecordAttr[Fields]", self.properties["record"]).data
 
     def verify_(self) -> None:
         expected, found = self.SIGNATURE, self.output.type if self.output else None

@@ -99,9 +99,8 @@ class Sketcher:
         own = slab_share(layer, granule, cutting.slab, cutting.splits) if kept else None
         if index > cutting.last:
             slabs = prod(layer.extent) / prod(size_of(own)) if own else 0
-            per_core = (
-                slabs if cutting.cores == 1 else ceil_div(prod(cutting.splits), cutting.cores)
-            )
+            busiest = ceil_div(prod(cutting.splits), cutting.cores)
+            per_core = slabs if cutting.cores == 1 else busiest
             empty = Sketch(index, cutting.last, cutting.splits, cutting.cores)
             return _Tail(empty, {}, (), slabs, per_core) if own else None
         if not (tail := self._tail(index + 1, cutting)):
@@ -165,9 +164,8 @@ class Sketcher:
             rows = max(front[1] - oldest + max(0, band - step), band)
             sram = self._line_buffer(index, size, rows, spare, tail.per_core)
             if takes_turns and not kept:
-                sketch.stalls += (
-                    model.tuning.stall * tail.per_core * bands * work.store / work.pieces
-                )
+                last_piece = work.store / work.pieces
+                sketch.stalls += model.tuning.stall * tail.per_core * bands * last_piece
         if kept:
             pieces = work.pieces if direct else 1
             bus, busy = model.transfer(index, (band, size[1], size[2]), bands)
@@ -198,9 +196,8 @@ class Sketcher:
             need = _Need(read, rows, step, isinstance(layer, ProductLayer))
             if other := needs.get(tensor):
                 rows = (min(rows[0], other.rows[0]), max(rows[1], other.rows[1]))
-                need = _Need(
-                    hull(other.box, read), rows, step, need.only_array and other.only_array
-                )
+                only_array = need.only_array and other.only_array
+                need = _Need(hull(other.box, read), rows, step, only_array)
             needs[tensor] = need
 
     def _sketch_load(
@@ -224,6 +221,7 @@ class Sketcher:
         for work, bands in tail.works:
             engines[work.engine] = engines.get(work.engine, 0) + work.cycles * bands * tail.per_core
             store += work.store * bands * tail.per_core
+            sketch.ramp += self.model.tuning.piece * work.pieces * bands * tail.per_core
         slowest = max(engines, key=engines.__getitem__)
         engines[Engine.STORE] = store
         for number, (work, bands) in enumerate(tail.works):

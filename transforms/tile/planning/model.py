@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     traffic: float = 0.25  # the price of a cycle on the bus that other work hides
     stall: float = 0.25  # the share of a write-back that the array waits for, without spare rows
     accumulator_tiles: int = 2
+    piece: int = 24  # cycles that each piece loses to fetch, and to handing over between engines
 
 
 TUNINGS = (

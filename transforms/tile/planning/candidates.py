@@ -1,0 +1,113 @@
+"""Lists the ways to run a group that are worth pricing: its cuts into slabs, and its bands."""
+
+from collections.abc import Iterator
+
+from ....dialects.tile.boxes import Extent
+from ....dialects.tile.layers import ConvLayer, ProductLayer
+from ....dialects.tile.ops import Dataflow
+from ....targets.cost import ceil_div
+from .bands import Cutting, Grain, Sketcher
+from .model import Model
+from .parts import sketches_in_parts
+from .sketch import ALL, NONE, Sketch
+
+LONGEST_STREAMING_GROUP = 3  # of layers whose weights do not fit together
+LONGEST_NARROWED_GROUP = 11  # in slabs of columns, whose halos grow with each layer
+GRAINS = tuple(Grain(cycles=cycles) for cycles in (256, 512, 1024, 2048))
+COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096)
+NARROWEST_SLAB = 8
+
+
+class Candidates:
+    def __init__(self, model: Model) -> None:
+        self.model, self.graph, self.sketcher = model, model.graph, Sketcher(model)
+        self.capacity = model.target.sram.activation_bytes
+
+    def of(self, first: int, last: int, doubted: bool) -> list[Sketch]:
+        """For layers `first` to `last`. A `doubted` layer gets one that fits an empty SRAM."""
+        forced, core_counts = self.model.options.dataflow, sorted({1, self.model.target.cores})
+        found = [s for cores in core_counts for s in self._on_cores(first, last, cores)]
+        stationary = [sketch for sketch in found if sketch.dataflow is Dataflow.WEIGHT]
+        if forced == Dataflow.OUTPUT:
+            found = []
+        elif forced == Dataflow.INPUT:
+            found = [sketch for sketch in found if sketch.splits[2] <= sketch.cores]
+        elif forced == Dataflow.WEIGHT and (first < last or stationary):
+            found = stationary
+        streams = forced == "auto" and len(stationary) < len(found)
+        if first == last and (streams or doubted or not self._is_roomy(found)):
+            for cores in core_counts:
+                found += sketches_in_parts(self.model, first, cores)
+        return found
+
+    def _is_roomy(self, sketches: list[Sketch], share: float = 1) -> bool:
+        return any(s.sram_needed(frozenset(), ALL) <= share * self.capacity for s in sketches)
+
+    def _on_cores(self, first: int, last: int, cores: int) -> list[Sketch]:
+        """Each core takes some rows. Finer slabs are tried only while they could help."""
+        by_channel = self._splits_by_channel(first, last)
+        if not by_channel and self._has_too_many_weights(first, last):
+            return []
+        rows, columns, _ = self.graph.layers[last].extent
+        down = cores if rows >= cores else 1
+        found = self._grains(first, last, (down, cores // down, 1), cores)
+        if by_channel:
+            found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
+        one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
+        if last - first < LONGEST_NARROWED_GROUP or one_band:
+            for count in COUNTS[1 : None if first == last else 4]:
+                is_enough = self._is_roomy(found) and not (one_band and count <= 4)
+                if is_enough or columns < count * NARROWEST_SLAB:
+                    break
+                found += self._grains(first, last, (down, count * cores // down, 1), cores)
+        return found
+
+    def _has_too_many_weights(self, first: int, last: int) -> bool:
+        convs = (x for x in self.graph.layers[first : last + 1] if isinstance(x, ConvLayer))
+        weights = sum(conv.kernel.weights.size for conv in convs)
+        return last - first >= LONGEST_STREAMING_GROUP and weights > self.model.mapper.weight_ring
+
+    def _splits_by_channel(self, first: int, last: int) -> bool:
+        """Whether slabs of channels would compute nothing twice."""
+        graph, channels = self.graph, self.graph.layers[last].extent[2]
+        return all(
+            graph.layers[index].extent[2] == channels
+            and all(
+                graph.layers[reader].is_channelwise
+                or (operand and isinstance(graph.layers[reader], ProductLayer))
+                for reader, operand in graph.readers[index]
+                if reader <= last
+            )
+            for index in range(first, last + 1)
+        )
+
+    def _channel_slabs(
+        self, first: int, last: int, cores: int, coarser: list[Sketch]
+    ) -> Iterator[Sketch]:
+        """Ever thinner, until the weights stay and most of the SRAM is left for other tensors."""
+        most = ceil_div(self.graph.layers[last].extent[2], self.model.kept[last][2])
+        for count in (n * cores for n in COUNTS if 1 < n * cores <= most):
+            if self._is_roomy([s for s in coarser if s.dataflow is Dataflow.WEIGHT], 1 / 4):
+                return
+            coarser = self._grains(first, last, (1, 1, count), cores)
+            yield from coarser
+
+    def _grains(self, first: int, last: int, splits: Extent, cores: int) -> list[Sketch]:
+        """Sketches with ever larger bands, while they can fit."""
+
+        def sketch_with(grain: Grain) -> Sketch | None:
+            return self.sketcher.sketch(first, Cutting(last, splits, cores, grain))
+
+        found: list[Sketch] = []
+        for sketch in map(sketch_with, GRAINS):
+            if not sketch or sketch.sram[NONE] > self.capacity:
+                break
+            if sketch.dataflow is Dataflow.INPUT:  # each band loads all weights, so try few bands
+                if last - first >= LONGEST_STREAMING_GROUP:
+                    return []
+                rows = self.graph.layers[last].extent[0]
+                tall = (Grain(bands=count) for count in COUNTS[:9] if count < 2 * rows)
+                return [*found, sketch, *filter(None, map(sketch_with, tall))]
+            if not found or sketch.bands != found[-1].bands:
+                found.append(sketch)
+        return found
