@@ -167,17 +167,13 @@ def channels_first(x: Value) -> Value:
 def take(x: Value, indices: Mapping[int, range | Array]) -> Value:
     """Slices or gathers along each axis named in `indices`."""
     shape = [len(indices[axis]) if axis in indices else size for axis, size in enumerate(x.shape)]
-    runs = {axis: moves.runs_of(taken) for axis, taken in indices.items()}
-    return select(x, runs, shape)
+    return _moved(x, moves.take(x.shape, indices), shape)
 
 
-def select(
-    x: Value, runs: Mapping[int, moves.Runs], shape: Sequence[int], fill: float = 0
-) -> Value:
-    move = moves.select(x.shape, runs, fill)
-    if tuple(shape) == x.shape and move == moves.select(x.shape, {}, fill):
+def _moved(x: Value, move: nn.Move, shape: Sequence[int]) -> Value:
+    if tuple(shape) == x.shape and move == moves.select(x.shape, {}, move.fill):
         return x
-    return apply(move, [x], shape, grid=x.grid if _on_grid(fill, x.grid) else None)
+    return apply(move, [x], shape, grid=x.grid if _on_grid(move.fill, x.grid) else None)
 
 
 def _on_grid(real: float, grid: Quantization | None) -> bool:
@@ -189,7 +185,7 @@ def _on_grid(real: float, grid: Quantization | None) -> bool:
 
 def pad(x: Value, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Value:
     shape = [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)]
-    return select(x, dict(enumerate(map(moves.whole, x.shape, before))), shape, fill)
+    return _moved(x, moves.pad(x.shape, before, fill), shape)
 
 
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
@@ -197,9 +193,7 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     if x.is_constant:
         check_size(shape)
         return _rearranged(x, lambda array: np.broadcast_to(array, shape))
-    if x.shape == tuple(shape):
-        return x
-    return apply(moves.broadcast(x.shape, shape), [x], shape, grid=x.grid)
+    return _moved(x, moves.broadcast(x.shape, shape), shape)
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:

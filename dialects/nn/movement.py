@@ -122,9 +122,7 @@ class Move(Kernel):
             for axis in range(values.ndim):
                 at, taken = piece.positions(axis)
                 places.append(at)
-                if not np.array_equal(
-                    taken, range(operands[piece.operand].shape[piece.axes[axis]])
-                ):
+                if not np.array_equal(taken, range(values.shape[axis])):
                     values = values.take(taken, axis)
             spans = tuple(slice(at[0], at[-1] + 1) for at in places)
             solid = all((np.diff(at) == 1).all() for at in places)

@@ -31,7 +31,7 @@ _REDUCTIONS: dict[str, Callable[[Formula, int], Formula]] = {
 _POOLS = {"ReduceSum": PoolKind.SUM, "ReduceMean": PoolKind.MEAN, "ReduceMax": PoolKind.MAX}
 
 
-def merge_axes(x: Value, axes: Sequence[int]) -> tuple[Value, int]:
+def _merge_axes(x: Value, axes: Sequence[int]) -> tuple[Value, int]:
     """Makes one axis of the sorted `axes`, where the last of them was, and says which it is."""
     last = axes[-1] if axes else x.rank - 1
     kept = [axis for axis in range(last + 1) if axis not in axes]
@@ -54,7 +54,7 @@ def reduction(node: Node) -> Value:
         return reshape(channels_first(pool_globally(channels_last(x), kind)), node.shape)
     if kind and axes == [1, 2]:
         return reshape(pool_globally(x, kind), node.shape)
-    merged, axis = merge_axes(x, axes)
+    merged, axis = _merge_axes(x, axes)
 
     def body(values: Formula) -> Formula:
         return _REDUCTIONS[node.op_type](values, merged.shape[axis])

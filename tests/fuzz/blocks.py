@@ -37,6 +37,13 @@ def preactivation(d, x):
     return pointwise(d, y, channels, d.pick(8, 32))
 
 
+@way(1, ranks=(4,))
+def normalized_branches(d, x):
+    widths = [d.pick(3, 8, 32) for _ in range(d.pick(2, 3))]
+    joined = d.g.Concat(*(pointwise(d, x.name, x.shape[1], n) for n in widths), axis=1)
+    return d.g.Relu(d.g.BatchNormalization(joined, *d.rng.uniform(0.3, 1, (4, sum(widths)))))
+
+
 @way(2, ranks=(4,))
 def shuffle_channels(d, x):
     grouped = d.g.Reshape(x.name, [x.shape[0], d.divisor(x.shape[1]), -1, *x.shape[2:]])

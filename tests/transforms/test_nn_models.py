@@ -72,6 +72,13 @@ def test_a_normalization_after_a_join_runs_on_the_array():
     assert census(g.model(g.conv(joined, 32, 4))) == {"conv": 4, "move": 1}
 
 
+def test_a_normalization_after_a_join_of_its_own_convolutions_folds_into_them():
+    g = Graph()
+    x = g.input(1, 3, 4, 4)
+    joined = g.Concat(g.conv(x, 3, 5), g.conv(x, 3, 8, k=1), axis=1)
+    assert census(g.model(g.Relu(batch_norm(g, joined, 13)))) == {"conv": 2, "move": 1}
+
+
 def test_a_padded_product_keeps_its_border():
     g = Graph()
     flat = g.Reshape(g.conv(g.input(1, 3, 2, 2), 3, 32), [1, 128, 1, 1])

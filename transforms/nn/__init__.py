@@ -8,7 +8,7 @@ from .fold_moves import FoldMoves
 from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
 from .fuse_products import FuseProducts
-from .hoist_thin import HoistThin
+from .hoist_over_joins import HoistOverJoins
 from .label_layouts import LabelLayouts
 from .legalize import Legalize
 from .order_channels import OrderChannels
@@ -23,7 +23,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FoldPorts(),
     Canonicalize(),
     FuseProducts(),
-    HoistThin(),
+    HoistOverJoins(),
     FoldMoves(),
     FuseProducts(),
     FuseMaps(),

@@ -118,9 +118,7 @@ def pick_inputs(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | 
     if not _is_dense_float(op, kernel) or not (part := _picked_channels(op.inputs[0])):
         return None
     take, depth, columns = part.takes[-1], part.extents[-1], kernel.window.kernel[1]
-    if _blocks(columns * depth) > _blocks(columns * len(take)) or _blocks(depth) > _blocks(
-        len(take)
-    ):
+    if any(_blocks(taps * depth) > _blocks(taps * len(take)) for taps in (1, columns)):
         return None
     if (weights := _spread(kernel.weights, take, depth)) is None:
         return None
@@ -232,6 +230,7 @@ class FoldMoves(ModulePass):
     Padding becomes that of a convolution or a pool. A slice, gather, shuffle or pad of channels
     goes into the weights of the dense convolution after or before it, if that adds no pass of the
     array. A matrix product of a flattened feature map gets its weights in the map's stored order.
+    A slice of a product's reshaped channels is taken before the reshape, where it is an offset.
     """
 
     name = "nn-fold-moves"

@@ -113,13 +113,13 @@ class _Splitter:
         length = max(shape_of(value)[axis] for value in inputs)
         size = self._chunk_size(axis, length)
         count, rest = divmod(length, size)
-        chunks = [
-            self.build.reshape(
-                head, _resized(shape, axis, *((count, size) if shape[axis] > 1 else (1, 1)))
-            )
-            for head in self._sliced(axis, range(count * size))
-            for shape in [shape_of(head)]
-        ]
+
+        def chunked(value: SSAValue) -> SSAValue:
+            shape = shape_of(value)
+            sizes = (count, size) if shape[axis] > 1 else (1, 1)
+            return self.build.reshape(value, _resized(shape, axis, *sizes))
+
+        chunks = [chunked(value) for value in self._sliced(axis, range(count * size))]
         partial = self.map(body, chunks, axis + 1)
         parts = [self.build.reshape(partial, _resized(self.op.tensor.shape, axis, count))]
         reduction = body[-1].primitive

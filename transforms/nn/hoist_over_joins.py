@@ -1,4 +1,4 @@
-"""Moves a detector's final work from its joined rows up into its heads."""
+"""Moves work on a joined tensor, such as a detector's rows, up into the heads that it joins."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -15,6 +15,7 @@ from ...dialects.expressions import Primitive, Term
 from ...dialects.nn import Tensor, moves
 from . import bodies, parts
 from .fold_moves import with_outputs
+from .linear import as_linear
 from .parts import WIDTH, Part
 from .rewriting import (
     Builder,
@@ -106,6 +107,8 @@ def pick_before_join(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAVal
     if not (found := _joined(own.source)):
         return None
     axis, heads = found
+    if axis == len(own.axes) - 1:
+        return None
     take, images = own.takes[-1], [reshape_source(head) for head in heads]
     if not all(producer(x, nn.Move) and shape_of(x)[-1] == own.extents[-1] for x in images):
         return None
@@ -152,21 +155,28 @@ def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
 
 
 def _joined(value: SSAValue) -> tuple[int, list[SSAValue]] | None:
-    """The axis and parts of a join of rows that is no rounding point."""
+    """The axis and parts of a concatenation that is no rounding point."""
     join = producer(value, nn.Move)
     if not join or not 1 < len(join.inputs) <= MAX_HEADS or Tensor.of(value).quantization:
         return None
     shapes = [shape_of(head) for head in join.inputs]
-    for axis in range(len(shapes[0]) - 1):
+    for axis in range(len(shapes[0])):
         if join.kernel == moves.concatenate(shapes, axis) and parts.cover(parts.of(join)):
             return axis, list(join.inputs)
     return None
 
 
+def _ends_linearly(head: SSAValue) -> bool:
+    """Whether `head` is a product, or a linear map of one, and so can take another such map."""
+    while is_private(head) and (op := producer(head, nn.Map)) and as_linear(op):
+        head = op.inputs[0]
+    return is_private(head) and bool(producer(head, nn.Product))
+
+
 @rule(nn.Map)
 def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
-    """Works on each head before the join, so that the first need not wait for the last."""
-    if kernel.axis is not None or not _is_long(op.tensor) or op.tensor.quantization:
+    """Works on each head before the join, where it fuses, or need not wait for the last head."""
+    if kernel.axis is not None or not bodies.is_plain(op) or op.tensor.quantization:
         return None
     computed = [value for value in op.inputs if constant_of(value) is None]
     joins = {x: found for x in computed if (found := _joined(x)) and _only_maps_read(x)}
@@ -174,6 +184,12 @@ def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue |
     if len(cuts) != 1 or any(x not in joins or shape_of(x) != op.tensor.shape for x in computed):
         return None
     ((axis, shapes),) = cuts
+    if axis == len(op.tensor.shape) - 1:
+        fusable = (_ends_linearly(head) for x in computed for head in joins[x][1])
+        if len(computed) > 1 or not (is_private(computed[0]) and all(fusable) and as_linear(op)):
+            return None
+    elif not _is_long(op.tensor):
+        return None
     ends = np.cumsum([shape[axis] for shape in shapes])[:-1]
 
     def shares(value: SSAValue) -> list[SSAValue]:
@@ -192,17 +208,20 @@ def map_each_head(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue |
 
 
 @dataclass(frozen=True)
-class HoistThin(ModulePass):
-    """Moves work on long float tensors up into the convolutions that they are joined from.
+class HoistOverJoins(ModulePass):
+    """Moves work on float tensors up into the convolutions that they are joined from.
 
     A detector reshapes each head's channels to rows of two or four values, and joins the heads.
     Work across such short rows is slow. A slice of the columns becomes one of each head's
     channels, which `nn-order-channels` then makes contiguous. A softmax over two columns becomes
     a sigmoid of their difference, which each head computes directly. At any width, a slice
     and element-wise work are done head by head, beside the layers that make the later heads.
+
+    A linear map on joined channels, such as a batch normalization, goes to the products that make
+    them, whose write-back paths can then take it.
     """
 
-    name = "nn-hoist-thin"
+    name = "nn-hoist-over-joins"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, pick_before_join, once=True)

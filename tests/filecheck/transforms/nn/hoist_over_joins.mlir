@@ -1,4 +1,4 @@
-// RUN: npu-opt %s -p nn-hoist-thin | filecheck %s
+// RUN: npu-opt %s -p nn-hoist-over-joins | filecheck %s
 
 func.func @column(%x: tensor<1x8x8x1xf32>) -> tensor<128x1xf32> {
   %head = nn.conv(%x) <weights = array<f32 [4, 1, 1, 1] [1.0, 2.0, 4.0, 8.0]>> : tensor<1x8x8x4xf32>
