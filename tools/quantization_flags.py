@@ -25,7 +25,7 @@ def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="DB",
         help="the signal-to-noise ratio that mixed precision aims for "
-        "(default: up to 20 dB above INT8, in fewer cycles than FP16)",
+        "(default: up to 15 dB above INT8, in fewer cycles than FP16)",
     )
 
 

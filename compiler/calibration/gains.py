@@ -63,7 +63,9 @@ def choose_gains(
 
 
 def _gains(needs: Array) -> Array:
-    return (1 / np.where(needs > 0, needs, 1)).clip(1e-30, 1e30).astype(np.float32)
+    """With few bits, so that the order of a machine's float sums seldom changes one."""
+    fractions, exponents = np.frexp((1 / np.where(needs > 0, needs, 1)).clip(1e-30, 1e30))
+    return np.ldexp(np.rint(fractions * 64) / 64, exponents).astype(np.float32)
 
 
 def _with_even_filters(claimed: Array, live: Array, conv: nn.Conv, input_gains: Array) -> Array:

@@ -32,6 +32,7 @@ Passes = Sequence[Mapping[str, Array]]
 
 SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
 SECOND_PASS_SAMPLES = 24  # but at least these
+ESTIMATE_DIGITS = 3  # of a range; more would depend on the order of a machine's float sums
 
 
 def spread(total: int, count: int) -> list[int]:
@@ -157,8 +158,9 @@ class _Learner:
         symmetric = self.scheme.symmetric or needs_symmetry(group)
         limits = CALIBRATORS[self.calibrator](histogram, symmetric)
         if self.calibrator not in LITERAL:
-            limits = self._input_grid(group) or self._for_unseen_inputs(group, histogram, limits)
-        low, high = (float(f"{limit:.7g}") + 0 for limit in limits)
+            widened = self._for_unseen_inputs(group, histogram, limits)
+            limits = self._input_grid(group) or _rounded(widened, ESTIMATE_DIGITS)
+        low, high = _rounded(limits, 7)
         return Range(name, low, high, float(f"{histogram.share_outside(low, high):.2g}"))
 
     def _input_grid(self, group: list[SSAValue]) -> Limits | None:
@@ -198,6 +200,11 @@ class _Learner:
                 name = self.names[op.result]
                 corrections.append(correct(name, filters, seen, x, self.scheme.per_tensor))
         return tuple(corrections)
+
+
+def _rounded(limits: Limits, digits: int) -> Limits:
+    low, high = (float(f"{limit:.{digits}g}") + 0 for limit in limits)
+    return low, high
 
 
 def _has_new_values(value: SSAValue) -> bool:

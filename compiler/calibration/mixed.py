@@ -38,7 +38,7 @@ from ..pipelines import Schedule
 from ..tuning import simulated_cycles
 from .learning import Passes, spread
 
-DEFAULT_GAIN_DB = 20
+DEFAULT_GAIN_DB = 15
 DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8
 HEADROOMS = (4, 3, 2, 1)  # factors on the ranges that stay in INT8, from the most wanted
 TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together

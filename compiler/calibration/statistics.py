@@ -13,7 +13,7 @@ from ...dialects.windows import patches
 from ...simulator.interpreter import interpret
 
 PEAKS = 6
-MARGIN_WEIGHT = 0.25  # peaks fall off faster than the exponential that models them
+MARGIN_WEIGHT = 0.1  # peaks fall off faster than the exponential that models them
 HEADROOM = 0.1  # of its tensor's range, that every channel keeps for unseen inputs
 CONVINCING = 200  # values times passes, at which a channel's own range counts for half
 BINS = 2048
