@@ -1,6 +1,7 @@
 """Breaks a tile of a move or reshape into strided blocks, which the machine can copy."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ def _clipped(run: nn.Run, wanted: Span, available: Span) -> Iterator[_Stretch]:
         low += values * repeats
 
 
+@lru_cache(maxsize=1024)  # tiles in a row, or in a column, share the other axes
 def _stretches(runs: tuple[nn.Run, ...], wanted: Span, available: Span) -> list[_Stretch]:
     """The clipped runs, with equal ones at equal distances joined by one more dimension."""
     low, high = wanted

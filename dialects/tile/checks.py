@@ -22,7 +22,7 @@ from ..module import target_of
 from ..nn.kernels import require
 from ..records import format_record
 from . import ops
-from .boxes import Extent, extent_of, size_of
+from .boxes import Extent, extent_of
 from .buffers import Buffer, Space, buffer_of
 from .layers import Layer, MapLayer, ProductLayer
 from .unrolled_checks import TileChecker, layer_numbered, require_copy, require_operands
@@ -167,7 +167,7 @@ def _stage_layer(op: ops.TileOp, layers: dict[int, Layer], target: Target) -> La
         require_operands(op.operands, *range(count, count + 1 + isinstance(layer, MapLayer)))
     tiles = _count(layer.extent, stage.piece)
     if isinstance(layer, ProductLayer):
-        tiles *= _count(size_of(layer.depth((0, 1))), stage.depth)
+        tiles *= _count(layer.depth_size(1), stage.depth)
     else:
         tiles = max(tiles, *(_count(extent_of(x), stage.depth) for x in layer.operands))
     require(

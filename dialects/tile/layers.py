@@ -41,7 +41,7 @@ class Layer:
         """No tile crosses a multiple of this many rows; 0 if there is no such limit."""
         return 0
 
-    @property
+    @cached_property
     def is_channelwise(self) -> bool:
         """Whether some channels of the result need only the same channels of the operands."""
         return self.granule[2] == 1
@@ -90,7 +90,7 @@ class MapLayer(Layer):
         rows_align = all(x.shape[:2] in ((1, 1), self.result.shape[:2]) for x in self.operands)
         return 0 if rows_align and self.kernel.axis != 1 else self.result.shape[1]
 
-    @property
+    @cached_property
     def is_channelwise(self) -> bool:
         return self.kernel.axis != 3
 
@@ -111,7 +111,7 @@ class MapLayer(Layer):
 class WindowLayer(Layer):
     """A layer that slides a window over its first operand."""
 
-    @property
+    @cached_property
     def window(self) -> Window:
         raise NotImplementedError
 
@@ -128,6 +128,10 @@ class WindowLayer(Layer):
         """All of the sum for the output `channels`."""
         rows, taps = self.window.kernel
         return (0, rows), (0, taps), self.input_channels(channels)
+
+    def depth_size(self, channels: int) -> Extent:
+        low, high = self.input_channels((0, channels))
+        return *self.window.kernel, high - low
 
     def _reach(self, axis: int, first: int, last: int, taps: Span) -> Span:
         """The inputs under the outputs `first` to `last`, before padding is cut off."""
@@ -164,14 +168,17 @@ class WindowLayer(Layer):
 
 def _inside(span: Span, size: int) -> Span:
     """`span` within `size`. It keeps one position even if all of it is padding."""
-    return min(max(span[0], 0), size - 1), max(min(span[1], size), 1)
+    low, high = span
+    if 0 <= low < high <= size:
+        return span
+    return min(max(low, 0), size - 1), max(min(high, size), 1)
 
 
 @dataclass(frozen=True, eq=False)
 class PoolLayer(WindowLayer):
     kernel: nn.Pool
 
-    @property
+    @cached_property
     def window(self) -> Window:
         return self.kernel.window
 
@@ -182,7 +189,7 @@ class ProductLayer(WindowLayer):
 
     kernel: nn.Product
 
-    @property
+    @cached_property
     def is_channelwise(self) -> bool:
         return False
 
@@ -202,7 +209,7 @@ class ProductLayer(WindowLayer):
 class ConvLayer(ProductLayer):
     kernel: nn.Conv
 
-    @property
+    @cached_property
     def window(self) -> Window:
         return self.kernel.window
 
@@ -210,7 +217,7 @@ class ConvLayer(ProductLayer):
     def pad_value(self) -> int:
         return self.kernel.pad_value
 
-    @property
+    @cached_property
     def is_channelwise(self) -> bool:
         return self.kernel.is_depthwise
 
@@ -220,14 +227,14 @@ class ConvLayer(ProductLayer):
         return channels[0] // per_group * depth, -(-channels[1] // per_group) * depth
 
     @cached_property
-    def _exceeds_int8(self) -> Array:
+    def _exceeds_int8(self) -> list[bool]:
         weights = self.kernel.weights
         if weights.dtype != np.int16:
-            return np.zeros(len(weights), bool)
-        return (weights != weights.astype(np.int8)).any((1, 2, 3))
+            return []
+        return (weights != weights.astype(np.int8)).any((1, 2, 3)).tolist()
 
     def terms(self, channels: Span) -> int:
-        return 1 + bool(self._exceeds_int8[slice(*channels)].any())
+        return 1 + any(self._exceeds_int8[slice(*channels)])
 
     def weights(self, channels: Span, part: Box, term: int, depthwise: bool) -> Array:
         """`[filters, kernel rows, taps, channels]`, or without `filters` if `depthwise`."""
@@ -252,7 +259,7 @@ class ConvLayer(ProductLayer):
 class MatMulLayer(ProductLayer):
     """Each row of the result has weights of its own: a row of the second operand."""
 
-    @property
+    @cached_property
     def window(self) -> Window:
         return Window()
 
@@ -270,7 +277,7 @@ class MatMulLayer(ProductLayer):
 class RearrangingLayer(Layer):
     """A layer that only copies blocks."""
 
-    @property
+    @cached_property
     def is_channelwise(self) -> bool:
         return False
 

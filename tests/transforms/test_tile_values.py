@@ -103,6 +103,16 @@ def test_a_grouped_convolution_reads_only_its_groups():
     assert len(depths) > 1 and (0, 36) not in depths
 
 
+def test_wide_accumulators_do_not_ask_for_more_weights_than_fit():
+    def gram(g):
+        x = g.input(1, 1, 100, 100)
+        return g.matmul(x, x)
+
+    overrides = {"array.depth": 48, "sram.weight_bytes": 8192, "sram.accumulator_bytes": 98304}
+    descent = Descent(module_of(gram, "edge32", overrides), Schedule(dataflow="output"))
+    assert max(np.prod(load.shape) for load in descent.instructions(npu.LoadWeight)) <= 4096
+
+
 def test_a_product_of_activations_loads_weights_from_the_arena():
     def attention(g):
         x = g.input(2, 3, 21, 16)

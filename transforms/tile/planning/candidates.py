@@ -1,6 +1,6 @@
 """Lists the ways to run a group that are worth pricing: its cuts into slabs, and its bands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ....dialects.tile.boxes import Extent
 from ....dialects.tile.layers import ConvLayer, ProductLayer
@@ -14,6 +14,7 @@ from .sketch import ALL, NONE, Sketch
 LONGEST_STREAMING_GROUP = 3  # of layers whose weights do not fit together
 LONGEST_NARROWED_GROUP = 11  # in slabs of columns, whose halos grow with each layer
 GRAINS = tuple(Grain(cycles=cycles) for cycles in (256, 512, 1024, 2048))
+SLAB_GRAINS = GRAINS[1::2]  # thin slabs have little work in a row, so bands are tall
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096)
 NARROWEST_SLAB = 8
 
@@ -89,17 +90,19 @@ class Candidates:
         for count in (n * cores for n in COUNTS if 1 < n * cores <= most):
             if self._is_roomy([s for s in coarser if s.dataflow is Dataflow.WEIGHT], 1 / 4):
                 return
-            coarser = self._grains(first, last, (1, 1, count), cores)
+            coarser = self._grains(first, last, (1, 1, count), cores, SLAB_GRAINS)
             yield from coarser
 
-    def _grains(self, first: int, last: int, splits: Extent, cores: int) -> list[Sketch]:
+    def _grains(
+        self, first: int, last: int, splits: Extent, cores: int, grains: Sequence[Grain] = GRAINS
+    ) -> list[Sketch]:
         """Sketches with ever larger bands, while they can fit."""
 
         def sketch_with(grain: Grain) -> Sketch | None:
             return self.sketcher.sketch(first, Cutting(last, splits, cores, grain))
 
         found: list[Sketch] = []
-        for sketch in map(sketch_with, GRAINS):
+        for sketch in map(sketch_with, grains):
             if not sketch or sketch.sram[NONE] > self.capacity:
                 break
             if sketch.dataflow is Dataflow.INPUT:  # each band loads all weights, so try few bands

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 
 from ....dialects.tile import ops
-from ....dialects.tile.boxes import Extent, size_of
+from ....dialects.tile.boxes import Extent
 from ....dialects.tile.layers import ConvLayer, Layer, ProductLayer
 from ....errors import Error
 from ....limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
@@ -48,7 +48,7 @@ def _per_tile(layer: Layer, channels: int, depth: Extent | None) -> int:
     """A `mac` for each part of the sum, and a `drain`."""
     if not (isinstance(layer, ProductLayer) and depth):
         return 1
-    return prod(map(ceil_div, size_of(layer.depth((0, channels))), depth)) + 1
+    return prod(map(ceil_div, layer.depth_size(channels), depth)) + 1
 
 
 def _fewest_instructions(model: Model, index: int) -> float:

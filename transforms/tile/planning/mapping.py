@@ -11,7 +11,7 @@ from ....dialects.nn import Shape
 from ....dialects.npu import Engine, Memory, Operand
 from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES
 from ....dialects.tile import weights
-from ....dialects.tile.boxes import Extent, extent_of, size_of, whole
+from ....dialects.tile.boxes import Extent, extent_of, whole
 from ....dialects.tile.buffers import Buffer, Space, dram_granule
 from ....dialects.tile.layers import (
     ConvLayer,
@@ -80,7 +80,8 @@ class Mapper:
             tiles = ceil_div(band[0], layer.seam) if layer.seam else 1
             return Work(engine, each * prod(band) + tiles * self.target.engines.startup_cycles)
         best = plain = self._in_pieces(layer, band, source, to_dram, 1)
-        if may_fold and isinstance(layer, ConvLayer) and source.is_dense:
+        is_thin = band[2] == layer.extent[2] < self.target.array.width
+        if may_fold and is_thin and isinstance(layer, ConvLayer) and source.is_dense:
             for fold in FOLDS:
                 if self._can_fold(layer, band, fold):
                     folded = self._in_pieces(layer, band, source, to_dram, fold)
@@ -90,14 +91,13 @@ class Mapper:
 
     def _can_fold(self, layer: ConvLayer, band: Extent, fold: int) -> bool:
         _, columns, channels = band
-        width = self.target.array.width
-        if columns % fold or channels != layer.extent[2] or channels >= width:
+        if columns % fold:
             return False
         count = weights.weight_count(layer, (0, channels), layer.depth((0, channels)), fold)
         parameters = weights.parameter_size(layer, (0, channels), fold)
         granule = dram_granule(self.target, layer.extent, layer.result.dtype)[1]
         return (
-            fold * channels <= 4 * width
+            fold * channels <= 4 * self.target.array.width
             and count * layer.operands[0].dtype.bytes <= self.weight_ring // WEIGHT_TILES
             and parameters <= self.parameter_ring // 2
             and lcm(fold, granule) * channels <= self.sums
@@ -105,7 +105,7 @@ class Mapper:
 
     def depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
         """The largest part of the sum whose weights make one tile."""
-        rows, taps, depth = size_of(layer.depth((0, channels)))
+        rows, taps, depth = layer.depth_size(channels)
         if fold > 1:
             return rows, taps, depth
         item = layer.operands[0].dtype.bytes
@@ -172,7 +172,7 @@ class Mapper:
         dilation = window.dilation[1]
         cycles = store = pieces = weight_bytes = parameter_bytes = 0
         for chunks, channels in _counted(band[2], piece[2]):
-            everything = size_of(layer.depth((0, channels)))
+            everything = layer.depth_size(channels)
             for (a, rows), (b, taps), (c, deep) in product(*map(_counted, everything, depth)):
                 kernel = (rows, window.kernel[1] if fold > 1 else taps)
                 if weights.runs_depthwise(layer, fold):

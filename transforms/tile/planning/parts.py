@@ -12,11 +12,11 @@ from typing import NamedTuple
 from ....dialects.npu import Engine
 from ....dialects.npu.instructions import SUM_BYTES
 from ....dialects.tile import pipeline
-from ....dialects.tile.boxes import Extent, at_seams, largest, size_of, widened
+from ....dialects.tile.boxes import Extent, at_seams, intersection, largest, size_of, whole, widened
 from ....dialects.tile.layers import Layer, MapLayer, ProductLayer, RearrangingLayer
 from ....dialects.tile.ops import Dataflow
 from ....dialects.tile.unrolling import kept_granule, parts
-from ....dialects.tile.weights import parameter_size
+from ....dialects.tile.weights import parameter_size, weight_count
 from ....targets.cost import ceil_div
 from .mapping import balanced
 from .model import Model
@@ -91,14 +91,18 @@ def _sram(model: Model, index: int, sizes: Sizes) -> dict[int, int]:
     return found
 
 
-def _excess(model: Model, index: int, sizes: Sizes, copies: int) -> float:
+def _excess(model: Model, index: int, cut: Cut, sizes: Sizes, copies: int) -> float:
     """How many times too large the tile is, for the SRAM that it suits least."""
     sram, layer = model.target.sram, model.graph.layers[index]
     needed = copies * sum(_sram(model, index, sizes).values()) + model.scratch[index]
     shares = [needed / sram.activation_bytes]
-    if isinstance(layer, ProductLayer):
+    if isinstance(layer, ProductLayer) and cut.depth:
+        channels = (0, sizes.tile[2])
+        part = intersection(whole(cut.depth), layer.depth(channels)) or whole(cut.depth)
+        weights = weight_count(layer, channels, part, 1) * layer.operands[0].dtype.bytes
         shares.append(prod(sizes.tile) * SUM_BYTES / sram.accumulator_bytes)
-        shares.append(parameter_size(layer, (0, sizes.tile[2]), 1) / model.mapper.parameter_ring)
+        shares.append(parameter_size(layer, channels, 1) / model.mapper.parameter_ring)
+        shares.append(weights / model.mapper.weight_ring)
     return max(shares)
 
 
@@ -144,13 +148,13 @@ def _refined(model: Model, index: int, start: Cut, copies: int) -> tuple[Cut, Si
     def sampled(cut: Cut) -> tuple[float, int]:
         middle = (cut.splits[0] // 2, cut.splits[1] // 2, cut.splits[2] // 2)
         sizes = measure(model, index, cut, [NOTHING, middle])
-        return _excess(model, index, sizes, copies), sizes.parts
+        return _excess(model, index, cut, sizes, copies), sizes.parts
 
     cut: Cut | None = start
     while cut:
         if sampled(cut)[0] <= 1:
             sizes = measure(model, index, cut)
-            if _excess(model, index, sizes, copies) <= 1:
+            if _excess(model, index, cut, sizes, copies) <= 1:
                 return cut, sizes
         cut = min(_finer(model, index, cut), key=sampled, default=None)
     return None
