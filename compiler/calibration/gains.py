@@ -12,7 +12,7 @@ from ...dialects.calibration import Gains
 from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
 from ...transforms.quantize.sharing import channel_classes, range_groups
 from ...transforms.quantize.storage import Storage
-from ...transforms.quantize.weights import filters_of
+from ...transforms.quantize.weights import LARGEST_CODE, filters_of
 
 COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake
 LIVE = 0.1  # of its tensor's largest value, that a channel reaches to have a say in the weights
@@ -71,8 +71,12 @@ def _gains(needs: Array) -> Array:
 def _with_even_filters(claimed: Array, live: Array, conv: nn.Conv, input_gains: Array) -> Array:
     """Widens the channels whose gain would lift their weights far above the layer's others."""
     filters = filters_of(conv, input_gains, np.ones(1))
-    largest = (np.abs(filters.rows).max(1) * np.abs(filters.scales)).clip(min=1e-30)
-    return np.maximum(claimed, largest * np.quantile((claimed / largest)[live], OUTGROWN))
+    largest = np.abs(filters.rows).max(1) * np.abs(filters.scales)
+    live = live & (largest > largest.max() / LARGEST_CODE)  # and not by its bias alone
+    if not live.any():
+        return claimed
+    typical = np.quantile(claimed[live] / largest[live], OUTGROWN, method="lower")
+    return np.maximum(claimed, largest * typical)
 
 
 def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list[SSAValue]:

@@ -60,6 +60,15 @@ def test_a_huge_weight_on_a_dead_input_does_not_set_a_per_tensor_scale():
     assert accuracy(model, quantized(model, samples, per_tensor=True), samples) > 33
 
 
+@pytest.mark.parametrize("others", [0, 1e-12, 1e-3])
+@pytest.mark.parametrize("bias", [1, 30])
+def test_filters_that_are_all_bias_leave_a_per_tensor_scale_alone(others, bias):
+    g, sizes = Graph(), np.reshape([1, others, others], (3, 1, 1, 1))
+    y = g.Conv(g.input(1, 4, 8, 8), noise(3, 4, 1, 1) * sizes, [0.0, bias, -bias])
+    model = g.model(g.conv(y, 3, 4))
+    assert accuracy(model, quantized(model, CALIB, per_tensor=True), CALIB) > 30
+
+
 def test_what_a_normalization_reads_is_not_rounded_for_a_residual():
     g, sizes = Graph(), np.float32([0.01] + [1] * 63).reshape(64, 1)
     tokens = g.Mul(g.input(1, 64, 32), sizes)
