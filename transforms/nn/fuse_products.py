@@ -126,7 +126,9 @@ def _scaling(value: SSAValue) -> tuple[nn.KernelOp, Array] | None:
     """The map that makes `value`, give or take rearrangements, if it only applies one factor."""
     while is_private(value) and (op := producer(value, nn.Map, *REARRANGING)):
         if isinstance(op.kernel, nn.Map):
-            form = as_linear(op) if len(op.inputs) == 1 else None
+            # After another map it is free, and may keep that one's result within FP16.
+            stands_alone = len(op.inputs) == 1 and not producer(op.inputs[0], nn.Map)
+            form = as_linear(op) if stands_alone else None
             if form and form.clamp == UNLIMITED and not form.shift.any():
                 return next(((op, factor) for factor in form.scales.values()), None)
             break

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.expressions import Primitive, Term
+from ...dialects.expressions import Expression, Primitive, Term
 from ...dialects.windows import PoolKind, Window
 from . import bodies
 from .rewriting import Builder, apply_rules, reshape_source, rule, shape_of
@@ -19,11 +19,12 @@ from .scale_on_array import FEW_VALUES, FEWEST_CHANNELS
 def _pool_kind(kernel: nn.Map, count: int) -> PoolKind | None:
     x, total = Term(Primitive.INPUT), Term(Primitive.REDUCE_SUM, (0,))
     divisor, quotient = Term(Primitive.CONSTANT, value=count), Term(Primitive.DIV, (1, 2))
-    return {
+    kinds: dict[Expression, PoolKind] = {
         (x, Term(Primitive.REDUCE_MAX, (0,))): PoolKind.MAX,
         (x, total): PoolKind.SUM,
         (x, total, divisor, quotient): PoolKind.MEAN,
-    }.get(kernel.body)
+    }
+    return kinds.get(kernel.body)
 
 
 @rule(nn.Map)
