@@ -9,9 +9,9 @@ from npuc.targets import load_target, validate_target
 from npuc.transforms.vector import View, lower_map, scratch_bytes
 
 
-def with_registers(vector, accumulator=16):
+def with_registers(vector, accumulator=16, scalar=64):
     fields = load_target("edge32").model_dump()
-    fields["registers"] |= {"vector": vector, "accumulator": accumulator}
+    fields["registers"] |= {"vector": vector, "accumulator": accumulator, "scalar": scalar}
     return validate_target(fields, "test")
 
 

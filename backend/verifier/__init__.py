@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.module import target_of
-from ...dialects.npu import SRAMS, Instruction, Item, Program, programs
+from ...dialects.npu import SRAMS, Instruction, Item, Program, as_bundle, programs
 from ...errors import Error
 from ...targets import Target, load_target
 from ..encoding import encoding_of
@@ -58,6 +58,8 @@ def verify_unfinished(module: ModuleOp) -> None:
 
 
 def _issues(core: int, items: Sequence[Item], rules: Rules) -> Iterator[Issue]:
+    for index, item in enumerate(items):
+        rules.check_registers(index, as_bundle(item))
     for index, bundle in unrolled(items):
         slots = [Operation(core, index, slot, rules.header.layers) for slot in bundle.slots]
         rules.check_bundle(slots)

@@ -13,6 +13,8 @@ from ...dialects.npu import (
     DRAM,
     SRAMS,
     Access,
+    Add,
+    Bundle,
     Drain,
     Fill,
     Header,
@@ -23,16 +25,19 @@ from ...dialects.npu import (
     Memory,
     Operand,
     Pool,
+    Set,
     Vector,
     sram_bytes,
 )
 from ...dialects.npu.footprint import first_port, footprint, ports
 from ...dialects.npu.vector_check import check_vector
+from ...dialects.npu.vector_steps import address_registers
 from ...errors import Error
 from ...limits import MAX_WORKING_VALUES
 from ...targets import Target
 from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
+from ..execution import operands
 from ..transfers import is_aligned, loses_last_beat
 from .operations import Operation, place
 from .sram import first_common_byte
@@ -64,6 +69,13 @@ class Rules:
                         f"{'writes' if writes else 'reads'} the bank at "
                         + place(memory, bank * self._target.sram.bank_bytes)
                     )
+
+    def check_registers(self, index: int, bundle: Bundle) -> None:
+        """Of a bundle as it is stored, before its registers are added in."""
+        named = [operand.register for operand in operands(bundle.slots)]
+        named += [bundle.scalar.register] if isinstance(bundle.scalar, Set | Add) else []
+        if (register := max(named, default=0)) >= address_registers(self._target):
+            raise Error(f"bundle {index}: r{register} belongs to the vector engine")
 
     def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
         _require(instruction.layer < len(self.header.layers), "the program has no such layer")

@@ -143,6 +143,8 @@ def _step_cycles(routine: Routine, step: Step, block: tuple[int, ...], target: T
     match step.opcode:
         case Opcode.FOLD:
             return FOLD_CYCLES
+        case Opcode.SET:
+            return 1
         case Opcode.START:
             return registers_for(LANES, DType.F32)
         case Opcode.LOAD:

@@ -7,7 +7,7 @@ from ...errors import Error
 from ...targets import Target
 from ..expressions import LANES
 from .vector import AXES, MAX_LANES, Routine, Stream, Vector
-from .vector_steps import REGISTER_BYTES, File, Opcode, Step, file_size, pitch, registers_for
+from .vector_steps import REGISTER_BYTES, File, Opcode, Step, pitch, registers_for, usable_registers
 
 Cell = tuple[File, int]  # one register, or one spill slot
 EVERY_TURN = "every turn"
@@ -69,6 +69,8 @@ class _Checker:
         _require(step.is_well_formed, "its fields do not suit its opcode")
         for file, register in zip(step.files, step.registers, strict=True):
             _require(register.number < self._size(file), f"{file}{register.number} does not exist")
+            first = usable_registers(self.target, file).start
+            _require(register.number >= first, f"{file}{register.number} is reserved for addresses")
             _require(
                 not register.indexed or (file is File.VECTOR and self.loops),
                 "only a vector register in a loop can be indexed",
@@ -104,7 +106,7 @@ class _Checker:
             File.INPUT: len(self.routine.inputs),
             File.SPILL: self.routine.spill_bytes // REGISTER_BYTES,
         }
-        return sizes.get(file, file_size(self.target, file))
+        return sizes.get(file, usable_registers(self.target, file).stop)
 
     def _open_axes(self) -> set[int]:
         return {loop.axis for loop in self.loops}
@@ -137,7 +139,8 @@ class _Checker:
         if file in (File.AXIS, File.INPUT):
             return []
         dtype = self.routine.dtypes(step)[index]
-        width = 1 if file is File.ACCUMULATOR else registers_for(self.routine.lanes, dtype)
+        is_single = file in (File.ACCUMULATOR, File.SCALAR)
+        width = 1 if is_single else registers_for(self.routine.lanes, dtype)
         turns = self.routine.turns(self.loops[-1].axis) if indexed else 1
         last = first + (turns - 1) * pitch(width) + width - 1
         _require(last < self._size(file), f"{file}{last} does not exist")

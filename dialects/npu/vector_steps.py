@@ -24,6 +24,7 @@ class File(StrEnum):
 
     VECTOR = "v"
     ACCUMULATOR = "a"
+    SCALAR = "r"
     SPILL = "s"  # a register-sized slot of the instruction's spill area
     INPUT = "in"
     AXIS = "axis"
@@ -44,6 +45,8 @@ class Opcode(StrEnum):
     ACCUMULATE = "accumulate"
     FOLD = "fold"  # combines an accumulator's halves four times, and leaves that in every lane
     READ = "read"
+    SET = "set"  # a scalar register, to a float32
+    SCALAR = "scalar"  # computes with a scalar register as the second operand of each lane
 
 
 class Signature(NamedTuple):
@@ -68,17 +71,35 @@ SIGNATURES = {
     Opcode.ACCUMULATE: Signature(_A, (_V,), ("primitive",)),
     Opcode.FOLD: Signature(_A, (_A,), ("primitive",)),
     Opcode.READ: Signature(_V, (_A,)),
+    Opcode.SET: Signature(File.SCALAR, (), ("value",)),
+    Opcode.SCALAR: Signature(_V, (_V, File.SCALAR), ("primitive",)),
 }
 _BINARY = Signature(_V, (_V, _V), ("primitive",))
 
 # What leaves any value as it is. Adding 0.0 would change -0.0.
 IDENTITIES = {Primitive.ADD: -0.0, Primitive.MAX: -np.inf, Primitive.MIN: np.inf}
+_PRIMITIVES = {
+    Opcode.COMPUTE: (*UNARY, *BINARY),
+    Opcode.SCALAR: tuple(BINARY),
+    Opcode.ACCUMULATE: tuple(IDENTITIES),
+    Opcode.FOLD: tuple(IDENTITIES),
+}
 
 
-def file_size(target: Target, file: File) -> int:
-    """How many registers of a file the target has, and a step can name."""
-    declared = {_V: target.registers.vector, _A: target.registers.accumulator}
-    return min(declared.get(file, 1 << NUMBER_BITS), 1 << NUMBER_BITS)
+def address_registers(target: Target) -> int:
+    """How many scalar registers, from r0 up, are reserved for bundles.
+
+    Issue runs ahead of the vector engine, so the two must never share one.
+    """
+    return target.registers.scalar * 3 // 4
+
+
+def usable_registers(target: Target, file: File) -> range:
+    """The registers of a file that the target has, that a step can name, and that are free."""
+    registers = target.registers
+    declared = {_V: registers.vector, _A: registers.accumulator, File.SCALAR: registers.scalar}
+    first = address_registers(target) if file is File.SCALAR else 0
+    return range(first, min(declared.get(file, 1 << NUMBER_BITS), 1 << NUMBER_BITS))
 
 
 def registers_for(lanes: int, dtype: DType) -> int:
@@ -122,10 +143,9 @@ class Step(NamedTuple):
     def is_well_formed(self) -> bool:
         optional = ("primitive", "dtype", "rescale", "value")
         present = tuple(name for name in optional if getattr(self, name) is not None)
-        primitives = (*UNARY, *BINARY) if self.opcode is Opcode.COMPUTE else IDENTITIES
         return (
             present == self.signature.fields
-            and (self.primitive is None or self.primitive in primitives)
+            and (self.primitive is None or self.primitive in _PRIMITIVES[self.opcode])
             and len(self.registers) == len(self.files)
         )
 
@@ -178,11 +198,10 @@ class Step(NamedTuple):
 
 _MNEMONICS: dict[str, Step] = {
     **{o.value: Step(o) for o, s in SIGNATURES.items() if s.fields in ((), ("value",))},
-    **{p.value: Step(Opcode.COMPUTE, primitive=p) for p in (*UNARY, *BINARY)},
     **{
-        f"{opcode}.{primitive}": Step(opcode, primitive=primitive)
-        for opcode in (Opcode.ACCUMULATE, Opcode.FOLD)
-        for primitive in IDENTITIES
+        f"{opcode}.{primitive}".removeprefix(f"{Opcode.COMPUTE}."): Step(opcode, (), primitive)
+        for opcode, primitives in _PRIMITIVES.items()
+        for primitive in primitives
     },
     **{
         f"{opcode}.{dtype}": Step(opcode, dtype=dtype, rescale=Rescale())

@@ -63,7 +63,7 @@ class _Engine:
 
     def _result(self, step: Step, sources: list[Array]) -> Array:
         match step:
-            case Step(Opcode.SPLAT | Opcode.START):
+            case Step(Opcode.SPLAT | Opcode.SET | Opcode.START):
                 lanes = LANES if step.opcode is Opcode.START else self.routine.lanes
                 return np.full((*ONE_TURN, lanes), step.value, np.float32)
             case Step(Opcode.WIDEN, rescale=rescale) if rescale:
@@ -72,7 +72,7 @@ class _Engine:
             case Step(Opcode.NARROW, dtype=dtype, rescale=rescale) if dtype and rescale:
                 scaled = sources[0] * np.float32(rescale.multiplier)
                 return convert(scaled, dtype, rescale.zero_point)
-            case Step(Opcode.COMPUTE, primitive=primitive) if primitive:
+            case Step(Opcode.COMPUTE | Opcode.SCALAR, primitive=primitive) if primitive:
                 return (UNARY[primitive] if len(sources) == 1 else BINARY[primitive])(*sources)
             case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:
                 start = self._read(File.ACCUMULATOR, step.registers[0], DType.F32)
@@ -106,7 +106,7 @@ class _Engine:
         if file is File.INPUT:
             strides = self.routine.inputs[register.number].strides
             return self._gather(self.inputs[register.number], [not s for s in strides])
-        if file is File.ACCUMULATOR:
+        if file in (File.ACCUMULATOR, File.SCALAR):
             return self.cells[file, register.number]
         width = registers_for(self.routine.lanes, dtype)
 
@@ -122,7 +122,7 @@ class _Engine:
         return np.ascontiguousarray(data).view(dtype.numpy)[..., : self.routine.lanes]
 
     def _write(self, file: File, register: Register, values: Array) -> None:
-        if file is File.ACCUMULATOR:
+        if file in (File.ACCUMULATOR, File.SCALAR):
             self.cells[file, register.number] = values
             return
         width = registers_for(values.shape[-1], DType.of(values))

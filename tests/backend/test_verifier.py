@@ -243,6 +243,12 @@ def test_loops_are_verified_turn_by_turn():
     refused(r"bundle 1: input\[65536\]: out of range", *walk(65))
 
 
+def test_bundles_leave_the_vector_engine_s_scalar_registers_alone():
+    check(npu.Set(47, 32), npu.LoadAct(source(register=47), act(), (64,)))
+    refused("r48 belongs to the vector engine", npu.Set(48, 32))
+    refused("r48 belongs to the vector engine", npu.LoadAct(source(register=48), act(), (64,)))
+
+
 def test_a_removed_wait_is_caught_and_gives_wrong_values():
     sound = matrix_product(4)
     expected = expected_product(*random_inputs(sound))

@@ -44,7 +44,12 @@ def run(instruction, values):
 
 
 @pytest.mark.parametrize(
-    "text", [CENTRE, "v2 = widen.i8(v1, 0.5, -3), v0 = narrow.f16(v2), a1 = start(-inf)"]
+    "text",
+    [
+        CENTRE,
+        "r48 = set(0.5), v0 = scalar.sub(v2, r48)",
+        "v2 = widen.i8(v1, 0.5, -3), v0 = narrow.f16(v2), a1 = start(-inf)",
+    ],
 )
 def test_steps_print_as_they_parse_and_survive_encoding(text):
     instruction = program(text)
@@ -83,6 +88,9 @@ def test_a_single_register_aliases_half_of_a_pair():
         (COPY.format("v8 = neg(v0)"), "v8 does not exist"),
         (COPY.format("v6[i] = neg(v0)"), "v9 does not exist"),
         (COPY.format("a16 = start(0.0)"), "a16 does not exist"),
+        (COPY.format("r64 = set(0.0)"), "r64 does not exist"),
+        (COPY.format("r47 = set(0.0)"), "r47 is reserved"),
+        (COPY.format("v0 = scalar.mul(v0, r48)"), "r48 holds no value"),
         (COPY.format("s1 = spill(v0)"), "s2 does not exist"),
         (COPY.format("v0 = load(in1)"), "in1 does not exist"),
         (COPY.format("v3 = neg(v0)"), "even"),

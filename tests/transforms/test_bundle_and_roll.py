@@ -67,7 +67,7 @@ def walkers(count, turns=20):
 
 def test_a_loop_needs_a_register_for_each_step():
     few = variant(registers={"scalar": 8})
-    fitting, beyond = (after(walkers(n), BundlePass(), RollPass(), target=few) for n in (7, 8))
+    fitting, beyond = (after(walkers(n), BundlePass(), RollPass(), target=few) for n in (5, 6))
     assert [loop.count for loop in loops(fitting)] == [20]
     assert not loops(beyond)
     verify_program(fitting, few)

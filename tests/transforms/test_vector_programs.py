@@ -53,7 +53,7 @@ def random_map(rng):
 
 @pytest.mark.parametrize(("vector", "accumulator"), [(8, 1), (10, 2), (20, 16), (128, 16)])
 def test_random_maps_give_the_same_bits(vector, accumulator):
-    target = with_registers(vector, accumulator)
+    target = with_registers(vector, accumulator, scalar=vector)
     spilled = 0
     for seed in range(100):
         rng = np.random.default_rng([vector, seed])
@@ -150,6 +150,28 @@ def test_hoisted_values_spill_outside_the_inner_loop():
     assert Opcode.SPILL in opcodes
     assert Opcode.RELOAD in innermost
     assert Opcode.SPILL not in innermost
+
+
+def polynomial(degree):
+    terms = [("input", 0)]
+    for k in range(degree):
+        at = len(terms)
+        terms += [("constant", k + 0.5), ("add", at, at - 1), ("mul", at + 1, 0)]
+    return nn.Map(body(*terms))
+
+
+def test_constants_take_the_scalar_registers_that_addresses_leave():
+    shapes, target = [(1, 1, 10, 32)] * 2, with_registers(8)
+    instruction = check_against_nn(polynomial(6), shapes, [F32] * 2, target)
+    places = [step.registers[0].number for step in instruction.steps if step.opcode is Opcode.SET]
+    assert places == list(range(48, 54))
+    assert instruction.timing(target).work == 16 + 6 + 10 * 4 * (1 + 12 + 1)
+
+
+def test_constants_beyond_the_scalar_registers_are_set_in_each_turn():
+    # Of the two that are free, one keeps its constant and five take turns in the other.
+    shapes, target = [(1, 1, 10, 32)] * 2, with_registers(8, scalar=8)
+    assert cycles(polynomial(6), shapes, F32, target) == 16 + 1 + 10 * (5 + 4 * (1 + 12 + 1))
 
 
 def test_registers_beyond_the_field_are_left_alone():

@@ -25,6 +25,7 @@ from ...dialects.npu import (
     Vector,
     as_bundle,
 )
+from ...dialects.npu.vector_steps import address_registers
 from ...targets import Target
 from .bundle import Part, has_early_wait, held_ports, pack
 from .cores import Straight, is_straight, rewrite_cores
@@ -117,7 +118,7 @@ class _Roller:
         places = range(repeat.start, repeat.start + repeat.period)
         steps = sorted({s for at in places for s in self.repeats.steps(at, repeat.period) if s})
         overflows = any(abs(step) * repeat.turns > MAX_REGISTER_VALUE for step in steps)
-        if overflows or len(steps) >= self.target.registers.scalar:
+        if overflows or len(steps) >= address_registers(self.target):
             return None
         registers = {step: register for register, step in enumerate(steps, 1)}
         parts: list[Part] = []

@@ -1,8 +1,8 @@
 """Gives the values of a vector program their registers, by linear scan.
 
-One scan serves vector registers, accumulators and spill slots. A value wider than a register takes
-even-aligned pairs, which alias the single registers. When the vector file is full, the scan evicts
-the values that are cheapest to do without; they are rewritten together, and the scan runs again.
+One scan serves scalar and vector registers, accumulators and spill slots. A value wider than a
+register takes even-aligned pairs, which alias the single registers. When a file is full, the scan
+evicts the values that are cheapest to do without; they are rewritten together, and it runs again.
 A constant or a loaded value is fetched anew where it is needed. Any other is stored once, where it
 is made, so one that was hoisted is spilled outside the loop.
 """
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...dialects.npu.vector_steps import File, Opcode, Register, Step, pitch
 from .schedule import Op, Value
 
-REPEATABLE = (Opcode.SPLAT, Opcode.LOAD)
+REPEATABLE = (Opcode.SET, Opcode.SPLAT, Opcode.LOAD)
 
 
 class Allocation(NamedTuple):
@@ -33,10 +33,10 @@ class _Life:
     traffic: int  # steps that an eviction would add to the running program
 
 
-def allocate(ops: Sequence[Op], sizes: Mapping[File, int]) -> Allocation | None:
-    """The program on files of `sizes`, or None if it does not fit them."""
+def allocate(ops: Sequence[Op], files: Mapping[File, range]) -> Allocation | None:
+    """The program on the registers of `files`, or None if it does not fit them."""
     evictions = 0
-    while scan := _scan(_lives(ops), sizes):
+    while scan := _scan(_lives(ops), files):
         places, evicted = scan
         if not evicted:
             slots = [places[v] + v.width for v in places if v.file is File.SPILL]
@@ -85,7 +85,7 @@ def _lives(ops: Sequence[Op]) -> dict[Value, _Life]:
 
 
 def _scan(
-    lives: Mapping[Value, _Life], sizes: Mapping[File, int]
+    lives: Mapping[Value, _Life], files: Mapping[File, range]
 ) -> tuple[dict[Value, int], set[Value]] | None:
     """Places for the values, and those that had to give way. None if no more can."""
     places: dict[Value, int] = {}
@@ -93,7 +93,7 @@ def _scan(
     active: list[Value] = []
 
     def can_go(value: Value) -> bool:
-        return value.spillable and bool(lives[value].repeatable or sizes[File.SPILL])
+        return value.spillable and bool(lives[value].repeatable or files[File.SPILL])
 
     def price(value: Value) -> float:
         life = lives[value]
@@ -103,7 +103,7 @@ def _scan(
         active = [other for other in active if lives[other].stop > lives[value].start]
         while value not in evicted:
             taken = sum(_mask(x) << places[x] for x in active if x.file is value.file)
-            if (place := _first_fit(value, taken, sizes[value.file])) is not None:
+            if (place := _first_fit(value, taken, files[value.file])) is not None:
                 places[value] = place
                 active.append(value)
                 break
@@ -119,10 +119,10 @@ def _mask(value: Value) -> int:
     return (1 << (pitch(value.width) * max(value.turns, 1))) - 1
 
 
-def _first_fit(value: Value, taken: int, size: int) -> int | None:
+def _first_fit(value: Value, taken: int, file: range) -> int | None:
     mask = _mask(value)
     # Aligning a value to its whole width leaves no gap that is too small for its like.
-    for place in range(0, size - mask.bit_length() + 1, pitch(value.width)):
+    for place in range(file.start, file.stop - mask.bit_length() + 1, pitch(value.width)):
         if not taken & (mask << place):
             return place
     return None

@@ -28,6 +28,10 @@ class Node:
     def reduces(self) -> bool:
         return self.step.opcode is Opcode.ACCUMULATE
 
+    @property
+    def is_constant(self) -> bool:
+        return self.step.opcode is Opcode.SPLAT
+
     @cached_property
     def stage(self) -> int:
         """The longest chain of reductions that leads to it."""
@@ -36,6 +40,8 @@ class Node:
     @cached_property
     def need(self) -> int:
         """How many values are live at once while it is computed: its Sethi-Ullman number."""
+        if self.step.opcode is Opcode.SET:  # it takes no vector register
+            return 0
         needs = [] if self.reduces else sorted((x.need for x in self.sources), reverse=True)
         return max((need + held for held, need in enumerate(needs)), default=1)
 
@@ -71,6 +77,15 @@ def build_graph(
         # By its text, since 0.0 equals -0.0.
         return known.setdefault((repr(step), sources), Node(step, sources, dtype, axes))
 
+    def compute(primitive: Primitive, *sources: Node) -> Node:
+        """A constant stays in a scalar register if it can be the second operand."""
+        if sources[0].is_constant and primitive in (Primitive.ADD, Primitive.MUL):
+            sources = sources[::-1]
+        if len(sources) == 2 and sources[1].is_constant:
+            scalar = node(Step(Opcode.SET, value=sources[1].step.value))
+            return node(Step(Opcode.SCALAR, primitive=primitive), sources[0], scalar)
+        return node(Step(Opcode.COMPUTE, primitive=primitive), *sources)
+
     loaded: dict[int, Node] = {}
     for number, (operand, (stored, axes)) in enumerate(zip(operands, inputs, strict=True)):
         value = Node(Step(Opcode.LOAD, (Register(number),)), (), stored, axes)
@@ -87,14 +102,14 @@ def build_graph(
         elif not sources:  # a constant, or an input that nothing needs
             values.append(node(Step(Opcode.SPLAT, value=float(term.value))))
         elif term.primitive not in REDUCTIONS:
-            values.append(node(Step(Opcode.COMPUTE, primitive=term.primitive), *sources))
+            values.append(compute(term.primitive, *sources))
         elif axis in sources[0].axes:
             values.append(
                 node(Step(Opcode.ACCUMULATE, primitive=REDUCTIONS[term.primitive]), *sources)
             )
         elif term.primitive is Primitive.REDUCE_SUM and axis == CHANNELS:
             zero = node(Step(Opcode.SPLAT, value=0.0))  # one value, and the zeros of idle lanes
-            values.append(node(Step(Opcode.COMPUTE, primitive=Primitive.ADD), *sources, zero))
+            values.append(compute(Primitive.ADD, *sources, zero))
         else:
             values += sources
 

@@ -8,7 +8,7 @@ from ...dialects import nn, npu
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import LANES, Primitive
 from ...dialects.npu.vector import AXES, Routine, Stream, routine_cycles
-from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, file_size
+from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, usable_registers
 from ...errors import Error
 from ...targets import Target
 from .allocate import Allocation, allocate
@@ -19,7 +19,7 @@ from .schedule import Reuse, schedule
 Shapes = Sequence[Sequence[int]]
 
 PLAIN = Reuse(hoist=False)
-FEWEST_REGISTERS = 8
+FILES = (File.VECTOR, File.ACCUMULATOR, File.SCALAR, File.SPILL)
 SPARE_SLOTS = 8  # if a map spills at all, faster programs may spill this much more
 
 
@@ -75,7 +75,7 @@ def scratch_bytes(
 
     `shapes` and `dtypes` are the operands', and then the result's.
     """
-    files = _Files.of(target) if target else _Files(FEWEST_REGISTERS, 1)
+    files = _Files.of(target) if target else _Files()
     return _spill_slots(kernel, _dense(shapes, dtypes), files) * REGISTER_BYTES
 
 
@@ -86,15 +86,16 @@ def map_cycles(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: 
 
 
 class _Files(NamedTuple):
-    """How many registers of each kind a program may use."""
+    """The registers of each kind that a program may use. The defaults are the fewest."""
 
-    vector: int
-    accumulator: int
-    spill: int = 1 << NUMBER_BITS
+    vector: range = range(8)
+    accumulator: range = range(1)
+    scalar: range = range(2)
+    spill: range = range(1 << NUMBER_BITS)
 
     @staticmethod
     def of(target: Target) -> "_Files":
-        return _Files(file_size(target, File.VECTOR), file_size(target, File.ACCUMULATOR))
+        return _Files(*(usable_registers(target, file) for file in FILES))
 
 
 class _Tile(NamedTuple):
@@ -143,8 +144,8 @@ def _analyse(kernel: nn.Map, tiles: tuple[_Tile, ...]) -> tuple[Routine, list[No
 def _fit(
     graph: list[Node], space: Routine, axis: int | None, reuse: Reuse, files: _Files
 ) -> Allocation | None:
-    ops = schedule(graph, space, axis, reuse, files.accumulator)
-    return allocate(ops, dict(zip((File.VECTOR, File.ACCUMULATOR, File.SPILL), files, strict=True)))
+    ops = schedule(graph, space, axis, reuse, len(files.accumulator))
+    return allocate(ops, dict(zip(FILES, files, strict=True)))
 
 
 @lru_cache(maxsize=1024)
@@ -152,11 +153,11 @@ def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], files: _Files) -> int
     """Enough for the plain program on register pairs, which is the same for every tile."""
     _, graph, axis = _analyse(kernel, tiles)
     space = Routine((1, 1, LANES), (1, 1, LANES), (), tiles[-1].stream, ())
-    if _fit(graph, space, axis, PLAIN, files._replace(spill=0)):
+    if _fit(graph, space, axis, PLAIN, files._replace(spill=range(0))):
         return 0
     if not (plain := _fit(graph, space, axis, PLAIN, files)):
         raise Error("an element-wise expression has too many live values for the vector engine")
-    return min(plain.spill_slots + SPARE_SLOTS, files.spill)
+    return min(plain.spill_slots + SPARE_SLOTS, len(files.spill))
 
 
 @lru_cache(maxsize=1024)
@@ -168,7 +169,7 @@ def _candidates(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Ite
     """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
     space, graph, axis = _analyse(kernel, tiles)
     files = _Files.of(target)
-    files = files._replace(spill=_spill_slots(kernel, tiles, files))
+    files = files._replace(spill=range(_spill_slots(kernel, tiles, files)))
     reductions = [node.step.primitive for node in graph if node.reduces]
     reuses = [*(Reuse(True, sweep) for sweep in range(graph[-1].stage)), Reuse(True), PLAIN]
     for blocks in block_families(space.shape, axis, Primitive.ADD in reductions):

@@ -148,6 +148,8 @@ class _Nest:
         return 0.0 if padded and is_sum else IDENTITIES[node.step.primitive]
 
     def _new_value(self, node: Node) -> Value:
+        if node.step.opcode is Opcode.SET:
+            return Value(File.SCALAR, spillable=True)
         width = registers_for(self.space.lanes, node.dtype)
         converted = node.step.opcode in (Opcode.LOAD, Opcode.NARROW) and node.dtype is not DType.F32
         return Value(File.VECTOR, width, spillable=not converted)
