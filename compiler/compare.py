@@ -28,7 +28,7 @@ from ..simulator.interpreter import interpret, manifest_for
 from ..simulator.nn_interpreter import evaluate
 from ..transforms.quantize import AbsorbRounding, Quantize
 from ..transforms.quantize.encoding import Encoding
-from ..transforms.quantize.graph import kernel_ops
+from ..transforms.quantize.graph import input_ports, kernel_ops
 from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
 from .calibration.digest import model_digest
 from .calibration.statistics import observe
@@ -37,7 +37,6 @@ from .driver import prepare
 
 Tensors = Mapping[str, Array]
 
-INPUT_LABEL = "model input"
 LONGEST_RECIPE = 1 << 29
 AGREEMENT_DB = 35  # FP16 sums depend on the tiling, so a binary may differ a little from `nn`
 MISMATCH = "the loadable was not compiled from this model by this version of npuc; compile it again"
@@ -90,9 +89,11 @@ class Comparison:
             self._twins[stored] = real
             self._layers[real] = Layer(lowering.names[real], nodes, lowering.encodings[real])
 
+        ports = input_ports(module)
         for new, old in zip(segments(self._quantized), segments(module), strict=True):
             for stored, real in zip(new.args, old.args, strict=True):
-                pair(stored, real, (INPUT_LABEL,))
+                is_input = any(ports[real].tensor.name == x.name for x in ours.inputs)
+                pair(stored, real, ("model input" if is_input else "host",))
         for op in kernel_ops(self._quantized):
             if op.origin.tensor:
                 pair(op.result, by_name[op.origin.tensor], op.origin.nodes)

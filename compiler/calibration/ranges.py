@@ -44,21 +44,31 @@ def _best(lows: Array, highs: Array, errors: Array) -> Limits:
     return float(lows.flat[errors.argmin()]), float(highs.flat[errors.argmin()])
 
 
+def _saturation_errors(histogram: Histogram, lows: Array, highs: Array) -> Array:
+    below = np.square(np.maximum(lows[..., None] - histogram.centres, 0)) @ histogram.counts
+    above = np.square(np.maximum(histogram.centres - highs[..., None], 0)) @ histogram.counts
+    return below + above
+
+
+def _rounding_errors(histogram: Histogram, steps: Array) -> Array:
+    return histogram.counts.sum() * np.square(steps) / 12
+
+
 def least_squares(histogram: Histogram, symmetric: bool, outlier_weight: float = 1) -> Limits:
     """Weighs the squared error of rounding against that of saturation."""
-    counts, centres = histogram.counts, histogram.centres
     lows, highs = _candidates(histogram, symmetric)
-    below = np.square(np.maximum(lows[..., None] - centres, 0)) @ counts
-    above = np.square(np.maximum(centres - highs[..., None], 0)) @ counts
-    rounding = counts.sum() * np.square((highs - lows) / 255) / 12
-    return _best(lows, highs, rounding + outlier_weight * (below + above))
+    rounding = _rounding_errors(histogram, (highs - lows) / 255)
+    saturation = _saturation_errors(histogram, lows, highs)
+    return _best(lows, highs, rounding + outlier_weight * saturation)
 
 
 def least_divergence(histogram: Histogram, symmetric: bool) -> Limits:
     """Loses the least information, by the Kullback-Leibler divergence.
 
     Both ends shrink together. Any value that many elements share, as a flat background gives,
-    would outweigh the tails, so each count is first capped by those of its neighbours.
+    would outweigh the tails, so each count is first capped by those of its neighbours. The
+    divergence cannot see how far a saturated value is off, so a cut may cost no more than the
+    least squared error of any range.
     """
     centres, counts = histogram.centres, histogram.counts
     nearby = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4), 9), axis=1)
@@ -71,7 +81,9 @@ def least_divergence(histogram: Histogram, symmetric: bool) -> Limits:
     errors = [
         _divergence(counts, centres, *limit) for limit in zip(lows, highs, steps, strict=True)
     ]
-    return _best(lows, highs, np.array(errors))
+    saturation = _saturation_errors(histogram, lows, highs)
+    allowed = saturation <= (saturation + _rounding_errors(histogram, steps)).min()
+    return _best(lows, highs, np.where(allowed, errors, np.inf))
 
 
 def _divergence(counts: Array, centres: Array, low: float, high: float, step: float) -> float:

@@ -47,6 +47,13 @@ def test_divergence_drops_an_outlier_despite_a_flat_background():
     assert 3 < CALIBRATORS["kl"](histogram_of(values), True)[1] < 8
 
 
+def test_divergence_keeps_a_heavy_tail_that_carries_the_signal():
+    values = np.concatenate([noise(200_000) * 0.1, noise(400, seed=1) * 10])
+    high = CALIBRATORS["kl"](histogram_of(values), True)[1]
+    rounding_if_uncut = len(values) * (np.abs(values).max() / 127) ** 2 / 12
+    assert np.square(values - values.clip(-high, high)).sum() < rounding_if_uncut
+
+
 def test_margins_grow_where_values_are_few_and_vanish_where_peaks_repeat():
     def margin(peaks, pixels):
         extremes = Extremes(1)
