@@ -1,8 +1,10 @@
 """Ways to add the blocks that real models are made of, since graph passes look for those."""
 
+from math import prod
+
 import numpy as np
 
-from .operators import way
+from .operators import MOST_VALUES, Unsuitable, way
 
 
 def pointwise(d, name, inputs, outputs):
@@ -82,6 +84,8 @@ def work_on_windows(d, x):
 @way(2, ranks=(3, 4))
 def attention(d, x):
     g, depth, heads, size = d.g, x.shape[-1], d.pick(1, 2, 3), d.pick(4, 16, 32)
+    if prod(x.shape[:-1]) * heads * max(3 * size, x.shape[-2]) > MOST_VALUES:
+        raise Unsuitable
     tokens = g.Reshape(x.name, [-1, *x.shape[-2:]])
     joined = g.Reshape(linear(d, tokens, depth, 3 * heads * size), [0, 0, 3, heads, size])
     q, k, v = (g.Gather(g.Transpose(joined, perm=[2, 0, 3, 1, 4]), index) for index in range(3))

@@ -13,12 +13,11 @@ from onnxruntime.capi.onnxruntime_pybind11_state import (
 )
 
 from . import blocks  # noqa: F401 (it adds to WAYS)
-from .operators import CHANNELS, WAYS, Unsuitable
+from .operators import CHANNELS, MOST_VALUES, WAYS, Unsuitable
 
 REFUSALS = (Unsuitable, Fail, InvalidArgument, InvalidGraph, RuntimeException)
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 16, 19, 28, 33, 56)
 LENGTHS = (1, 2, 10, 33, 100, 257, 1001, 5003)
-MOST_VALUES = 40_000
 MOST_WEIGHTS = 200_000
 STABLE_DB = 24  # what onnxruntime must keep of a result, with every tensor rounded to 8 bits
 

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 40, 48, 64, 65, 96)
+MOST_VALUES = 40_000  # in a tensor
 WAYS = []
 
 

@@ -59,9 +59,9 @@ def is_private(value: SSAValue) -> bool:
 
 def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
     """The operand and axes of the move that makes `value`, if it only permutes axes."""
-    if not (move := kernel_of(value, nn.Move)) or len(move.pieces) > 1:
+    if not (move := kernel_of(value, nn.Move)) or len(move.pieces) != 1:
         return None
-    piece, source = move.pieces[0], cast(Operation, value.owner).operands[0]
+    (piece,), source = move.pieces, cast(Operation, value.owner).operands[0]
     stored = shape_of(source)
     shape = tuple(stored[axis] for axis in piece.axes)
     is_whole = shape == shape_of(value) and piece.runs == tuple(map(moves.whole, shape))
