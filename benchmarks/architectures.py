@@ -217,3 +217,8 @@ ARCHITECTURES: dict[str, Callable[[], onnx.ModelProto]] = {
     build.__name__: build
     for build in (vgg11, resnet18, mobilenet_v1, mobilenet_v2, mobilenet_v3, efficientnet_b0, unet)
 }
+
+
+def load(name: str) -> onnx.ModelProto:
+    """A standard architecture, or else an ONNX file."""
+    return ARCHITECTURES[name]() if name in ARCHITECTURES else onnx.load(name)

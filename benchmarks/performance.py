@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 import onnx
 import onnxruntime
-from architectures import ARCHITECTURES
+from architectures import ARCHITECTURES, load
 from rich.box import MARKDOWN
 from rich.console import Console
 from rich.table import Table
@@ -109,6 +109,14 @@ def measure(model: onnx.ModelProto, target: str, gains: bool) -> tuple[list[str]
     return figures, [f"{simulated_cycles(module, s) / cycles - 1:+.1%}" for s in without]
 
 
+def table(*headings: str) -> Table:
+    return Table(*headings, box=MARKDOWN)
+
+
+def print_tables(*tables: Table) -> None:
+    Console(width=200, markup=False).print(*tables)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("models", nargs="*", default=list(ARCHITECTURES))
@@ -117,14 +125,13 @@ def main() -> None:
     options = parser.parse_args()
     speeds = ("Cycles", "Over roofline", "Gain over -O0", "DRAM MB", "Model error")
     times = ("Quantize s", "Schedule s", "Simulate ms", "onnxruntime ms")
-    figures = Table("Model", *speeds, *times, box=MARKDOWN)
-    gains = Table("Cycles without", *pipelines.OPTIMIZATIONS, box=MARKDOWN)
+    figures = table("Model", *speeds, *times)
+    gains = table("Cycles without", *pipelines.OPTIMIZATIONS)
     for name in options.models:
-        model = ARCHITECTURES[name]() if name in ARCHITECTURES else onnx.load(name)
-        rows = measure(model, options.target, not options.no_gains)
+        rows = measure(load(name), options.target, not options.no_gains)
         figures.add_row(name, *rows[0])
         gains.add_row(name, *rows[1])
-    Console(width=200, markup=False).print(figures, *([] if options.no_gains else [gains]))
+    print_tables(figures, *([] if options.no_gains else [gains]))
 
 
 if __name__ == "__main__":

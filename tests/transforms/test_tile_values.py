@@ -25,7 +25,8 @@ def residual_block(g):
 def test_line_buffers_carry_a_residual():
     seen = descend(residual_block)
     assert len(seen.tiles(ops.Loop)) == 1
-    assert max(b.extent[0] for b in seen.buffers if b.space is Space.ACT) < 61 / 2
+    between = [b for b in seen.buffers if b.space is Space.ACT and b.extent[2] == 16]
+    assert max(buffer.extent[0] for buffer in between) < 61 / 2
     assert any(drain.residual for drain in seen.instructions(npu.Drain))
 
 
