@@ -43,7 +43,7 @@ def test_least_squares_finds_the_optimum_for_a_laplace_distribution():
 
 
 def test_divergence_drops_an_outlier_despite_a_flat_background():
-    values = np.concatenate([np.abs(noise(200_000)), np.zeros(10**6), np.full(10**5, 0.3), [40]])
+    values = np.concatenate([np.abs(noise(200_000)), np.zeros(10**6), np.full(10**5, 0.3), [16]])
     assert 3 < CALIBRATORS["kl"](histogram_of(values), True)[1] < 8
 
 
