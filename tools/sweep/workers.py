@@ -47,7 +47,7 @@ def dask_workers(address: str) -> Generator[Submit]:
     try:
         distributed: Any = import_module("distributed")
     except ImportError:
-        raise Error("--scheduler needs Dask; install it with: pip install 'npuc[dask]'") from None
+        raise Error("--scheduler needs Dask; install it with: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

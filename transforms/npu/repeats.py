@@ -13,6 +13,7 @@ from ...targets import Target
 
 PERIODS_TRIED = 12  # at each instruction: the distances to its next few recurrences
 LONGEST_PERIOD = 4096
+LEAST_SAVING = 6  # instructions; fewer do not pay for a loop and its registers
 
 Window = tuple[int, int] | None
 
@@ -66,7 +67,9 @@ class Repeats:
 
     def best(self) -> list[Repeat]:
         """Repeats that do not overlap, in order. Those that save most are chosen first."""
-        candidates = [(-repeat.saving, repeat) for repeat in self._all()]
+        candidates = [
+            (-repeat.saving, repeat) for repeat in self._all() if repeat.saving >= LEAST_SAVING
+        ]
         heapify(candidates)
         taken, chosen = bytearray(len(self._code)), list[Repeat]()
         while candidates:
@@ -80,7 +83,7 @@ class Repeats:
                 stop = taken.find(1, start, repeat.stop)
                 stop = repeat.stop if stop < 0 else stop
                 rest = Repeat(start, repeat.period, (stop - start) // repeat.period)
-                if rest.turns > 1:
+                if rest.saving >= LEAST_SAVING:
                     heappush(candidates, (-rest.saving, rest))
         return sorted(chosen)
 

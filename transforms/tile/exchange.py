@@ -1,6 +1,6 @@
 """Finds where cores must meet: they exchange data only through DRAM."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...dialects.npu import Memory
@@ -27,7 +27,7 @@ class Exchange:
     def __init__(self) -> None:
         self.since_barrier: set[tuple[int, Use]] = set()
 
-    def needs_barrier(self, uses: Sequence[set[Use]]) -> bool:
+    def needs_barrier(self, uses: Iterable[set[Use]]) -> bool:
         """Whether the next group, with these uses on each core, has to wait for other cores."""
         group = {(core, use) for core, own in enumerate(uses) for use in own}
         needed = any(

@@ -137,7 +137,7 @@ def _used(body: list[nn.KernelOp], end: Operation) -> list[nn.KernelOp]:
 
 
 @dataclass(frozen=True)
-class GroupPass(ModulePass):
+class GroupPass(ModulePass, Options):
     """Cuts each segment into groups of fused layers, and each group into a `tile.loop`.
 
     One search against the cost rules chooses the groups, the tensors that stay in SRAM between
@@ -150,25 +150,8 @@ class GroupPass(ModulePass):
 
     name = "tile-group"
 
-    residency: bool = True
-    fusion: bool = True
-    aliasing: bool = True
-    layout: bool = True
-    folding: bool = True
-    dataflow: str = "auto"
-    variant: int = 0
-
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.dataflow not in ("auto", *ops.Dataflow):
             raise Error(f"{self.name}: dataflow must be auto, {', '.join(ops.Dataflow)}")
-        options = Options(
-            self.residency,
-            self.fusion,
-            self.aliasing,
-            self.layout,
-            self.folding,
-            self.dataflow,
-            self.variant,
-        )
-        lower_segments(op, GroupSegment(target_of(op), options))
+        lower_segments(op, GroupSegment(target_of(op), self))
         require_lowered(op, self.name, ("func", "tile", "npu"))

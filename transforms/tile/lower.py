@@ -233,7 +233,7 @@ class LowerSegment(RewritePattern):
         cores = [_Core(segment) for _ in range(core_count)]
         exchange = Exchange()
         for group in segment.groups:
-            if exchange.needs_barrier([segment.dram_uses(region) for region in group.regions]):
+            if core_count > 1 and exchange.needs_barrier(map(segment.dram_uses, group.regions)):
                 for core in cores:
                     core.items.append(npu.FULL_BARRIER)
             for core, region in zip(cores, group.regions, strict=False):
