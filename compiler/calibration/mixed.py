@@ -8,35 +8,31 @@ import logging
 import warnings
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from math import inf, prod
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array, DType
-from ...dialects.calibration import Calibration, set_calibration
-from ...dialects.module import segments, target_of
+from ...dialects.arithmetic import DType
+from ...dialects.calibration import Calibration
+from ...dialects.module import target_of
 from ...errors import Error
 from ...progress import track
-from ...simulator.interpreter import interpret
-from ...simulator.nn_interpreter import Observer
 from ...targets import Target, cost
-from ...transforms.quantize import Quantize
-from ...transforms.quantize.graph import kernel_of, kernel_ops, results_of, tensor_names
+from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
-from ..distance import Distance
 from ..pipelines import Schedule
 from ..tuning import simulated_cycles
 from .learning import Passes, spread
+from .trials import Trials, in_int8, quantized_copy
 
 DEFAULT_GAIN_DB = 15
 DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8
@@ -81,9 +77,9 @@ def calibrate_mixed(
     candidates = _candidates(lowering, keep_int8)
     values = len(candidates) * sum(op.tensor.size for op in kernel_ops(module))
     count = max(int(TRIAL_VALUES / max(values, 1)), FEWEST_TRIALS)
-    trials = _Trials(module, [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count])
+    trials = Trials(module, [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count])
     noise = {
-        candidate: trials.noise(_in_int8(lowering, candidate.layers))
+        candidate: trials.noise(in_int8(lowering, candidate.layers))
         for candidate in track(candidates, "Trying layers in INT8", len(candidates))
     }
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
@@ -194,80 +190,6 @@ def _cycles(target: Target, op: nn.KernelOp, dtype: DType) -> int:
     return max(array, cost.bus_cycles(target, kernel.weights.size * dtype.bytes))
 
 
-def _in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
-    """Gives the float model the errors that `layers` alone make in INT8."""
-    inputs = {layer.inputs[0] for layer in layers}
-
-    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array:
-        stored = lowering.encodings[op.result]
-        if op in layers and isinstance(op.kernel, nn.Product):
-            exact, forms = replace(stored, dtype=DType.F32), lowering.operand_encodings(op)
-            forms[op.kernel.factors :] = [exact] * len(forms[op.kernel.factors :])
-            codes = [form.encode(x) for form, x in zip(forms, operands, strict=True)]
-            kernel = lowering.kernel(op, forms, exact)
-            result = exact.decode(kernel.evaluate(codes, nn.Tensor(op.tensor.shape)))
-        return stored.decode(stored.encode(result)) if op.result in inputs else result
-
-    return see
-
-
-class _Trials:
-    """Measures variants of a model at the results of its segments."""
-
-    def __init__(self, module: ModuleOp, passes: Passes) -> None:
-        self._module, self._passes = module, passes
-        self._expected = [_run(module, inputs) for inputs in passes]
-
-    def noise(self, observe: Observer) -> float:
-        """Relative to the signal, at the worst result."""
-        return self._worst([_run(self._module, x, observe) for x in self._passes])
-
-    def sqnr_db(self, calibration: Calibration) -> float:
-        quantized = _quantized(self._module, calibration)
-        encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
-        forms = [encodings[value] for value in _results(self._module)]
-        runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
-        real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]
-        return Distance(1, self._worst(real)).sqnr_db
-
-    def _worst(self, runs: list[list[Array]]) -> float:
-        distances = [Distance() for _ in runs[0]]
-        for expected, actual in zip(self._expected, runs, strict=True):
-            for distance, *pair in zip(distances, expected, actual, strict=True):
-                distance.add(*pair)
-        return max((distance.relative_noise for distance in distances), default=0)
-
-
-def _quantized(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
-    """A copy, which is all FP16 without a calibration."""
-    copy = module.clone()
-    if calibration:
-        set_calibration(copy, calibration)
-    Quantize(fp16=not calibration).apply(Context(), copy)
-    return copy
-
-
-def _results(module: ModuleOp) -> list[SSAValue]:
-    results = (value for segment in segments(module) for value in results_of(segment))
-    return [value for value in results if isinstance(value.owner, nn.KernelOp)]
-
-
-def _run(
-    module: ModuleOp, inputs: Mapping[str, Array], alter: Observer | None = None
-) -> list[Array]:
-    results = _results(module)
-    found: dict[SSAValue, Array] = {}
-
-    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
-        altered = alter(op, operands, result) if alter else None
-        if op.result in results:
-            found[op.result] = result if altered is None else altered
-        return altered
-
-    interpret(module, inputs, see)
-    return [found[value] for value in results]
-
-
 def _print_choice(module: ModuleOp, chosen: Choice, headroom: int) -> None:
     moved = sum(len(candidate.layers) for candidate in chosen)
     layers = sum(isinstance(op.kernel, nn.Product) for op in kernel_ops(module))
@@ -282,6 +204,6 @@ def _print_cost(module: ModuleOp, int8: Calibration, mixed: Calibration) -> None
     costs: list[str] = []
     for label, calibration in {"before": int8, "mixed": mixed, "in FP16": None}.items():
         with suppress(Error):  # FP16 may overflow where gains keep the others from it
-            cycles = simulated_cycles(_quantized(module, calibration), Schedule())
+            cycles = simulated_cycles(quantized_copy(module, calibration), Schedule())
             costs.append(f"{cycles:,} {label}")
     log.info(f"Simulated cycles: {', '.join(costs)}.")

@@ -1,0 +1,95 @@
+"""Measures what a choice of precisions does to a model's results, on some samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import Calibration, set_calibration
+from ...dialects.module import segments
+from ...progress import track
+from ...simulator.interpreter import interpret
+from ...simulator.nn_interpreter import Observer
+from ...transforms.quantize import Quantize
+from ...transforms.quantize.graph import results_of
+from ...transforms.quantize.quantize import Lowering, Recipe
+from ..distance import Distance
+from .learning import Passes
+
+
+def in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
+    """Gives the float model the errors that `layers` alone make in INT8."""
+    inputs = {layer.inputs[0] for layer in layers}
+
+    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array:
+        stored = lowering.encodings[op.result]
+        if op in layers and isinstance(op.kernel, nn.Product):
+            exact, forms = replace(stored, dtype=DType.F32), lowering.operand_encodings(op)
+            forms[op.kernel.factors :] = [exact] * len(forms[op.kernel.factors :])
+            codes = [form.encode(x) for form, x in zip(forms, operands, strict=True)]
+            kernel = lowering.kernel(op, forms, exact)
+            result = exact.decode(kernel.evaluate(codes, nn.Tensor(op.tensor.shape)))
+        return stored.decode(stored.encode(result)) if op.result in inputs else result
+
+    return see
+
+
+class Trials:
+    """Measures variants of a model at the results of its segments."""
+
+    def __init__(self, module: ModuleOp, passes: Passes) -> None:
+        self._module, self._passes = module, passes
+        self._expected = [_run(module, inputs) for inputs in passes]
+
+    def noise(self, observe: Observer) -> float:
+        """Relative to the signal, at the worst result."""
+        return self._worst([_run(self._module, x, observe) for x in self._passes])
+
+    def sqnr_db(self, calibration: Calibration) -> float:
+        quantized = quantized_copy(self._module, calibration)
+        encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
+        forms = [encodings[value] for value in _results(self._module)]
+        runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
+        real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]
+        return Distance(1, self._worst(real)).sqnr_db
+
+    def _worst(self, runs: list[list[Array]]) -> float:
+        distances = [Distance() for _ in runs[0]]
+        for expected, actual in zip(self._expected, runs, strict=True):
+            for distance, *pair in zip(distances, expected, actual, strict=True):
+                distance.add(*pair)
+        return max((distance.relative_noise for distance in distances), default=0)
+
+
+def quantized_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
+    """A copy, which is all FP16 without a calibration."""
+    copy = module.clone()
+    if calibration:
+        set_calibration(copy, calibration)
+    Quantize(fp16=not calibration).apply(Context(), copy)
+    return copy
+
+
+def _results(module: ModuleOp) -> list[SSAValue]:
+    results = (value for segment in segments(module) for value in results_of(segment))
+    return [value for value in results if isinstance(value.owner, nn.KernelOp)]
+
+
+def _run(
+    module: ModuleOp, inputs: Mapping[str, Array], alter: Observer | None = None
+) -> list[Array]:
+    results = _results(module)
+    found: dict[SSAValue, Array] = {}
+
+    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
+        altered = alter(op, operands, result) if alter else None
+        if op.result in results:
+            found[op.result] = result if altered is None else altered
+        return altered
+
+    interpret(module, inputs, see)
+    return [found[value] for value in results]
