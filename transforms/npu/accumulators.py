@@ -14,9 +14,9 @@ class Chain:
     """The `mac` instructions that build some sums, and the `drain` that takes them away."""
 
     members: list[int]
-    size: int
-    sums: Operand | None = None
-    banks: int = 0
+    size: int  # of the sums, in bytes
+    sums: Operand | None = None  # their place, once the chain has been opened
+    banks: int = 0  # a bit for each that it holds
 
 
 def find_chains(code: Iterable[tuple[int, npu.Item, Sequence[Access]]]) -> list[Chain]:
@@ -51,7 +51,7 @@ class Accumulators:
         """Gives `chain` the next banks, if they are free."""
         count, total = ceil_div(chain.size, self._bank), self._capacity // self._bank
         banks = ((1 << count) - 1) << self._next_bank
-        banks = (banks | banks >> total) & ((1 << total) - 1)
+        banks = (banks | banks >> total) & ((1 << total) - 1)  # wrapped around the ring
         if banks & self._busy_banks:
             return False
         chain.sums = Operand(Memory.ACC, self._next_bank * self._bank, window=(0, self._capacity))

@@ -1,14 +1,17 @@
 """What the passes that rewrite a whole core at once have in common."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.ir import Attribute
 
 from ...backend.loadable import FINAL
 from ...dialects.module import target_of
 from ...dialects.npu import Access, Barrier, Header, Instruction, Item, ProgramOp, programs
 from ...targets import Target
+
+APPLIED = "npu.applied"
 
 Straight = tuple[Instruction | Barrier, ...]
 Rewrite = Callable[[tuple[Item, ...], Header, Target], Iterable[Item] | None]
@@ -30,6 +33,19 @@ def has_events(items: Iterable[Item]) -> bool:
 def open_programs(module: ModuleOp) -> list[ProgramOp]:
     """The programs that passes may change: none, if the module is the dump of a loadable."""
     return [] if FINAL in module.attributes else programs(module)
+
+
+def programs_once(module: ModuleOp, pass_name: str) -> list[ProgramOp]:
+    """The open programs, for a pass that cannot tell its own work from the code.
+
+    The module notes the pass, so that printed IR does not go through it again when it is finished.
+    """
+    noted, name = module.attributes.get(APPLIED), StringAttr(pass_name)
+    applied = cast(ArrayAttr[Attribute], noted).data if isinstance(noted, ArrayAttr) else ()
+    found = [] if name in applied else open_programs(module)
+    if found:
+        module.attributes[APPLIED] = ArrayAttr([*applied, name])
+    return found
 
 
 def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:

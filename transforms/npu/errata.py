@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import gcd, prod
 
 from xdsl.context import Context
@@ -25,14 +26,14 @@ from ...dialects.npu import (
     Memory,
     Move,
     Operand,
+    ProgramOp,
     Store,
-    programs,
 )
 from ...dialects.npu.footprint import footprint
 from ...dialects.npu.instructions import SUM_BYTES
 from ...errors import Error
 from ...targets import Target, cost
-from .cores import accesses_of, is_straight, rewrite_cores
+from .cores import accesses_of, is_straight, open_programs, rewrite_cores
 
 Copy = LoadAct | LoadWeight | Store
 Transfer = Copy | Drain
@@ -57,17 +58,21 @@ class AvoidDmaErratumPass(ModulePass):
         if not target.errata.dma_drops_last_beat:
             return
         rewrite_cores(op, _avoid)
-        for program in programs(op):
-            ends = [
-                item.source.address + item.compressed
-                for core in program.program.cores
-                for item in core
-                if isinstance(item, LoadWeight) and item.source.memory is Memory.CONSTANTS
-            ]
-            header = program.header.data
-            if len(header.constants) < max(ends, default=0):
-                constants = header.constants.ljust(max(ends), b"\0")
-                program.header = HeaderAttr(replace(header, constants=constants))
+        for program in open_programs(op):
+            _pad_constants(program)
+
+
+def _pad_constants(program: ProgramOp) -> None:
+    """Makes room for compressed loads that were lengthened past the end of the constants."""
+    ends = [
+        item.source.address + item.compressed
+        for core in program.cores
+        for item in core.items
+        if isinstance(item, LoadWeight) and item.source.memory is Memory.CONSTANTS
+    ]
+    header = program.header.data
+    constants = header.constants.ljust(max(ends, default=0), b"\0")
+    program.header = HeaderAttr(replace(header, constants=constants))
 
 
 def _avoid(items: tuple[Item, ...], header: Header, target: Target) -> list[Item] | None:
@@ -79,14 +84,13 @@ def _avoid(items: tuple[Item, ...], header: Header, target: Target) -> list[Item
         accesses = accesses_of(item, target)
         read, written = (_activation_mask(accesses, writes) for writes in (False, True))
         if isinstance(item, Transfer) and _is_affected(item, target):
+            where = describe(item, header.layers)
             if item.wait or item.signal:
-                raise Error(
-                    f"{describe(item, header.layers)}: avoid the erratum before adding events"
-                )
+                raise Error(f"{where}: avoid the erratum before adding events")
             try:
                 backwards += reversed(list(_Splitter(target, live | read | written).pieces(item)))
             except Error as error:
-                raise Error(f"{describe(item, header.layers)}: {error}") from None
+                raise Error(f"{where}: {error}") from None
         else:
             backwards.append(item)
         live = live & ~written | read
@@ -112,6 +116,7 @@ class _Splitter:
     in_use: int  # a bit for each byte of activation SRAM
 
     def pieces(self, transfer: Transfer) -> Iterator[Instruction]:
+        """Instructions that do the same as `transfer`, and that the erratum does not affect."""
         if not _is_affected(transfer, self.target):
             yield transfer
         elif isinstance(transfer, LoadWeight) and transfer.compressed:
@@ -134,7 +139,7 @@ class _Splitter:
                 for at in range(count - 1, max(count - 1 - farthest, 0), -1)
                 if self._may_cut(transfer, axis, at)
             )
-            for _, halves in zip(range(CUTS_TRIED), cuts, strict=False):
+            for halves in islice(cuts, CUTS_TRIED):
                 if all(is_aligned(self._dram_side(half), self.target) for half in halves):
                     yield halves
 
@@ -157,7 +162,8 @@ class _Splitter:
         beat, multiple = self.target.dram.beat_bytes, self.target.errata.dma_drops_last_beat
         charged = [cost.bus_bytes(self.target, *self._dram_side(half).runs()) for half in halves]
         affected = [size // beat for size in charged if size % multiple == 0]
-        return sum(gcd(beats, (multiple // beat) ** 32) for beats in affected), sum(charged)
+        all_factors = (multiple // beat) ** 32  # as often as any length can have them
+        return sum(gcd(beats, all_factors) for beats in affected), sum(charged)
 
     def _part(self, transfer: Transfer, axis: int, start: int, stop: int) -> Transfer:
         """What lies between `start` and `stop` along one axis of its shape or extent."""
@@ -198,22 +204,24 @@ class _Splitter:
         axis, rows = next((axis, n) for axis, n in enumerate(_extent(transfer)) if n > 1)
         size = prod(dram.shape)
         row_bytes = size // rows
-        if direct := (cost.round_up(size, beat) - beat) // row_bytes:
-            yield from self.pieces(self._part(transfer, axis, 0, direct))
-        offset = direct * row_bytes // beat * beat
-        first = direct if isinstance(transfer, LoadAct) else offset // row_bytes
-        rest, layer = self._part(transfer, axis, first, rows), transfer.layer
-        lowest = min(offset, first * row_bytes)
+        if direct_rows := (cost.round_up(size, beat) - beat) // row_bytes:
+            yield from self.pieces(self._part(transfer, axis, 0, direct_rows))
+        copy_start = direct_rows * row_bytes // beat * beat
+        # A store's copy writes whole beats, so the rows that share its first one are staged too.
+        first_staged = direct_rows if isinstance(transfer, LoadAct) else copy_start // row_bytes
+        staged, layer = self._part(transfer, axis, first_staged, rows), transfer.layer
+        lowest = min(copy_start, first_staged * row_bytes)
         scratch = self._free_space(size - lowest)
-        packed = scratch.shifted(first * row_bytes - lowest)._replace(strides=dram.operand.strides)
-        near = scratch.shifted(offset - lowest)
-        far = Operand(dram.operand.memory, dram.operand.address + offset)
-        if isinstance(rest, LoadAct):
-            yield from self.pieces(LoadAct(far, near, (size - offset,), layer=layer))
-            yield Move(packed, rest.destination, rest.shape, layer=layer)
+        packed = scratch.shifted(first_staged * row_bytes - lowest)
+        packed = packed._replace(strides=dram.operand.strides)
+        in_sram, shape = scratch.shifted(copy_start - lowest), (size - copy_start,)
+        in_dram = Operand(dram.operand.memory, dram.operand.address + copy_start)
+        if isinstance(staged, LoadAct):
+            yield from self.pieces(LoadAct(in_dram, in_sram, shape, layer=layer))
+            yield Move(packed, staged.destination, staged.shape, layer=layer)
         else:
-            yield replace(rest, destination=packed)
-            yield from self.pieces(Store(near, far, (size - offset,), layer=layer))
+            yield replace(staged, destination=packed)
+            yield from self.pieces(Store(in_sram, in_dram, shape, layer=layer))
 
     def _free_space(self, size: int) -> Operand:
         bits = f"{self.in_use:0{self.target.sram.activation_bytes}b}"[::-1]

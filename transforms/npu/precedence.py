@@ -14,6 +14,7 @@ EVERY_CORE = -1
 
 
 def _phases(items: Sequence[npu.Item]) -> Iterator[Sequence[npu.Item]]:
+    """The stretches of a core's code between its barriers."""
     barriers = [index for index, item in enumerate(items) if isinstance(item, npu.Barrier)]
     return (items[start + 1 : stop] for start, stop in pairwise([-1, *barriers, len(items)]))
 
@@ -28,7 +29,7 @@ class Precedence:
 
     def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
         self.items: list[npu.Item] = []
-        self.cores: list[int] = []
+        self.core_of: list[int] = []
         for number, phase in enumerate(zip(*map(_phases, cores), strict=True)):
             if number:
                 self._add(EVERY_CORE, [npu.FULL_BARRIER])
@@ -42,12 +43,14 @@ class Precedence:
 
     def _add(self, core: int, items: Sequence[npu.Item]) -> None:
         self.items += items
-        self.cores += [core] * len(items)
+        self.core_of += [core] * len(items)
 
     def code_of(self, core: int) -> dict[int, npu.Item]:
-        return {index: item for index, item in enumerate(self.items) if self.cores[index] == core}
+        """The instructions of one core, by their indices."""
+        return {i: item for i, item in enumerate(self.items) if self.core_of[i] == core}
 
     def _link_core(self, core: int) -> list[Chain]:
+        """Adds the edges within a core, and returns its chains of sums."""
         own = list(self.code_of(core))
         chains = find_chains((index, self.items[index], self.accesses[index]) for index in own)
         for chain in chains:
@@ -61,17 +64,18 @@ class Precedence:
         return chains
 
     def _link_through_barriers(self) -> None:
+        """Leads each dependence between cores through the last barrier before its later end."""
         in_dram = ([a for a in own if a.operand.memory in DRAM] for own in self.accesses)
         barrier = 0
         for index, earlier in enumerate(dependences(in_dram)):
-            if (core := self.cores[index]) == EVERY_CORE:
+            if (core := self.core_of[index]) == EVERY_CORE:
                 barrier = index
-            elif foreign := {i for i in earlier if i < barrier and self.cores[i] != core}:
+            elif foreign := {i for i in earlier if i < barrier and self.core_of[i] != core}:
                 self.after[barrier] |= foreign
                 self.after[index].add(barrier)
 
     def barrier_on(self, core: int, index: int) -> npu.Barrier:
         """The barrier at `index` as one core has it: it waits only for what others need."""
-        awaited = (self.items[i] for i in self.after[index] if self.cores[i] == core)
+        awaited = (self.items[i] for i in self.after[index] if self.core_of[i] == core)
         engines = {item.engine for item in awaited if isinstance(item, npu.Instruction)}
         return npu.Barrier(tuple(engine for engine in Engine if engine in engines), all_cores=True)

@@ -32,6 +32,7 @@ from .cores import Straight, is_straight, rewrite_cores
 from .repeats import Repeat, Repeats
 
 MAX_REGISTER_VALUE = 2**31 - 1
+BUNDLE_PARTS = 5  # four slots and a scalar
 FETCH_SLACK = 1 / 16  # a body must avoid the port conflicts of all its turns, so it packs less well
 
 
@@ -69,6 +70,8 @@ def _roll(items: tuple[Item, ...], header: Header, target: Target) -> list[Bundl
 
 
 class _Body(NamedTuple):
+    """The bundles of a loop, and the scalars that give its registers their first values."""
+
     bundles: list[Bundle]
     setup: list[Scalar]
 
@@ -99,7 +102,7 @@ class _Roller:
             return None
         loop = Loop(repeat.turns, len(body.bundles))
         # The set-up goes into the scalar parts of the last bundles before the loop.
-        near = max(start, repeat.start - 5 * (1 + len(body.setup)))
+        near = max(start, repeat.start - BUNDLE_PARTS * (1 + len(body.setup)))
         near = max(start, self.first_places[self.bundle_at[near]])
         before = self.straight(near, repeat.start)
         if not before or not self._has_room(before[-1], loop):
@@ -115,35 +118,35 @@ class _Roller:
         return [*self.straight(start, near), *lead, *body.bundles]
 
     def _body(self, repeat: Repeat) -> _Body | None:
+        """None if the registers, one for each different step, are too few or too narrow."""
         places = range(repeat.start, repeat.start + repeat.period)
         steps = sorted({s for at in places for s in self.repeats.steps(at, repeat.period) if s})
         overflows = any(abs(step) * repeat.turns > MAX_REGISTER_VALUE for step in steps)
         if overflows or len(steps) >= address_registers(self.target):
             return None
         registers = {step: register for register, step in enumerate(steps, 1)}
-        parts: list[Part] = []
-        for at in places:
-            # Whether or not its register has been stepped yet, the instruction must fit.
-            early, late = (
-                self._indexed(at, repeat, registers, n) for n in (set(steps), set[int]())
-            )
-            held = 0
-            for part in self.code[at : repeat.stop : repeat.period]:
-                held |= held_ports(part, self.target)
-            parts.append(Part(late, max(map(self.encoding.bits, (early, late))), held))
+        packed = list(pack((self._part(at, repeat, registers) for at in places), self.encoding))
         adds = [Add(register, step) for step, register in registers.items()]
         bundles, at, to_come = list[Bundle](), repeat.start, set(steps)
-        for bundle in self._with_scalars(list(pack(parts, self.encoding)), adds):
-            slots = [
-                self._indexed(at + i, repeat, registers, to_come) for i in range(len(bundle.slots))
-            ]
-            bundles.append(
-                Bundle(tuple(s for s in slots if isinstance(s, Instruction)), bundle.scalar)
-            )
-            at += len(slots) + isinstance(bundle.scalar, Barrier)
+        # An operand's address depends on where its register is stepped, which is only now known.
+        for bundle in self._with_scalars(packed, adds):
+            own = range(at, at + len(bundle.slots))
+            parts = (self._indexed(place, repeat, registers, to_come) for place in own)
+            slots = tuple(part for part in parts if isinstance(part, Instruction))
+            bundles.append(Bundle(slots, bundle.scalar))
+            at = own.stop + isinstance(bundle.scalar, Barrier)
             if isinstance(bundle.scalar, Add):
                 to_come.remove(bundle.scalar.value)
         return _Body(bundles, [Set(register, -step) for step, register in registers.items()])
+
+    def _part(self, place: int, repeat: Repeat, registers: dict[int, int]) -> Part:
+        """What `place` needs of its bundle: the ports of all turns, and bits for either address."""
+        early = self._indexed(place, repeat, registers, to_come=set(registers))
+        late = self._indexed(place, repeat, registers, to_come=set())
+        held = 0
+        for part in self.code[place : repeat.stop : repeat.period]:
+            held |= held_ports(part, self.target)
+        return Part(late, max(self.encoding.bits(early), self.encoding.bits(late)), held)
 
     def _indexed(
         self, place: int, repeat: Repeat, registers: dict[int, int], to_come: set[int]

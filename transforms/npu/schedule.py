@@ -15,7 +15,7 @@ from ...dialects.npu import Engine, Timing
 from ...dialects.npu.footprint import ports
 from ...targets import Target
 from .accumulators import Accumulators, Chain
-from .cores import has_events, is_straight, open_programs
+from .cores import has_events, is_straight, programs_once
 from .joining import LoadJoiner
 from .precedence import EVERY_CORE, Precedence
 
@@ -29,17 +29,18 @@ BARRIERS: Unit = (EVERY_CORE, None)
 class _Running:
     """An instruction under way. It ends once `until` has passed and its bytes have moved."""
 
-    members: list[int]
+    members: list[int]  # several, for loads that were joined
     ports: int
     until: float
-    on_bus: float
+    on_bus: float  # when its latency is over, and its bytes start to move
     bytes_left: float
 
 
 class _Scheduler:
     """Plays the program on a model of the machine, and notes the order in which work starts.
 
-    Whenever an engine is idle, it takes the most urgent ready instruction.
+    Whenever an engine is idle, it takes the most urgent ready instruction. Instructions are known
+    by their indices in `graph`, and one is ready once none of its predecessors is `unfinished`.
     """
 
     def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
@@ -51,11 +52,11 @@ class _Scheduler:
         for index, earlier in enumerate(graph.after):
             for other in earlier:
                 self.followers[other].append(index)
-        self.rank = self._ranks()
+        self.rank = self._ranks(bus_share=target.dram.bytes_per_cycle / len(cores))
         self.chain_of = {i: chain for own in graph.chains for chain in own for i in chain.members}
         self.accumulators = [Accumulators(chains, target) for chains in graph.chains]
         self.joiners = [LoadJoiner(graph.code_of(core), target) for core in range(len(cores))]
-        self.missing = list(map(len, graph.after))
+        self.unfinished = list(map(len, graph.after))
         self.started = [False] * len(graph.items)
         self.ready = defaultdict[Unit, list[int]](list)
         self.running: dict[Unit, _Running] = {}
@@ -67,27 +68,26 @@ class _Scheduler:
             return item.timing(self.target)
         return Timing(self.target.engines.barrier_cycles)
 
-    def _ranks(self) -> list[tuple[float, int]]:
+    def _ranks(self, bus_share: float) -> list[tuple[float, int]]:
         """The most urgent instruction has the longest chain of work after it.
 
         Loads keep their order, which is that of their rings.
         """
         ahead = [0.0] * len(self.timings)
-        rate = self.target.dram.bytes_per_cycle / len(self.graph.chains)
         for index, (work, lead, bus_bytes) in reversed(list(enumerate(self.timings))):
             ahead[index] = max([ahead[other] for other in self.followers[index]], default=0)
-            ahead[index] += lead + max(work, bus_bytes / rate)
+            ahead[index] += lead + max(work, bus_bytes / bus_share)
         return [
             (0 if isinstance(item, npu.LoadAct | npu.LoadWeight) else -cycles, index)
             for index, (item, cycles) in enumerate(zip(self.graph.items, ahead, strict=True))
         ]
 
     def _release(self, index: int) -> None:
-        item = self.graph.items[index]
-        unit = self.graph.cores[index], item.engine if isinstance(item, npu.Instruction) else None
+        core, item = self.graph.core_of[index], self.graph.items[index]
+        unit = (core, item.engine) if isinstance(item, npu.Instruction) else BARRIERS
         insort(self.ready[unit], index, key=self.rank.__getitem__)
 
-    def _has_room(self, core: int, chain: Chain) -> bool:
+    def _try_open(self, core: int, chain: Chain) -> bool:
         """A chain may overtake another only if it can then finish, or both could wait for ever."""
         accumulators = self.accumulators[core]
         may_open = chain is accumulators.oldest or all(
@@ -98,33 +98,45 @@ class _Scheduler:
         return may_open and accumulators.try_open(chain)
 
     def _try_start(self, unit: Unit, index: int, held_ports: int) -> bool:
-        item, chain, core = self.graph.items[index], self.chain_of.get(index), unit[0]
-        members, needed, (work, lead, bus_bytes) = [index], self.ports[index], self.timings[index]
+        """Starts an item, unless it needs a port that is held, or finds no room for its sums."""
+        core, item, members = unit[0], self.graph.items[index], [index]
+        needed_ports, timing = self.ports[index], self.timings[index]
         if isinstance(item, npu.LoadWeight):
-            item, members = self.joiners[core].joined(index, self.ready[unit])
-            needed = ports(item.accesses(self.target), self.target)
-            work, lead, bus_bytes = item.timing(self.target)
-        if needed & held_ports or (chain and not chain.sums and not self._has_room(core, chain)):
+            item, members = self.joiners[core].joined(item, index, self.ready[unit])
+            needed_ports = ports(item.accesses(self.target), self.target)
+            timing = item.timing(self.target)
+        if needed_ports & held_ports:
             return False
-        if chain and isinstance(item, npu.Mac | npu.Drain):
+        if (chain := self.chain_of.get(index)) and isinstance(item, npu.Mac | npu.Drain):
+            if not (chain.sums or self._try_open(core, chain)):
+                return False
             item = replace(item, sums=chain.sums)
+        work, lead, bus_bytes = timing
         on_bus = self.now + lead
-        self.running[unit] = _Running(members, needed, on_bus + work, on_bus, bus_bytes)
+        self.running[unit] = _Running(
+            members, needed_ports, until=on_bus + work, on_bus=on_bus, bytes_left=bus_bytes
+        )
         for member in members:
             self.ready[unit].remove(member)
             self.started[member] = True
-        if unit != BARRIERS:
+        if unit == BARRIERS:
+            self._emit_barrier(index)
+        else:
             self.order[core].append(item)
-        elif self.followers[index]:
+        return True
+
+    def _emit_barrier(self, index: int) -> None:
+        """A barrier that nothing waits for is dropped."""
+        if self.followers[index]:
             for core, order in enumerate(self.order):
                 order.append(self.graph.barrier_on(core, index))
-        return True
 
     def _start_idle_engines(self) -> None:
         idle = [unit for unit, ready in self.ready.items() if ready and unit not in self.running]
         for unit in sorted(idle, key=lambda unit: self.rank[self.ready[unit][0]]):
             busy = [work for (core, _), work in self.running.items() if core == unit[0]]
             held = sum(work.ports for work in busy)  # no two of them share a bit
+            # An idle core looks at all, since the one that can start may be the least urgent.
             for index in self.ready[unit][: CHOICES if busy else None]:
                 if self._try_start(unit, index, held):
                     break
@@ -132,30 +144,26 @@ class _Scheduler:
     def _advance(self) -> None:
         """Moves on to the next time at which something changes."""
         running = self.running.values()
-        moving = [r for r in running if r.bytes_left and r.on_bus <= self.now]
+        moving = [work for work in running if work.bytes_left and work.on_bus <= self.now]
         rate = self.target.dram.bytes_per_cycle / max(len(moving), 1)
-        times = [self.now + r.bytes_left / rate for r in moving]
-        times += [
-            r.on_bus if r.bytes_left else r.until
-            for r in running
-            if r.on_bus > self.now or not r.bytes_left
-        ]
-        then = min(times)
-        for transfer in moving:
-            done = self.now + transfer.bytes_left / rate <= then
-            transfer.bytes_left = 0 if done else transfer.bytes_left - (then - self.now) * rate
+        moved_by = [self.now + work.bytes_left / rate for work in moving]
+        reach_bus = [work.on_bus for work in running if work.bytes_left and work.on_bus > self.now]
+        ends = [work.until for work in running if not work.bytes_left]
+        then = min(moved_by + reach_bus + ends)
+        for work, done in zip(moving, moved_by, strict=True):
+            work.bytes_left = 0 if done <= then else work.bytes_left - (then - self.now) * rate
         self.now = then
 
     def _finish(self, index: int) -> None:
         if (chain := self.chain_of.get(index)) and index == chain.members[-1]:
-            self.accumulators[self.graph.cores[index]].close(chain)
+            self.accumulators[self.graph.core_of[index]].close(chain)
         for follower in self.followers[index]:
-            self.missing[follower] -= 1
-            if not self.missing[follower]:
+            self.unfinished[follower] -= 1
+            if not self.unfinished[follower]:
                 self._release(follower)
 
     def run(self) -> list[list[npu.Item]]:
-        for index, count in enumerate(self.missing):
+        for index, count in enumerate(self.unfinished):
             if not count:
                 self._release(index)
         self._start_idle_engines()
@@ -181,13 +189,17 @@ class SchedulePass(ModulePass):
     started in, which in-order issue can follow without a stall.
 
     A barrier moves to the moment at which all that another core needs is done, and other work
-    crosses it freely. A program that is not as lowering left it is left alone.
+    crosses it freely. A load into a ring, which is a window of weight SRAM, may come to overwrite
+    the rest of its last DRAM beat.
+
+    The pass runs once, and notes that in the module's `npu.applied`. It leaves alone a program that
+    has events, bundles or loops, or a barrier that is not for all engines of all cores.
     """
 
     name = "npu-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in open_programs(op):
+        for program in programs_once(op, self.name):
             if _awaits_order(code := program.program.cores):
                 order = _Scheduler(code, target_of(op)).run()
                 for core, items in zip(program.cores, order, strict=True):
@@ -195,11 +207,10 @@ class SchedulePass(ModulePass):
 
 
 def _awaits_order(cores: Sequence[tuple[npu.Item, ...]]) -> bool:
-    """Whether the code is straight, with no events, all sums at 0, and whole barriers alone."""
-    barriers = {tuple(item for item in core if isinstance(item, npu.Barrier)) for core in cores}
+    """Whether the code is straight, has no events, and all cores meet at each of its barriers."""
+    barriers = [[item for item in core if isinstance(item, npu.Barrier)] for core in cores]
     return (
         all(is_straight(core) and not has_events(core) for core in cores)
-        and not any(isinstance(i, npu.Mac) and i.sums.window for core in cores for i in core)
-        and len(barriers) == 1
-        and all(barrier == npu.FULL_BARRIER for barrier in barriers.pop())
+        and len(set(map(len, barriers))) == 1
+        and all(barrier == npu.FULL_BARRIER for own in barriers for barrier in own)
     )

@@ -5,20 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import npu
-from ...dialects.module import target_of
 from ...dialects.npu import Engine
 from ...targets import Target
-from .cores import accesses_of, has_events, is_straight, open_programs
+from .cores import accesses_of, has_events, is_straight, rewrite_cores
 from .dependences import dependences
 
 Clock = dict[Engine, int]  # for each engine, its latest instruction that is known to have finished
-Route = tuple[Engine, Engine]
+Route = tuple[Engine, Engine]  # from the engine that signals to the one that waits
+Edge = tuple[int, int, Route]  # an instruction, and a later one that must wait for it
 
 
 def _join(clock: Clock, other: Clock) -> None:
@@ -27,9 +28,7 @@ def _join(clock: Clock, other: Clock) -> None:
             clock[engine] = index
 
 
-def _needed_edges(
-    items: Sequence[npu.Item], after: Sequence[Collection[int]]
-) -> Iterator[tuple[int, int, Route]]:
+def _needed_edges(items: Sequence[npu.Item], after: Sequence[Collection[int]]) -> Iterator[Edge]:
     """The dependences that no engine's own order, earlier event or barrier already keeps."""
     known: dict[Engine, Clock] = {engine: {} for engine in Engine}
     clocks: dict[int, tuple[Engine, Clock]] = {}
@@ -53,29 +52,46 @@ def _batches(events: list[int], most: int) -> list[tuple[int, ...]]:
     return [tuple(events[first : first + most]) for first in range(0, len(events), most)] or [()]
 
 
-def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> list[npu.Item]:
-    if serial:
-        after: list[set[int]] = [set() for _ in items]
-        instructions = (i for i, item in enumerate(items) if isinstance(item, npu.Instruction))
-        for earlier, later in pairwise(instructions):
-            after[later].add(earlier)
-    else:
-        after = dependences(accesses_of(item, target) for item in items)
-    edges = list(_needed_edges(items, after))
+def _one_at_a_time(items: Sequence[npu.Item]) -> list[set[int]]:
+    """Dependences by which each instruction follows the one before it."""
+    after: list[set[int]] = [set() for _ in items]
+    instructions = (i for i, item in enumerate(items) if isinstance(item, npu.Instruction))
+    for earlier, later in pairwise(instructions):
+        after[later].add(earlier)
+    return after
+
+
+class _Events(NamedTuple):
+    """By instruction: its counters, and the engines for which a barrier before it must wait."""
+
+    waits: defaultdict[int, list[int]]
+    signals: defaultdict[int, list[int]]
+    fences: defaultdict[int, list[Engine]]
+
+
+def _assign_counters(edges: Sequence[Edge], target: Target) -> _Events:
+    """The busiest routes get a counter each. Any other edge becomes a barrier."""
     busiest = Counter(route for *_, route in edges).most_common(target.events.count)
     counters = {route: counter for counter, (route, _) in enumerate(busiest)}
     # Besides the waiters that are not yet issued, a full queue and a bundle may hold more.
     most_pending = (1 << target.events.bits) - 1 - target.engines.queue_depth - 2
-    waits, signals = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
-    fences, waiters = defaultdict[int, list[Engine]](list), defaultdict[Route, list[int]](list)
+    events = _Events(defaultdict(list), defaultdict(list), defaultdict(list))
+    waiters = defaultdict[Route, list[int]](list)
     for earlier, later, route in edges:
         pending = len(waiters[route]) - bisect_right(waiters[route], earlier)
         if route in counters and pending < most_pending:
             waiters[route].append(later)
-            signals[earlier].append(counters[route])
-            waits[later].append(counters[route])
+            events.signals[earlier].append(counters[route])
+            events.waits[later].append(counters[route])
         else:
-            fences[later].append(route[0])
+            events.fences[later].append(route[0])
+    return events
+
+
+def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> list[npu.Item]:
+    accesses = (accesses_of(item, target) for item in items)
+    after = _one_at_a_time(items) if serial else dependences(accesses)
+    waits, signals, fences = _assign_counters(list(_needed_edges(items, after)), target)
     result: list[npu.Item] = []
     for index, item in enumerate(items):
         if not isinstance(item, npu.Instruction):
@@ -106,6 +122,10 @@ class SynchronizePass(ModulePass):
     serial: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for core in (core for program in open_programs(op) for core in program.cores):
-            if is_straight(items := core.items) and not has_events(items):
-                core.refill(_synchronize(items, target_of(op), self.serial))
+        def synchronized(
+            items: tuple[npu.Item, ...], _: npu.Header, target: Target
+        ) -> list[npu.Item] | None:
+            is_due = is_straight(items) and not has_events(items)
+            return _synchronize(items, target, self.serial) if is_due else None
+
+        rewrite_cores(op, synchronized)
