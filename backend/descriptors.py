@@ -9,6 +9,7 @@ from ..dialects.npu import Header, Memory, Placement
 from ..errors import Error
 from ..limits import MAX_DRAM_BYTES
 from ..targets import Target
+from .messages import require
 
 MAX_RANK = 32
 NUMBER_TYPES = {"bool", "float16", "float32", "float64"} | {
@@ -21,10 +22,10 @@ def check_descriptors(
     target: Target, manifest: Manifest, headers: Sequence[Header], code: Sequence[Sequence[bytes]]
 ) -> None:
     by_name = {header.name: header for header in headers}
-    _require(len(by_name) == len(headers) == len(code), "each program needs a name of its own")
+    require(len(by_name) == len(headers) == len(code), "each program needs a name of its own")
     for header, cores in zip(headers, code, strict=True):
         try:
-            _require(0 < len(cores) <= target.cores, f"it needs 1 to {target.cores} core(s)")
+            require(0 < len(cores) <= target.cores, f"it needs 1 to {target.cores} core(s)")
             _check_header(header, target)
         except Error as error:
             raise Error(f"program {header.name!r}: {error}") from None
@@ -41,36 +42,30 @@ def region_bytes(header: Header) -> dict[Memory, int]:
     }
 
 
-def _require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Error(otherwise)
-
-
 def _check_header(header: Header, target: Target) -> None:
     sizes, limit = region_bytes(header), min(MAX_DRAM_BYTES, 1 << target.dram.address_bits)
-    _require(min(sizes.values()) >= 0, "a DRAM region has a negative size")
+    require(min(sizes.values()) >= 0, "a DRAM region has a negative size")
     total = sum(sizes.values())
-    _require(total <= limit, f"it needs {total:,} bytes of DRAM; the limit is {limit:,}")
-    _require(header.layers, "it needs at least one layer")
+    require(total <= limit, f"it needs {total:,} bytes of DRAM; the limit is {limit:,}")
+    require(header.layers, "it needs at least one layer")
     for layer in header.layers:
-        _require(min(layer.macs, layer.least_bytes) >= 0, "a layer has a negative count")
+        require(min(layer.macs, layer.least_bytes) >= 0, "a layer has a negative count")
     for memory, tensors in ((Memory.INPUT, header.inputs), (Memory.OUTPUT, header.outputs)):
         for index, tensor in enumerate(tensors):
-            _require(
+            require(
                 _lies_in(tensor, memory, sizes[memory]),
                 f"{memory} {index} must have rank 4, three strides, and lie in the {memory} region",
             )
         content = sum(prod(tensor.shape) * tensor.dtype.bytes for tensor in tensors)
-        _require(content <= sizes[memory], f"its {memory}s overlap")
+        require(content <= sizes[memory], f"its {memory}s overlap")
 
 
 def _lies_in(tensor: Placement, memory: Memory, size: int) -> bool:
     operand, shape = tensor.operand, tensor.shape
     if (operand.memory, len(shape), len(operand.strides)) != (memory, 4, 3):
         return False
-    last_pixel = sum(
-        (count - 1) * step for count, step in zip(shape, operand.strides, strict=False)
-    )
+    pixel_axes = zip(shape[:-1], operand.strides, strict=True)
+    last_pixel = sum((count - 1) * stride for count, stride in pixel_axes)
     return (
         not (operand.window or operand.register)
         and min(shape) > 0
@@ -81,27 +76,27 @@ def _lies_in(tensor: Placement, memory: Memory, size: int) -> bool:
 
 def _check_manifest(manifest: Manifest, headers: dict[str, Header]) -> None:
     image = manifest.image
-    _require(1 <= manifest.batch <= MAX_DRAM_BYTES, f"a batch of {manifest.batch} is out of range")
-    _require(image.mean and image.std and all(image.std), "images need a mean and a non-zero std")
+    require(1 <= manifest.batch <= MAX_DRAM_BYTES, f"a batch of {manifest.batch} is out of range")
+    require(image.mean and image.std and all(image.std), "images need a mean and a non-zero std")
     for tensor in (*manifest.inputs, *manifest.outputs):
         _check_signature(tensor)
     known: dict[str, Signature | None] = {tensor.name: tensor for tensor in manifest.inputs}
-    _require(len(known) == len(manifest.inputs), "two inputs have one name")
+    require(len(known) == len(manifest.inputs), "two inputs have one name")
 
     def use(name: str, tensor: Signature | None = None) -> None:
-        _require(name in known, f"tensor {name!r} is used before any step makes it")
+        require(name in known, f"tensor {name!r} is used before any step makes it")
         if tensor and (made := known[name]) and -1 not in (*tensor.shape, *made.shape):
-            _require(prod(tensor.shape) == prod(made.shape), f"tensor {name!r} has two sizes")
+            require(prod(tensor.shape) == prod(made.shape), f"tensor {name!r} has two sizes")
 
     for step in manifest.steps:
         if isinstance(step, HostStep):
-            _require(step.batch in (1, manifest.batch), "a host step has a batch of its own")
+            require(step.batch in (1, manifest.batch), "a host step has a batch of its own")
             _check_host_model(step.model)
             for name in step.inputs:
                 use(name)
             known |= dict.fromkeys(step.outputs)
         else:
-            _require(step.segment in headers, f"there is no program {step.segment!r}")
+            require(step.segment in headers, f"there is no program {step.segment!r}")
             _check_ports(step, headers[step.segment])
             for port in step.inputs:
                 use(port.tensor.name, port.tensor)
@@ -112,8 +107,8 @@ def _check_manifest(manifest: Manifest, headers: dict[str, Header]) -> None:
 
 def _check_signature(tensor: Signature) -> None:
     name, shape = repr(tensor.name), tensor.shape
-    _require(tensor.dtype in {"object", *NUMBER_TYPES}, f"tensor {name} has an unknown type")
-    _require(
+    require(tensor.dtype in {"object", *NUMBER_TYPES}, f"tensor {name} has an unknown type")
+    require(
         len(shape) <= MAX_RANK
         and min(shape, default=0) >= -1
         and prod(max(size, 1) for size in shape) <= MAX_DRAM_BYTES,
@@ -123,14 +118,12 @@ def _check_signature(tensor: Signature) -> None:
 
 def _check_ports(step: NpuStep, header: Header) -> None:
     for ports, tensors in ((step.inputs, header.inputs), (step.outputs, header.outputs)):
-        _require(
-            len(ports) == len(tensors), f"program {header.name!r} has other tensors than ports"
-        )
+        as_many = len(ports) == len(tensors)
+        require(as_many, f"program {header.name!r} has other tensors than ports")
         for port, tensor in zip(ports, tensors, strict=True):
             _check_signature(port.tensor)
-            _require(
-                _fits(port, tensor), f"the port of {port.tensor.name!r} does not fit its tensor"
-            )
+            name = port.tensor.name
+            require(_fits(port, tensor), f"the port of {name!r} does not fit its tensor")
 
 
 def _fits(port: Port, tensor: Placement) -> bool:
@@ -160,14 +153,14 @@ def _check_host_model(model: bytes) -> None:
     except (DecodeError, UnicodeDecodeError):
         raise Error("a host step is not an ONNX model") from None
     # onnxruntime would take a model with this mark for one in its own format, which is not checked.
-    _require(proto.HasField("graph") and model[4:8] != b"ORTM", "a host step is not an ONNX model")
+    require(proto.HasField("graph") and model[4:8] != b"ORTM", "a host step is not an ONNX model")
     for part in _messages(proto):
         if isinstance(part, TensorProto):
             outside = part.external_data or part.data_location != TensorProto.DEFAULT
-            _require(not outside, "a host step refers to an external file")
+            require(not outside, "a host step refers to an external file")
         elif isinstance(part, NodeProto):
             loads = part.op_type in FILE_READING_OPERATORS
-            _require(not loads, f"a host step has a {part.op_type!r} node, which loads other code")
+            require(not loads, f"a host step has a {part.op_type!r} node, which loads other code")
 
 
 def _messages(message: Any) -> Iterator[Any]:

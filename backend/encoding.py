@@ -99,9 +99,8 @@ class Encoding:
         if len({SLOTS[part.engine] for part in bundle.slots}) < len(bundle.slots):
             raise FieldError("two instructions share a slot")
         if length * self.bundle_bytes > self.buffer_bytes:
-            raise FieldError(
-                f"it is longer than the instruction buffer ({self.buffer_bytes} bytes)"
-            )
+            room = f"{self.buffer_bytes} bytes"
+            raise FieldError(f"it is longer than the instruction buffer ({room})")
 
     def _refusal(
         self, parts: Sequence[Instruction | Scalar], layers: Sequence[Layer], error: FieldError

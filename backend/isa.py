@@ -162,15 +162,13 @@ def c_header(target: Target) -> str:
         lines += ["", f"/* {record.__name__}: the most bits that each field takes, in order. */"]
         for name, codec in record_codecs(record, target).items():
             most = int(codec.widest) if codec.widest < inf else 8 * target.fetch.buffer_bytes
-            lines.append(
-                f"{_define(f'{_snake(record.__name__)}_{name}_bits', most)} /* {codec.layout} */"
-            )
+            macro = _define(f"{_snake(record.__name__)}_{name}_bits", most)
+            lines.append(f"{macro} /* {codec.layout} */")
     for register in registers.REGISTERS:
         lines += ["", f"/* {register.doc} ({register.access}) */"]
         lines.append(_define(f"reg_{register.name}", f"{register.offset:#04x}u"))
-        lines += [
-            _define(f"{register.name}_{bit.name}", f"{bit.mask:#x}u") for bit in register.bits
-        ]
+        for bit in register.bits:
+            lines.append(_define(f"{register.name}_{bit.name}", f"{bit.mask:#x}u"))
     words = [f"    uint32_t {name}; /* {doc} */" for name, _, doc in registers.DESCRIPTOR_FIELDS]
     return "\n".join([*lines, "", "struct npu_descriptor {", *words, "};", "", "#endif", ""])
 
@@ -180,9 +178,8 @@ def _define(name: str, value: object) -> str:
 
 
 def _enum(name: str, members: Sequence[str]) -> str:
-    lines = [
-        f"    NPU_{name.upper()}_{each.upper()} = {code}," for code, each in enumerate(members)
-    ]
+    prefix = f"NPU_{name.upper()}"
+    lines = [f"    {prefix}_{member.upper()} = {code}," for code, member in enumerate(members)]
     return "\n".join([f"enum npu_{name} {{", *lines, "};"])
 
 
@@ -194,12 +191,12 @@ def _field_types() -> list[Any]:
     """The records and enumerations that instructions hold, in the order of their first use."""
 
     def within(hint: Any) -> Iterator[Any]:
-        if hint is not Operand:
-            yield hint
-            parts = (
-                [f.hint for f in record_fields(hint)] if is_record_type(hint) else get_args(hint)
-            )
-            yield from (each for part in parts for each in within(part))
+        if hint is Operand:
+            return
+        yield hint
+        is_record = is_record_type(hint)
+        for part in [field.hint for field in record_fields(hint)] if is_record else get_args(hint):
+            yield from within(part)
 
     fields = (field for kind in (*INSTRUCTIONS, *SCALARS) for field in record_fields(kind))
     return list(dict.fromkeys(hint for field in fields for hint in within(field.hint)))
@@ -237,6 +234,5 @@ def _fields_table(record: type, target: Target, common: Sequence[str] = ()) -> s
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(
-        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
-    )
+    escaped = ([cell.replace("|", "\\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in escaped)

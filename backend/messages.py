@@ -1,8 +1,14 @@
-"""How refusals name an instruction."""
+"""How the backend refuses, and how its refusals name an instruction."""
 
 from collections.abc import Sequence
 
 from ..dialects.npu import Instruction, Layer, Scalar
+from ..errors import Error
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Error(otherwise)
 
 
 def describe(part: Instruction | Scalar, layers: Sequence[Layer]) -> str:

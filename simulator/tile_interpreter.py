@@ -26,7 +26,7 @@ from ..dialects.tile.layers import (
 from ..dialects.tile.unrolling import unroll
 from ..targets import Target
 
-POISON = 85
+POISON = 85  # in every new buffer, so that a read of what nothing wrote shows
 
 
 class _Interpreter:
@@ -98,7 +98,8 @@ class _Interpreter:
         tile = cast(ops.Weights, ops.fields_of(operands[1].owner))
         layer, size = cast(ProductLayer, self.layers[tile.layer]), size_of(box)
         depthwise = weights.runs_depthwise(layer, tile.fold)
-        sums = (windows.convolve_depthwise if depthwise else windows.convolve)(
+        convolve = windows.convolve_depthwise if depthwise else windows.convolve
+        sums = convolve(
             self.read(operands[0], layer.reads(0, box, tile.part)),
             self.values[operands[1]],
             weights.folded_window(layer.local_window(box, tile.part), tile.fold),
@@ -145,15 +146,12 @@ class _Interpreter:
     ) -> None:
         lengths = [dimension.length for dimension in block.dimensions]
         counters = np.indices([1, *lengths]).reshape(len(lengths) + 1, -1).T
-        taken = (
-            counters @ np.array([(0, 0, 0), *(d.source_step for d in block.dimensions)])
-            + block.source
-        )
-        placed = (
-            counters @ np.array([(0, 0, 0), *(d.result_step for d in block.dimensions)])
-            + block.result
-        )
+        source_steps = np.array([(0, 0, 0), *(d.source_step for d in block.dimensions)])
+        result_steps = np.array([(0, 0, 0), *(d.result_step for d in block.dimensions)])
+        taken = counters @ source_steps + block.source
+        placed = counters @ result_steps + block.result
         from_array, from_index = self.index(source, list(taken.T))
+        # A reshape's coordinates may overflow into the next column or row.
         positions = np.unravel_index(flat_index(cast(Any, placed.T), layer.extent), layer.extent)
         to_array, to_index = self.index(output, list(map(np.asarray, positions)))
         to_array[to_index] = from_array[from_index]

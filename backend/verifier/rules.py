@@ -38,6 +38,7 @@ from ...targets import Target
 from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
 from ..execution import operands
+from ..messages import require
 from ..transfers import is_aligned, loses_last_beat
 from .operations import Operation, place
 from .sram import first_common_byte
@@ -78,7 +79,7 @@ class Rules:
             raise Error(f"bundle {index}: r{register} belongs to the vector engine")
 
     def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
-        _require(instruction.layer < len(self.header.layers), "the program has no such layer")
+        require(instruction.layer < len(self.header.layers), "the program has no such layer")
         _check_fields(instruction, self._target)
         accesses = instruction.accesses(self._target)
         for access in accesses:
@@ -118,17 +119,12 @@ class Rules:
             yield "malformed operand: its runs overlap, so it writes a byte twice"
 
     def _check_compressed(self, load: LoadWeight) -> None:
-        _require(load.source.memory is Memory.CONSTANTS, "compressed weights must be constants")
+        require(load.source.memory is Memory.CONSTANTS, "compressed weights must be constants")
         size, start = prod(load.shape), load.source.address
         mask = self.header.constants[start : start + ceil_div(size, 8)]
         non_zero = (int.from_bytes(mask, "little") & ((1 << size) - 1)).bit_count()
         needed = ceil_div(size, 8) + non_zero
-        _require(needed <= load.compressed, f"{load.source}: its mask asks for {needed} bytes")
-
-
-def _require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Error(otherwise)
+        require(needed <= load.compressed, f"{load.source}: its mask asks for {needed} bytes")
 
 
 def _repeats_a_byte(access: Access) -> bool:
@@ -165,17 +161,17 @@ def _check_fields(instruction: Instruction, target: Target) -> None:
             _check_window(instruction)
             _check_multipliers(instruction.rescale)
             taps = prod((*instruction.size, *instruction.window.kernel, instruction.extent[2]))
-            _require(taps <= MAX_POOL_TAPS, f"it pools over {MAX_POOL_TAPS:,} values")
+            require(taps <= MAX_POOL_TAPS, f"it pools over {MAX_POOL_TAPS:,} values")
         case Lrn():
             rows, columns, channels = instruction.extent
             in_nhwc = len(instruction.input.strides) == len(instruction.output.strides) == 2
-            _require(in_nhwc, "it works on NHWC, with two strides")
+            require(in_nhwc, "it works on NHWC, with two strides")
             padded = rows * columns * (channels + instruction.rule.size)
-            _require(instruction.rule.size and padded <= MAX_WORKING_VALUES, "its size is wrong")
+            require(instruction.rule.size and padded <= MAX_WORKING_VALUES, "its size is wrong")
             _check_multipliers(instruction.source, instruction.result)
         case Fill():
             whole = instruction.shape and instruction.shape[-1] % instruction.dtype.bytes == 0
-            _require(whole, "its runs must hold whole values")
+            require(whole, "its runs must hold whole values")
         case Vector():
             check_vector(instruction, target)
         case _:
@@ -189,23 +185,22 @@ def _check_map(operand: Operand, channels: int, dtype: DType, target: Target) ->
 
 def _check_window(instruction: Mac | Pool) -> None:
     window, (rows, columns) = instruction.window, instruction.size
-    _require(min(*window.kernel, *window.stride, *window.dilation) > 0, "its window is empty")
+    require(min(*window.kernel, *window.stride, *window.dilation) > 0, "its window is empty")
     padded = window.extent(0, rows) * window.extent(1, columns) * instruction.extent[2]
-    _require(padded <= MAX_WORKING_VALUES, "its window covers too many values")
+    require(padded <= MAX_WORKING_VALUES, "its window covers too many values")
 
 
 def _check_multipliers(*rescales: Rescale | None) -> None:
     finite = all(isfinite(rescale.multiplier) for rescale in rescales if rescale)
-    _require(finite, "a multiplier is not finite")
+    require(finite, "a multiplier is not finite")
 
 
 def _check_drain(drain: Drain, target: Target) -> None:
     steps, channels = drain.write_back, drain.extent[2]
-    _require(drain.dtype is DType.I8 or not drain.table, "only i8 goes through a table")
-    _require(
-        bool(drain.residual) == bool(steps.residual), "a residual needs an operand and a scale"
-    )
-    _require(steps.clamp[0] <= steps.clamp[1], "its clamp is empty")
+    require(drain.dtype is DType.I8 or not drain.table, "only i8 goes through a table")
+    both_or_neither = bool(drain.residual) == bool(steps.residual)
+    require(both_or_neither, "a residual needs an operand and a scale")
+    require(steps.clamp[0] <= steps.clamp[1], "its clamp is empty")
     _check_multipliers(steps.rounded, steps.residual)
     _check_map(drain.destination, channels, drain.dtype, target)
     if drain.residual:

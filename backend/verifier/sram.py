@@ -29,14 +29,13 @@ class Sram:
     def record(self, operation: Operation, access: Access) -> None:
         known = self._seen.get(access)
         touched = known or footprint(access)
-        self._check_races(operation, access, touched, True)
+        self._check_races(operation, access, touched, with_writes=True)
         if access.writes:
-            self._check_races(operation, access, touched, False)
+            self._check_races(operation, access, touched, with_writes=False)
         if not known:
             self._note_first_use(operation, access, touched)
-        (self._writes if access.writes else self._reads)[operation.lane].append(
-            (operation, touched)
-        )
+        histories = self._writes if access.writes else self._reads
+        histories[operation.lane].append((operation, touched))
 
     def _note_first_use(self, operation: Operation, access: Access, touched: Footprint) -> None:
         if access.writes:

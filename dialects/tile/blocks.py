@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from .. import nn
-from .boxes import Box, Extent, Span, at_seams, intersection, size_of
+from .boxes import Box, Extent, Span, at_seams, corner_of, intersection, size_of
 
 Vector = tuple[int, int, int]  # in rows, columns and channels
 
@@ -181,7 +181,7 @@ def reshape_blocks(source: Extent, result: Extent, box: Box, part: Box) -> Itera
     for span in flat_spans(box, result):
         for found in flat_boxes(span, source):
             if inside := intersection(found, part):
-                corner = (inside[0][0], inside[1][0], inside[2][0])
+                corner = corner_of(inside)
                 dimensions = map(Dimension, size_of(inside), source_steps, result_steps)
                 landing = position_of(flat_index(corner, source), result)
                 yield Block(0, corner, landing, tuple(dimensions))

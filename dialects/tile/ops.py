@@ -113,9 +113,8 @@ class TileOp(IRDLOperation):
         )
         record = cls.ATTRIBUTE(parse_record(parser, cls.ATTRIBUTE.record_type))
         types = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
-        regions = [
-            r if r.blocks else Region(Block()) for r in iter(parser.parse_optional_region, None)
-        ]
+        parsed = iter(parser.parse_optional_region, None)
+        regions = [region if region.blocks else Region(Block()) for region in parsed]
         return cls.create(
             operands=inputs or [],
             result_types=types,
@@ -130,6 +129,8 @@ ANY = range(1, 1 << 16)
 
 
 def _op(name: str, signature: Signature) -> Callable[[type[F]], type[F]]:
+    """Declares an op whose record is the decorated class, and enters it in `OPS`."""
+
     def define(kind: type[F]) -> type[F]:
         members = {"name": name, "__doc__": kind.__doc__}
         op = irdl_op_definition(cast(type[TileOp], type(f"{kind.__name__}Op", (TileOp,), members)))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from math import lcm
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .boxes import Box, Extent, Span, evenly, hull, share, widened
 from .layers import Layer
@@ -61,6 +61,8 @@ def regions(stages: Sequence[Stage], slab: Extent, splits: Extent) -> list[Box |
 
 
 class Band(NamedTuple):
+    """Some rows of a stage's output, and what they read of each operand."""
+
     stage: int
     box: Box
     reads: tuple[Box | None, ...]
@@ -78,10 +80,12 @@ def _cut(rows: Span, demands: list[int], most: int, granule: int) -> list[Span]:
     return bands
 
 
-def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Band]:
-    """The bands of one slab, in the order that they run."""
-    demands: dict[Hashable, list[int]] = {}
-    waiting: list[list[Band]] = [[] for _ in stages]  # each in reverse
+def _bands(
+    stages: Sequence[Stage], boxes: Sequence[Box | None]
+) -> tuple[list[list[Band]], list[int]]:
+    """Each stage's bands, from the last to the first, and the stages whose output none reads."""
+    demands: dict[Hashable, list[int]] = {}  # for each buffer, the rows at which its reads end
+    waiting: list[list[Band]] = [[] for _ in stages]
     for index in reversed(range(len(stages))):
         layer, inputs, output, most, _ = stages[index]
         if not (box := boxes[index]):
@@ -92,10 +96,17 @@ def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Ban
             waiting[index].append(Band(index, tile, reads))
         for operand, key in enumerate(inputs):
             demands[key] = [r[0][1] for band in waiting[index] if (r := band.reads[operand])]
+    return waiting, [index for index, stage in enumerate(stages) if stage.output not in demands]
 
+
+def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Band]:
+    """The bands of one slab, in the order that they run.
+
+    The sink that is furthest behind asks for its next band, and gets the rows that it lacks first.
+    """
+    waiting, sinks = _bands(stages, boxes)
     writer = {stage.output: index for index, stage in enumerate(stages)}
     sources = [[writer.get(key) for key in stage.inputs] for stage in stages]
-    sinks = [index for index, stage in enumerate(stages) if stage.output not in demands]
     followers = [index for index in sinks if any(s is not None for s in sources[index])]
     order: list[Band] = []
 
@@ -108,8 +119,8 @@ def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Ban
         return None
 
     def progress(index: int) -> float:
-        (low, high), at = (boxes[index] or waiting[index][0].box)[0], waiting[index][-1].box[0][0]
-        return (at - low) / (high - low)
+        low, high = cast(Box, boxes[index])[0]
+        return (waiting[index][-1].box[0][0] - low) / (high - low)
 
     def unfinished(indices: Iterable[int]) -> list[int]:
         return [index for index in indices if waiting[index]]

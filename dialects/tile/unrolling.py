@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from xdsl.ir import Operation, SSAValue
 
 from ...targets import Target
-from ...targets.cost import round_up
+from ...targets.cost import ceil_div, round_up
 from .. import nn
 from ..arithmetic import DType
 from . import ops, pipeline, weights
@@ -76,17 +76,18 @@ class _Step(NamedTuple):
 
 
 def _steps(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[_Step]:
+    """A store is booked to the layer that made its rows, and a load to the first to read them."""
     found = [(op, f) for op in loop.regions[0].ops if isinstance(f := fields_of(op), ops.Stage)]
-    owners = {v: f.layer for op, f in reversed(found) if f.layer is not None for v in op.operands}
+    readers = {v: f.layer for op, f in reversed(found) if f.layer is not None for v in op.operands}
     writers = {op.operands[-1]: f.layer for op, f in found if f.layer is not None}
     whole_blocks = cast(ops.Loop, loop.fields).whole_blocks
     result: list[_Step] = []
     for op, fields in found:
         *inputs, output = op.operands
         if fields.layer is None:
-            dram = max(map(buffer_of, op.operands), key=lambda buffer: buffer.space is Space.DRAM)
+            dram = next(b for b in map(buffer_of, op.operands) if b.space is Space.DRAM)
             layer = copy_layer(target, dram.extent, dram.dtype)
-            owner = writers.get(inputs[0], owners.get(output, 0))
+            owner = writers.get(inputs[0], readers.get(output, 0))
         else:
             layer, owner = layers[fields.layer], fields.layer
         outlives = not loop.is_ancestor(cast(Operation, output.owner))
@@ -137,6 +138,7 @@ class _Core:
             self.next_row[buffer] = rows % buffer_of(buffer).extent[0]
 
     def operands(self, step: _Step) -> list[SSAValue]:
+        """As the current slab sees them."""
         return [self.views.get(value) or resolve(value)[0] for value in step.operands]
 
     def load(
@@ -160,6 +162,7 @@ class _Core:
         return self.load(ops.Parameters(step.owner, channels, fold), [], size, DType.I8)
 
     def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue:
+        """Adds one part to the `sums` of `box`, or starts them."""
         layer, fold = cast(ProductLayer, step.stage.layer), step.fields.fold
         operands, dtype = self.operands(step), layer.operands[0].dtype
         source, row = ([operands[1]], box[0][0]) if isinstance(layer, MatMulLayer) else ([], 0)
@@ -197,6 +200,7 @@ class _Core:
     def bring(
         self, step: _Step, box: Box, part: Box | None, loads: Sequence[_Step], last: bool
     ) -> None:
+        """Loads what one part reads. A residual is needed only with the `last`."""
         layer = step.stage.layer
         for load in loads:
             operand = step.stage.inputs.index(load.stage.output)
@@ -207,6 +211,7 @@ class _Core:
                 self.compute(load, read)
 
     def band(self, step: _Step, box: Box) -> None:
+        """Its pieces, with channels changing slowest, so that they share their weights."""
         layer, size = step.stage.layer, size_of(box)
         rows, columns, channels = step.fields.piece or size
         samples = at_seams(box[0], layer.seam)
@@ -222,7 +227,11 @@ class _Core:
             self.place({step.operands[-1]: box for step, box in regions})
             for band in pipeline.interleave(stages, boxes):
                 self.band(self.steps[band.stage], band.box)
-            return
+        else:
+            self.slab_in_parts(regions)
+
+    def slab_in_parts(self, regions: Sequence[tuple[_Step, Box]]) -> None:
+        """Output-stationary: loads are not stages of their own, but run for each part."""
         loads = [s for s in self.steps if s.fields.layer is None and not s.stage.kept]
         for step, box in regions:
             if not any(step is load for load in loads):
@@ -236,7 +245,7 @@ def unroll(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[Opera
     fields, found = cast(ops.Loop, loop.fields), _steps(loop, layers, target)
     slabs = list(pipeline.slabs(fields.splits))
     bodies: list[list[Operation]] = [[] for _ in range(fields.first_core)]
-    for first, last in evenly((0, len(slabs)), -(-len(slabs) // fields.cores)):
+    for first, last in evenly((0, len(slabs)), ceil_div(len(slabs), fields.cores)):
         core = _Core(target, loop, found)
         for position in slabs[first:last]:
             core.slab(position, fields)

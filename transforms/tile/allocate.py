@@ -17,6 +17,8 @@ from ...targets import Target
 from ...targets.cost import round_up
 from .planning.placement import NoRoom, Request, pack, spread
 
+UNUSED = (-2, -2)  # a lifetime that neither meets a group nor borders on one
+
 
 def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     """The first and last group that uses each buffer.
@@ -35,26 +37,31 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     return lives
 
 
+def _allocs_in(block: Block, space: Space) -> list[ops.TileOp]:
+    """The ops that allocate in `space`, but for the segment's results."""
+    results = {op.operands[0] for op in block.ops if isinstance(ops.fields_of(op), ops.Output)}
+    return [
+        op
+        for op in block.ops
+        if isinstance(op, ops.TileOp)
+        and isinstance(op.fields, ops.Alloc)
+        and buffer_of(op.results[0]).space is space
+        and op.results[0] not in results
+    ]
+
+
 def _allocate(segment: func.FuncOp, target: Target) -> None:
     block, beat = segment.body.block, target.dram.beat_bytes
     lives = _lifetimes(block)
-    results = {op.operands[0] for op in block.ops if isinstance(ops.fields_of(op), ops.Output)}
     if any(isinstance(ops.fields_of(op), ops.Loop) for op in block.ops):
         raise Error("tile-allocate needs unrolled loops; run tile-unroll first")
-    allocs = [
-        op for op in block.ops if isinstance(op, ops.TileOp) and isinstance(op.fields, ops.Alloc)
-    ]
     for space in (Space.ACT, Space.DRAM):
-        placed = [
-            op
-            for op in allocs
-            if buffer_of(op.results[0]).space is space and op.results[0] not in results
-        ]
-        if all(op.fields != ops.Alloc() for op in placed):
+        allocs = _allocs_in(block, space)
+        if all(op.fields != ops.Alloc(address=None) for op in allocs):
             continue
         requests = [
-            Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, (-2, -2)))
-            for value in (op.results[0] for op in placed)
+            Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, UNUSED))
+            for value in (op.results[0] for op in allocs)
         ]
         try:
             if space is Space.ACT:
@@ -65,7 +72,7 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
             raise Error(
                 f"the buffers of group {full.group} do not fit the {space} memory of {target.name}"
             ) from None
-        for op, address in zip(placed, addresses, strict=True):
+        for op, address in zip(allocs, addresses, strict=True):
             op.properties["record"] = op.ATTRIBUTE(ops.Alloc(address))
 
 

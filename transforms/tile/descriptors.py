@@ -26,20 +26,26 @@ def _ports_and_constants(block: Block) -> set[SSAValue]:
     }
 
 
-def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
-    """One descriptor for each `tile.layer`, from an unrolled segment."""
+def _groups_and_edge_bytes(block: Block) -> tuple[dict[int, int], Counter[int]]:
+    """By layer: its group, and the bytes of the ports and constants that it is first to use."""
     edges, edge_bytes = _ports_and_constants(block), Counter[int]()
     groups: dict[int, int] = {}
     for number, group in enumerate(op for op in block.ops if op.regions):
         for op in (op for region in group.regions for op in region.ops):
             if isinstance(fields := ops.fields_of(op), ops.WriteBack):
-                fields = ops.fields_of(op.operands[1].owner)
+                fields = ops.fields_of(op.operands[1].owner)  # its parameters name the layer
             if isinstance(fields, ops.Copy | ops.Compute | ops.Weights | ops.Parameters):
                 groups[fields.layer] = number
                 for value in edges.intersection(op.operands):
                     edges.remove(value)
                     buffer = buffer_of(value)
                     edge_bytes[fields.layer] += prod(buffer.extent) * buffer.dtype.bytes
+    return groups, edge_bytes
+
+
+def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
+    """One descriptor for each `tile.layer`, from an unrolled segment."""
+    groups, edge_bytes = _groups_and_edge_bytes(block)
     found: dict[int, npu.Layer] = {}
     for op in block.ops:
         if isinstance(op, ops.LayerOp):
@@ -47,12 +53,12 @@ def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
             dtype = layer.operands[0].dtype
             weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
             found[about.index] = npu.Layer(
-                about.origin.nodes,
-                _kind(op, layer),
-                about.origin.macs if isinstance(layer, ProductLayer) else 0,
-                dtype,
-                weights + edge_bytes[about.index],
-                groups.get(about.index, 0),
-                about.notes,
+                nodes=about.origin.nodes,
+                kind=_kind(op, layer),
+                macs=about.origin.macs if isinstance(layer, ProductLayer) else 0,
+                dtype=dtype,
+                least_bytes=weights + edge_bytes[about.index],
+                group=groups.get(about.index, 0),
+                notes=about.notes,
             )
     return tuple(found.get(index, npu.Layer()) for index in range(max(found, default=0) + 1))

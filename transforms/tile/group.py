@@ -1,6 +1,6 @@
 """Lowers `nn` to rolled `tile` loops."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,6 +24,8 @@ from .planning.graph import Graph, Options
 from .planning.model import Model
 from .planning.search import Group, plan
 
+Numbers = dict[SSAValue, int]  # of the tensors in a `Graph`
+
 
 def _name(op: nn.KernelOp) -> str:
     return op.origin.nodes[0] if op.origin.nodes else op.name
@@ -41,8 +43,24 @@ def _layer(op: nn.KernelOp) -> Layer:
     return layer
 
 
+def _graph(layers: list[nn.KernelOp], numbers: Numbers, results: Sequence[SSAValue]) -> Graph:
+    return Graph(
+        layers=tuple(map(_layer, layers)),
+        inputs=tuple(tuple(numbers[value] for value in layer.inputs) for layer in layers),
+        tensors=tuple(map(nn.Tensor.of, numbers)),
+        results=tuple(numbers[value] for value in results),
+        names=tuple(map(_name, layers)),
+    )
+
+
+def _is_in_device_form(graph: Graph) -> bool:
+    """Whether all tensors have rank 4, and each result is made by a layer of its own."""
+    made = {number for number in graph.results if number < len(graph.layers)}
+    return all(len(t.shape) == 4 for t in graph.tensors) and 0 < len(made) == len(graph.results)
+
+
 class _Builder:
-    """Writes a plan as ops. It knows buffers by the keys of `Blueprint`."""
+    """Writes a plan as ops. As in `Blueprint`, `t` is tensor `t` in SRAM, and `~t` in DRAM."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -52,6 +70,26 @@ class _Builder:
     def add(self, key: Hashable, op: Operation, to: list[Operation] | None = None) -> None:
         (self.ops if to is None else to).append(op)
         self.values[key] = op.results[0]
+
+    def add_layer(self, index: int, op: nn.KernelOp, notes: tuple[str, ...]) -> None:
+        properties = {
+            "description": ops.DescriptionAttr(ops.Description(index, op.origin, notes)),
+            "kernel": op.parameters,
+            "signature": FunctionType.from_lists(op.operand_types, op.result_types),
+        }
+        self.ops.append(ops.LayerOp.create(properties=properties))
+
+    def add_source(self, tensor: int, value: SSAValue) -> None:
+        """The DRAM buffer of a constant, or of an argument of the segment."""
+        kind, owner = BufferType(self.model.dram[tensor]), value.owner
+        if isinstance(owner, nn.KernelOp) and isinstance(owner.kernel, nn.Constant):
+            self.add(~tensor, ops.build(ops.Constant(owner.kernel.value), result=kind))
+        else:
+            self.add(~tensor, ops.build(ops.Input(), [value], kind))
+
+    def add_result(self, tensor: int, value: SSAValue) -> SSAValue:
+        self.ops.append(ops.build(ops.Output(), [self.values[~tensor]], value.type))
+        return self.ops[-1].results[0]
 
     def add_group(self, group: Group) -> None:
         model, (step, blueprint) = self.model, group
@@ -68,9 +106,8 @@ class _Builder:
             home, offset = blueprint.home(key)
             view, value = ops.View((0, 0, -offset)), self.values[home]
             self.add(key, ops.build(view, [value], value.type), body)
-        body += [
-            ops.build(stage, [self.values[k] for k in keys]) for stage, keys in blueprint.stages
-        ]
+        for stage, keys in blueprint.stages:
+            body.append(ops.build(stage, [self.values[key] for key in keys]))
         self.ops.append(ops.build(blueprint.loop, bodies=[body]))
 
 
@@ -86,43 +123,27 @@ class GroupSegment(RewritePattern):
         kernel_ops = [child for child in body if isinstance(child, nn.KernelOp)]
         if not body or len(kernel_ops) < len(body):
             return
-        constants: dict[SSAValue, nn.Kernel] = {
-            c.result: c.kernel for c in kernel_ops if isinstance(c.kernel, nn.Constant)
-        }
         layer_ops = _used(kernel_ops, end)
-        values = [*(layer.result for layer in layer_ops), *block.args, *constants]
-        numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
-        graph = Graph(
-            tuple(map(_layer, layer_ops)),
-            tuple(tuple(numbers[value] for value in layer.inputs) for layer in layer_ops),
-            tuple(map(nn.Tensor.of, values)),
-            tuple(numbers[value] for value in end.operands),
-            tuple(map(_name, layer_ops)),
-        )
-        made = {number for number in graph.results if number < len(layer_ops)}
-        if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
+        constants = [child.result for child in kernel_ops if isinstance(child.kernel, nn.Constant)]
+        sources = [*block.args, *constants]
+        values = [*(layer.result for layer in layer_ops), *sources]
+        numbers: Numbers = {value: number for number, value in enumerate(values)}
+        graph = _graph(layer_ops, numbers, end.operands)
+        if not _is_in_device_form(graph):
             raise Error(f"segment {op.sym_name.data!r} is not in device form; legalize it first")
+
         model = Model(graph, self.target, self.options)
         groups = plan(model)
-        builder, notes = _Builder(model), explain(model, groups)
-        for index, layer in enumerate(layer_ops):
-            signature = FunctionType.from_lists(layer.operand_types, layer.result_types)
-            about = ops.DescriptionAttr(ops.Description(index, layer.origin, notes[index]))
-            properties = {"description": about, "kernel": layer.parameters, "signature": signature}
-            builder.ops.append(ops.LayerOp.create(properties=properties))
-        for value in values[len(layer_ops) :]:
-            kind = BufferType(model.dram[numbers[value]])
-            if isinstance(kernel := constants.get(value), nn.Constant):
-                builder.add(~numbers[value], ops.build(ops.Constant(kernel.value), result=kind))
-            else:
-                builder.add(~numbers[value], ops.build(ops.Input(), [value], kind))
+
+        builder = _Builder(model)
+        for index, notes in enumerate(explain(model, groups)):
+            builder.add_layer(index, layer_ops[index], notes)
+        for value in sources:
+            builder.add_source(numbers[value], value)
         for group in groups:
             builder.add_group(group)
-        outputs = [
-            ops.build(ops.Output(), [builder.values[~numbers[v]]], v.type) for v in end.operands
-        ]
-        returned = func.ReturnOp(*(output.results[0] for output in outputs))
-        rewriter.replace(end, [*builder.ops, *outputs, returned])
+        results = [builder.add_result(numbers[value], value) for value in end.operands]
+        rewriter.replace(end, [*builder.ops, func.ReturnOp(*results)])
         for child in reversed(body):
             rewriter.erase(child)
 

@@ -18,7 +18,7 @@ from ...dialects.arithmetic import Array
 from ...dialects.module import target_of
 from ...dialects.npu import Memory, Operand
 from ...dialects.tile import ops, weights
-from ...dialects.tile.boxes import size_of
+from ...dialects.tile.boxes import corner_of, size_of
 from ...dialects.tile.buffers import Buffer, Space, buffer_of
 from ...dialects.tile.layers import ConvLayer, ProductLayer, RearrangingLayer
 from ...errors import Error
@@ -34,14 +34,15 @@ from .selection import Place
 class _Region:
     """Lays out a DRAM region, one beat-aligned item after the other."""
 
-    def __init__(self, memory: Memory, beat: int, start: int = 0) -> None:
-        self.memory, self.beat, self.size = memory, beat, start
+    def __init__(self, memory: Memory, beat: int) -> None:
+        self.memory, self.beat, self.size = memory, beat, 0
         self.content: list[bytes] = []
         self.known: dict[Hashable, Operand] = {}
 
     def reserve(self, size: int) -> Operand:
+        start = Operand(self.memory, self.size)
         self.size += round_up(size, self.beat)
-        return Operand(self.memory, self.size - round_up(size, self.beat))
+        return start
 
     def add(self, key: Hashable, data: bytes) -> None:
         self.known[key] = self.reserve(len(data))
@@ -150,7 +151,7 @@ class _Core:
         self.segment, self.target = segment, segment.target
         self.items: list[npu.Item] = []
         self.rings = [weights.Ring(self.target, size) for size in weights.ring_bytes(self.target)]
-        self.tiles: dict[SSAValue, tuple[Operand, ops.Weights | ops.Parameters]] = {}
+        self.loaded: dict[SSAValue, tuple[Operand, ops.Weights | ops.Parameters]] = {}
 
     def lower(self, op: ops.TileOp) -> None:
         segment, operands = self.segment, op.operands
@@ -163,15 +164,14 @@ class _Core:
                 self._load(op, fields)
             case ops.Multiply(box):
                 source, filters, *earlier_sums = operands
-                address, load = self.tiles[filters]
+                address, load = self.loaded[filters]
                 layer = cast(ProductLayer, segment.layers[load.layer])
                 place, load = segment.place(source), cast(ops.Weights, load)
-                self.items.append(
-                    selection.multiply(layer, box, place, address, load, bool(earlier_sums))
-                )
+                mac = selection.multiply(layer, box, place, address, load, bool(earlier_sums))
+                self.items.append(mac)
             case ops.WriteBack(box):
                 _, parameters, *tensors = operands
-                address, load = self.tiles[parameters]
+                address, load = self.loaded[parameters]
                 layer = cast(ProductLayer, segment.layers[load.layer])
                 places, load = list(map(segment.place, tensors)), cast(ops.Parameters, load)
                 self.items.append(selection.write_back(layer, box, places, address, load))
@@ -190,11 +190,11 @@ class _Core:
         start = self.rings[0].capacity * is_parameters
         window = Operand(Memory.WEIGHT, start, window=(start, ring.capacity))
         destination = window.shifted(ring.put(size))
-        self.tiles[op.results[0]] = destination, fields
-        if isinstance(fields, ops.Weights) and op.operands:
+        self.loaded[op.results[0]] = destination, fields
+        if isinstance(fields, ops.Weights) and op.operands:  # a matrix product's second operand
             box = ((fields.row, fields.row + 1), fields.channels, fields.part[2])
             dense = Buffer(Space.WEIGHT, size_of(box), buffer.dtype)
-            landing = Place.of(self.target, dense, destination, (fields.row, box[1][0], box[2][0]))
+            landing = Place.of(self.target, dense, destination, corner_of(box))
             source, strided, shape = selection.transfer(segment.place(op.operands[0]), landing, box)
             destination = destination._replace(strides=strided.strides)
         else:
@@ -202,22 +202,19 @@ class _Core:
         self.items.append(npu.LoadWeight(source, destination, shape, layer=fields.layer))
 
     def _compute(self, op: ops.TileOp, fields: ops.Compute) -> Iterable[npu.Instruction]:
-        segment, layer = self.segment, self.segment.layers[fields.layer]
+        segment, layer, box = self.segment, self.segment.layers[fields.layer], fields.box
         *inputs, output = op.operands
-        sources = [segment.place(value) for value in inputs[: len(layer.operands)]]
-        result = segment.place(output)
+        tensors, extras = inputs[: len(layer.operands)], inputs[len(layer.operands) :]
+        sources, result = list(map(segment.place, tensors)), segment.place(output)
         if isinstance(layer, RearrangingLayer):
-            return selection.rearrange(
-                layer, fields.box, fields.part, fields.first, sources, result
-            )
-        extra = None
-        for value in inputs[len(layer.operands) :]:
-            extra = (
-                self.tiles[value][0]
-                if value in self.tiles
-                else segment.place(value).base._replace(strides=())
-            )
-        return selection.compute(self.target, layer, fields.box, sources, result, extra)
+            return selection.rearrange(layer, box, fields.part, fields.first, sources, result)
+        extra = self._table_or_scratch(extras[0]) if extras else None
+        return selection.compute(self.target, layer, box, sources, result, extra)
+
+    def _table_or_scratch(self, value: SSAValue) -> Operand:
+        if value in self.loaded:
+            return self.loaded[value][0]
+        return self.segment.place(value).base._replace(strides=())
 
 
 @dataclass
@@ -240,14 +237,14 @@ class LowerSegment(RewritePattern):
                 for tile in region.ops:
                     core.lower(cast(ops.TileOp, tile))
         header = npu.Header(
-            op.sym_name.data,
-            tuple(segment.inputs),
-            tuple(segment.outputs),
-            segment.input.size,
-            segment.output.size,
-            segment.arena_bytes,
-            describe_layers(block),
-            b"".join(segment.constants.content),
+            name=op.sym_name.data,
+            inputs=tuple(segment.inputs),
+            outputs=tuple(segment.outputs),
+            input_bytes=segment.input.size,
+            output_bytes=segment.output.size,
+            arena_bytes=segment.arena_bytes,
+            layers=describe_layers(block),
+            constants=b"".join(segment.constants.content),
         )
         program = npu.Program(header, tuple(tuple(core.items) for core in cores))
         rewriter.replace(op, npu.ProgramOp.of(program))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...dialects import npu
@@ -58,62 +59,76 @@ class Place(NamedTuple):
         return self.at(corner_of(box))
 
 
-def _joined(
-    dimensions: Sequence[tuple[int, int, int]], run: int
-) -> tuple[list[tuple[int, int, int]], int]:
-    """Joins the (length, source stride, destination stride) that continue each other, or `run`."""
-    joined = [(run, 1, 1)]
-    for length, source, destination in sorted(dimensions, key=lambda dimension: dimension[2]):
-        inner, inner_source, inner_destination = joined[-1]
-        if (source, destination) == (inner * inner_source, inner * inner_destination):
-            joined[-1] = (length * inner, inner_source, inner_destination)
-        elif length > 1:
-            joined.append((length, source, destination))
-    return joined[:0:-1], joined[0][0]
+class _Axis(NamedTuple):
+    """One dimension of a copy, with its stride in bytes on each side."""
+
+    length: int
+    source: int
+    destination: int
 
 
-def _strided(
-    source: Operand, destination: Operand, dimensions: Sequence[tuple[int, int, int]], run: int
-) -> tuple[Operand, Operand, tuple[int, ...]]:
-    return (
-        source._replace(strides=tuple(d[1] for d in dimensions)),
-        destination._replace(strides=tuple(d[2] for d in dimensions)),
-        (*(d[0] for d in dimensions), run),
+class Copy(NamedTuple):
+    """The first fields of a DMA transfer or a `move`."""
+
+    source: Operand
+    destination: Operand
+    shape: tuple[int, ...]
+
+
+def _joined(axes: Sequence[_Axis], run: int) -> tuple[list[_Axis], int]:
+    """Joins axes that continue each other, or the contiguous `run`. The outermost comes first."""
+    joined = [_Axis(run, 1, 1)]
+    for axis in sorted(axes, key=attrgetter("destination")):
+        length, source, destination = joined[-1]
+        if (axis.source, axis.destination) == (length * source, length * destination):
+            joined[-1] = _Axis(axis.length * length, source, destination)
+        elif axis.length > 1:
+            joined.append(axis)
+    contiguous, *outer = joined
+    return outer[::-1], contiguous.length
+
+
+def _strided(source: Operand, destination: Operand, axes: Sequence[_Axis], run: int) -> Copy:
+    return Copy(
+        source._replace(strides=tuple(axis.source for axis in axes)),
+        destination._replace(strides=tuple(axis.destination for axis in axes)),
+        (*(axis.length for axis in axes), run),
     )
 
 
-def transfer(
-    source: Place, destination: Place, box: Box
-) -> tuple[Operand, Operand, tuple[int, ...]]:
+def transfer(source: Place, destination: Place, box: Box) -> Copy:
     """The operands and shape that copy `box`. Rows stay a dimension, so that tiles look alike."""
     rows, columns, channels = size_of(box)
-    a, b = source.tile(box), destination.tile(box)
+    start, landing = source.tile(box), destination.tile(box)
+    down = _Axis(rows, start.strides[0], landing.strides[0])
+    across = _Axis(columns, start.strides[1], landing.strides[1])
     run = channels * source.buffer.dtype.bytes
-    inner = [(columns, a.strides[1], b.strides[1])]
-    for blocked in (a, b):
-        if len(blocked.strides) == 3:
-            block = blocked.strides[1]
-            steps = [x.strides[2] if len(x.strides) == 3 else block for x in (a, b)]
-            inner, run = [inner[0], (run // block, steps[0], steps[1])], block
-            return _strided(a, b, [(rows, a.strides[0], b.strides[0]), *inner], run)
-    inner, run = _joined(inner, run)
-    return _strided(a, b, [(rows, a.strides[0], b.strides[0]), *inner], run)
+    if in_blocks := [side for side in (start, landing) if len(side.strides) == 3]:
+        block = in_blocks[0].strides[1]  # NC1HWC0: each block of channels is a run of its own
+        steps = (side.strides[2] if side in in_blocks else block for side in (start, landing))
+        inner, run = [across, _Axis(run // block, *steps)], block
+    else:
+        inner, run = _joined([across], run)
+    return _strided(start, landing, [down, *inner], run)
 
 
-def _copies(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
+def _moves(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
+    """One move, or one for each position along the shortest axes if there are too many."""
     start, landing = source.at(block.source), result.at(block.result)
-    steps = [
-        (d.length, source.distance(d.source_step), result.distance(d.result_step))
-        for d in block.dimensions
+    axes = [
+        _Axis(length, source.distance(source_step), result.distance(result_step))
+        for length, source_step, result_step in block.dimensions
     ]
-    if start[:2] == landing[:2] and all(a == b for _, a, b in steps):
+    same_start = (start.memory, start.address) == (landing.memory, landing.address)
+    if same_start and all(axis.source == axis.destination for axis in axes):
         return  # already in place
-    dimensions, run = _joined(steps, result.buffer.dtype.bytes)
-    shortest = sorted(dimensions)[: max(0, len(dimensions) - MOVE_DIMENSIONS)]
-    kept = [dimension for dimension in dimensions if dimension not in shortest]
-    for position in product(*(range(dimension[0]) for dimension in shortest)):
-        a, b = (sum(i * d[k] for i, d in zip(position, shortest, strict=True)) for k in (1, 2))
-        yield npu.Move(*_strided(start.shifted(a), landing.shifted(b), kept, run))
+    axes, run = _joined(axes, result.buffer.dtype.bytes)
+    looped = sorted(axes)[: max(0, len(axes) - MOVE_DIMENSIONS)]
+    kept = [axis for axis in axes if axis not in looped]
+    for position in product(*(range(axis.length) for axis in looped)):
+        taken = sum(i * axis.source for i, axis in zip(position, looped, strict=True))
+        placed = sum(i * axis.destination for i, axis in zip(position, looped, strict=True))
+        yield npu.Move(*_strided(start.shifted(taken), landing.shifted(placed), kept, run))
 
 
 def rearrange(
@@ -124,12 +139,13 @@ def rearrange(
     sources: Sequence[Place],
     result: Place,
 ) -> Iterator[npu.Instruction]:
+    """A tile of a move or reshape, or as much of it as comes from `part` of the sources."""
     if first and layer.fill is not None:
         _, destination, shape = transfer(result, result, box)
         yield npu.Fill(destination, shape, layer.fill, layer.result.dtype)
     for operand, source in enumerate(sources):
         for block in layer.blocks(operand, box, part):
-            yield from _copies(block, source, result)
+            yield from _moves(block, source, result)
 
 
 def multiply(
@@ -142,11 +158,14 @@ def multiply(
 ) -> npu.Mac:
     """`load` has put the weights at `filters`."""
     read, (rows, columns, channels) = layer.reads(0, box, load.part), size_of(box)
-    operands = (source.tile(read), filters, SUMS, size_of(read), (rows, columns // load.fold))
     depthwise = weights.runs_depthwise(layer, load.fold)
     build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * load.fold)
     return build(
-        *operands,
+        input=source.tile(read),
+        weights=filters,
+        sums=SUMS,
+        extent=size_of(read),
+        size=(rows, columns // load.fold),
         window=weights.folded_window(layer.local_window(box, load.part), load.fold),
         dtype=layer.operands[0].dtype,
         pad_value=layer.pad_value,
@@ -167,17 +186,19 @@ def write_back(
     operands = [place.tile(box) for place in places]
     if fold > 1:
         operands = [x._replace(strides=(x.strides[0], x.strides[1] * fold)) for x in operands]
+    has_residual = len(places) == 2
+    table = parameters.shifted(channels * fold * PARAMETER_BYTES)
     return npu.Drain(
-        SUMS,
-        parameters,
-        operands[-1],
-        (rows, columns // fold, channels * fold),
-        kernel.write_back,
-        DType.I32 if layer.operands[0].dtype.is_integer else DType.F32,
-        layer.result.dtype,
-        operands[0] if len(places) == 2 else None,
-        places[0].buffer.dtype if len(places) == 2 else DType.I8,
-        None if kernel.table is None else parameters.shifted(channels * fold * PARAMETER_BYTES),
+        sums=SUMS,
+        parameters=parameters,
+        destination=operands[-1],
+        extent=(rows, columns // fold, channels * fold),
+        write_back=kernel.write_back,
+        sums_dtype=DType.I32 if layer.operands[0].dtype.is_integer else DType.F32,
+        dtype=layer.result.dtype,
+        residual=operands[0] if has_residual else None,
+        residual_dtype=places[0].buffer.dtype if has_residual else DType.I8,
+        table=None if kernel.table is None else table,
         layer=load.layer,
     )
 
@@ -193,13 +214,34 @@ def compute(
     """A tile of a pool, LRN, lookup or map. `extra` is its table, or its room for spills."""
     reads = [layer.reads(operand, box) or box for operand in range(len(sources))]
     source, output = sources[0].tile(reads[0]), result.tile(box)
-    types = (layer.operands[0].dtype, layer.result.dtype)
+    input_dtype, dtype = layer.operands[0].dtype, layer.result.dtype
     match layer:
         case PoolLayer(kernel=pool):
-            geometry = (size_of(reads[0]), size_of(box)[:2], pool.kind, layer.local_window(box))
-            return [npu.Pool(source, output, *geometry, *types, pool.rescale, pool.zero_point)]
+            pooling = npu.Pool(
+                source,
+                output,
+                extent=size_of(reads[0]),
+                size=size_of(box)[:2],
+                kind=pool.kind,
+                window=layer.local_window(box),
+                input_dtype=input_dtype,
+                dtype=dtype,
+                rescale=pool.rescale,
+                zero_point=pool.zero_point,
+            )
+            return [pooling]
         case LrnLayer(kernel=lrn):
-            return [npu.Lrn(source, output, size_of(box), lrn.rule, *types, lrn.source, lrn.result)]
+            normalizing = npu.Lrn(
+                source,
+                output,
+                extent=size_of(box),
+                rule=lrn.rule,
+                input_dtype=input_dtype,
+                dtype=dtype,
+                source=lrn.source,
+                result=lrn.result,
+            )
+            return [normalizing]
         case LookupLayer() if extra:
             source, output, shape = transfer(sources[0], result, box)
             return [npu.Lookup(source, output, extra, shape)]

@@ -50,7 +50,7 @@ class _Need(NamedTuple):
     box: Box
     rows: Span
     step: int  # new rows for each band of the first reader
-    only_array: bool
+    only_array: bool  # whether all its readers are products
 
 
 class _Tail(NamedTuple):
@@ -59,8 +59,8 @@ class _Tail(NamedTuple):
     sketch: Sketch
     needs: dict[int, _Need]
     works: tuple[tuple[Work, float], ...]
-    slabs: float
-    per_core: float
+    slabs: float  # how many of the sampled slab make up the whole
+    per_core: float  # how many the busiest core runs
 
 
 def _in_step(wanted: int, step: int) -> int:
@@ -73,6 +73,8 @@ def _added(a: Levels, b: Levels) -> Levels:
 
 
 class Sketcher:
+    """Keeps each tail, so that all groups with one end and cutting share their work."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.graph, self.target = model, model.graph, model.target
         self._tail = cache(self._extend)
@@ -91,20 +93,28 @@ class Sketcher:
         self._add_weights(sketch, tail)
         return sketch
 
+    def _share(self, index: int, cutting: Cutting) -> Box | None:
+        """What the sampled slab writes of a tensor that outlives the group."""
+        layer, granule = self.graph.layers[index], self.model.kept[index]
+        return slab_share(layer, granule, cutting.slab, cutting.splits)
+
+    def _empty_tail(self, cutting: Cutting) -> _Tail | None:
+        last, splits, cores, _ = cutting
+        if not (own := self._share(last, cutting)):
+            return None
+        slabs = prod(self.graph.layers[last].extent) / prod(size_of(own))
+        per_core = slabs if cores == 1 else ceil_div(prod(splits), cores)
+        empty = Sketch(last + 1, last, splits, cores)
+        return _Tail(empty, needs={}, works=(), slabs=slabs, per_core=per_core)
+
     def _extend(self, index: int, cutting: Cutting) -> _Tail | None:
         """The tail that starts with layer `index`."""
-        model, layer = self.model, self.graph.layers[min(index, cutting.last)]
-        kept = index > cutting.last or self.graph.last_read[index] > cutting.last
-        granule = model.kept[min(index, cutting.last)]
-        own = slab_share(layer, granule, cutting.slab, cutting.splits) if kept else None
         if index > cutting.last:
-            slabs = prod(layer.extent) / prod(size_of(own)) if own else 0
-            busiest = ceil_div(prod(cutting.splits), cutting.cores)
-            per_core = slabs if cutting.cores == 1 else busiest
-            empty = Sketch(index, cutting.last, cutting.splits, cutting.cores)
-            return _Tail(empty, {}, (), slabs, per_core) if own else None
+            return self._empty_tail(cutting)
         if not (tail := self._tail(index + 1, cutting)):
             return None
+        layer, kept = self.graph.layers[index], self.graph.last_read[index] > cutting.last
+        own = self._share(index, cutting) if kept else None
         needs, old = dict(tail.needs), tail.sketch
         need = needs.pop(index, None)
         box = hull(need and need.box, own) if own else need and need.box
@@ -141,6 +151,7 @@ class Sketcher:
     def _line_buffer(
         self, tensor: int, size: Extent, rows: int, spare: Levels, slabs: float
     ) -> Levels:
+        """The bytes for `rows` and the spare ones, and never for more than two slabs."""
         row_bytes = size[1] * self.model.layouts.pixel(tensor, size[2]).pixel_bytes
         most = size[0] * (2 if slabs > 1 else 1)
         a, b, c = (self.model.padded(min(rows + more, most) * row_bytes) for more in spare)
@@ -158,6 +169,7 @@ class Sketcher:
         sram: Levels = (0, 0, 0)
         if not direct:
             step, oldest = (need.step, need.rows[0]) if need else (band, front[0])
+            # A writer and its readers on the one array never run at once, so need fewer spare rows.
             takes_turns = bool(need and need.only_array and on_array)
             more = band if takes_turns else max(band, step)
             spare = sketch.spare[index] = (0, 0 if takes_turns and not kept else more, more)
@@ -181,6 +193,7 @@ class Sketcher:
     def _add_needs(
         self, needs: dict[int, _Need], index: int, box: Box, front: Span, band: int
     ) -> None:
+        """Adds what layer `index` asks of its operands, for `box` and for the band at `front`."""
         layer, size = self.graph.layers[index], size_of(box)
         tile = ((max(box[0][0], front[0]), front[1]), box[1], box[2])
         for operand, tensor in enumerate(self.graph.inputs[index]):

@@ -35,15 +35,17 @@ class Blueprint:
     aliases: dict[int, tuple[int, int]] = field(default_factory=lambda: {})
 
     def home(self, key: int) -> tuple[int, int]:
+        """The key of the buffer in which `key` lies, and its first channel there."""
         offset = 0
         while key in self.aliases:
             key, more = self.aliases[key]
             offset += more
         return key, offset
 
-    def add_layer(
+    def add_stage(
         self, model: Model, fields: ops.Stage, inputs: tuple[Hashable, ...], output: Hashable
     ) -> None:
+        """With room for spills, if its layer needs that."""
         if fields.layer is not None and (size := model.scratch[fields.layer]):
             self.buffers["scratch", fields.layer] = Buffer(Space.ACT, (1, 1, size), DType.I8)
             inputs = (*inputs, ("scratch", fields.layer))
@@ -51,17 +53,16 @@ class Blueprint:
 
 
 def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
-    estimate = round(sketch.cycles(resident, level))
     loop = ops.Loop(
-        sketch.splits,
-        sketch.cores,
-        sketch.dataflow,
+        splits=sketch.splits,
+        cores=sketch.cores,
+        dataflow=sketch.dataflow,
         first_core=sketch.first_core,
-        estimate=estimate,
+        estimate=round(sketch.cycles(resident, level)),
     )
     blueprint = Blueprint(loop)
     if sketch.dataflow is ops.Dataflow.OUTPUT:
-        _in_parts(blueprint, model, sketch, resident, 1 if level == NONE else 2)
+        _in_parts(blueprint, model, sketch, resident, copies=1 if level == NONE else 2)
     else:
         _in_bands(blueprint, model, sketch, resident, level)
     return blueprint
@@ -70,6 +71,7 @@ def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int)
 def _in_parts(
     blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], copies: int
 ) -> None:
+    """An output-stationary loop. Each buffer holds `copies` tiles."""
     index, inputs = sketch.first, list[Hashable]()
     whole_blocks = needs_whole_blocks(model.graph.layers[index])
     blueprint.loop = replace(blueprint.loop, whole_blocks=whole_blocks)
@@ -78,18 +80,19 @@ def _in_parts(
     def add_buffer(key: Hashable, tensor: int, size: Extent) -> None:
         blueprint.buffers[key] = model.layouts.buffer(tensor, (copies * size[0], size[1], size[2]))
 
-    for operand, (tensor, size) in enumerate(
-        zip(model.graph.inputs[index], sizes.reads, strict=True)
-    ):
-        if tensor in resident or size == NOTHING:
-            inputs.append(tensor if tensor in resident else ~tensor)
+    for operand, tensor in enumerate(model.graph.inputs[index]):
+        size = sizes.reads[operand]
+        if tensor in resident:
+            inputs.append(tensor)
+        elif size == NOTHING:  # weights, which come straight from DRAM, or an unread operand
+            inputs.append(~tensor)
         else:
             inputs.append(key := ("operand", operand))
             add_buffer(key, tensor, size)
             blueprint.stages.append((ops.Stage(size[0]), (~tensor, key)))
     direct = isinstance(model.graph.layers[index], ProductLayer) and index not in resident
     fields = ops.Stage(sizes.tile[0], index, depth=sketch.depth)
-    blueprint.add_layer(model, fields, tuple(inputs), ~index if direct else index)
+    blueprint.add_stage(model, fields, tuple(inputs), ~index if direct else index)
     if not direct and index not in resident:
         add_buffer(index, index, sizes.tile)
         blueprint.stages.append((ops.Stage(sizes.tile[0]), (index, ~index)))
@@ -106,26 +109,24 @@ def _stages(
         kept = model.kept[tensor] if output < 0 else None
         return None, pipeline.Stage(layer, (source,), output, sketch.bands[output], kept)
 
+    def operand_key(index: int, operand: int) -> int:
+        tensor = graph.inputs[index][operand]
+        on_chip = tensor in resident or tensor in sketch.loads or sketch.first <= tensor < index
+        return tensor if on_chip and not graph.is_weights(index, operand) else ~tensor
+
     stages: list[tuple[int | None, pipeline.Stage]] = []
     stages += [copy(t, ~t, t) for t in sorted(sketch.loads) if t not in resident]
     stores: list[int] = []
     for index in range(sketch.first, sketch.last + 1):
-        on_chip = [
-            t in resident or t in sketch.loads or sketch.first <= t < index
-            for t in graph.inputs[index]
-        ]
-        inputs = tuple(
-            t if here and not graph.is_weights(index, operand) else ~t
-            for operand, (t, here) in enumerate(zip(graph.inputs[index], on_chip, strict=True))
-        )
+        inputs = tuple(operand_key(index, operand) for operand in range(len(graph.inputs[index])))
         to_dram = index in sketch.stores and index not in resident
-        direct = to_dram and index not in sketch.spare
+        direct = to_dram and index not in sketch.spare  # from the accumulators, with no line buffer
         kept = model.kept[index] if direct or index in resident else None
         output = ~index if direct else index
-        stages.append(
-            (index, pipeline.Stage(graph.layers[index], inputs, output, sketch.bands[index], kept))
-        )
-        stores += [index] if to_dram and not direct else []
+        stage = pipeline.Stage(graph.layers[index], inputs, output, sketch.bands[index], kept)
+        stages.append((index, stage))
+        if to_dram and not direct:
+            stores.append(index)
     return stages + [copy(t, t, ~t) for t in stores]
 
 
@@ -134,6 +135,12 @@ def _find_aliases(
 ) -> None:
     """Lets the parts of a channel join be made in place, and a channel slice be read in place."""
     graph, layers = model.graph, range(sketch.first, sketch.last + 1)
+
+    def may_lie_in(tensor: int, join: int) -> bool:
+        readers = [reader for reader, _ in graph.readers[tensor] if reader in layers]
+        must_be_dense = tensor in layers and isinstance(graph.layers[tensor], ReshapeLayer)
+        return tensor not in resident and readers == [join] and not must_be_dense
+
     for index in reversed(layers):
         layer = graph.layers[index]
         if not isinstance(layer, MoveLayer) or layer.fill is not None:
@@ -142,24 +149,18 @@ def _find_aliases(
             tensor = graph.inputs[index][operand]
             if others or (run.step, run.repeat) != (1, 1):
                 continue
-            if (
-                run.count == model.extents[tensor][2]
-                and tensor not in resident
-                and [r for r, _ in graph.readers[tensor] if r in layers] == [index]
-                and not (tensor in layers and isinstance(graph.layers[tensor], ReshapeLayer))
-            ):
+            joins_all = run.count == model.extents[tensor][2]
+            is_slice = run.count == layer.extent[2]
+            if joins_all and may_lie_in(tensor, index):
                 blueprint.aliases[tensor] = (index, run.at)
-            elif (
-                run.count == layer.extent[2]
-                and index not in resident
-                and index not in blueprint.aliases
-            ):
+            elif is_slice and index not in resident and index not in blueprint.aliases:
                 blueprint.aliases[index] = (tensor, run.start)
 
 
 def _in_bands(
     blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], level: int
 ) -> None:
+    """A loop through line buffers, which get the rows that its order needs, and spare ones."""
     numbers, stages = zip(*_stages(model, sketch, resident), strict=True)
     if model.options.aliasing and sketch.splits[2] == 1:
         _find_aliases(blueprint, model, sketch, resident)
@@ -178,7 +179,7 @@ def _in_bands(
         if isinstance(stage.layer, ProductLayer) and any(boxes):
             work = _map_product(blueprint, model, stage, {size_of(box) for box in boxes if box})
             fields = ops.Stage(stage.band, index, work.piece, work.depth, work.fold)
-        blueprint.add_layer(model, fields, stage.inputs, stage.output)
+        blueprint.add_stage(model, fields, stage.inputs, stage.output)
 
 
 def _slab_extents(

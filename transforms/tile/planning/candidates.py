@@ -16,16 +16,23 @@ LONGEST_NARROWED_GROUP = 11  # in slabs of columns, whose halos grow with each l
 GRAINS = tuple(Grain(cycles=cycles) for cycles in (256, 512, 1024, 2048))
 SLAB_GRAINS = GRAINS[1::2]  # thin slabs have little work in a row, so bands are tall
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096)
-NARROWEST_SLAB = 8
+FEW_SLABS = (2, 3, 4)
+MOST_BANDS = 24  # of a group that loads its weights again for each
+NARROWEST_SLAB = 8  # columns
 
 
 class Candidates:
+    """Each family of cuts goes from coarse to fine, and stops where finer ones cannot help."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.graph, self.sketcher = model, model.graph, Sketcher(model)
         self.capacity = model.target.sram.activation_bytes
 
     def of(self, first: int, last: int, doubted: bool) -> list[Sketch]:
-        """For layers `first` to `last`. A `doubted` layer gets one that fits an empty SRAM."""
+        """For layers `first` to `last`.
+
+        A layer is `doubted` once a sketch of it has proved too small. It then also gets exact ones.
+        """
         forced, core_counts = self.model.options.dataflow, sorted({1, self.model.target.cores})
         found = [s for cores in core_counts for s in self._on_cores(first, last, cores)]
         stationary = [sketch for sketch in found if sketch.dataflow is Dataflow.WEIGHT]
@@ -35,13 +42,14 @@ class Candidates:
             found = [sketch for sketch in found if sketch.splits[2] <= sketch.cores]
         elif forced == Dataflow.WEIGHT and (first < last or stationary):
             found = stationary
-        streams = forced == "auto" and len(stationary) < len(found)
-        if first == last and (streams or doubted or not self._is_roomy(found)):
+        streams_weights = forced == "auto" and len(stationary) < len(found)
+        if first == last and (streams_weights or doubted or not self._is_roomy(found)):
             for cores in core_counts:
                 found += sketches_in_parts(self.model, first, cores)
         return found
 
     def _is_roomy(self, sketches: list[Sketch], share: float = 1) -> bool:
+        """Whether any of them, with all its spare rows, fits a `share` of activation SRAM."""
         return any(s.sram_needed(frozenset(), ALL) <= share * self.capacity for s in sketches)
 
     def _on_cores(self, first: int, last: int, cores: int) -> list[Sketch]:
@@ -56,8 +64,8 @@ class Candidates:
             found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
         one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
         if last - first < LONGEST_NARROWED_GROUP or one_band:
-            for count in COUNTS[1 : None if first == last else 4]:
-                is_enough = self._is_roomy(found) and not (one_band and count <= 4)
+            for count in COUNTS[1:] if first == last else FEW_SLABS:
+                is_enough = self._is_roomy(found) and not (one_band and count in FEW_SLABS)
                 if is_enough or columns < count * NARROWEST_SLAB:
                     break
                 found += self._grains(first, last, (down, count * cores // down, 1), cores)
@@ -109,7 +117,7 @@ class Candidates:
                 if last - first >= LONGEST_STREAMING_GROUP:
                     return []
                 rows = self.graph.layers[last].extent[0]
-                tall = (Grain(bands=count) for count in COUNTS[:9] if count < 2 * rows)
+                tall = (Grain(bands=n) for n in COUNTS if n <= MOST_BANDS and n < 2 * rows)
                 return [*found, sketch, *filter(None, map(sketch_with, tall))]
             if not found or sketch.bands != found[-1].bands:
                 found.append(sketch)

@@ -6,6 +6,7 @@ convolution's vectors span pixels. NC1HWC0, or a gap after each pixel, keeps the
 depthwise convolution in different lanes.
 """
 
+from dataclasses import replace
 from functools import cache
 
 from ....dialects.nn import Layout
@@ -41,6 +42,8 @@ def _takes_blocks(layer: Layer) -> bool:
 
 
 class Layouts:
+    """`pixel(tensor, channels)` is a buffer of one pixel, which stands for the layout."""
+
     def __init__(self, graph: Graph, target: Target, enabled: bool) -> None:
         self.graph, self.target, self.enabled = graph, target, enabled
         self.pixel = cache(self._best_pixel)
@@ -72,10 +75,8 @@ class Layouts:
         dtype, block = graph.tensors[tensor].dtype, target.array.depth
         dense = Buffer(Space.ACT, (1, 1, channels), dtype)
         readers = [(graph.layers[index], operand) for index, operand in graph.readers[tensor]]
-        convs = [
-            layer for layer, operand in readers if isinstance(layer, ConvLayer) and not operand
-        ]
-        writers = graph.layers[tensor : tensor + 1]
+        convs = [x for x, operand in readers if isinstance(x, ConvLayer) and operand == 0]
+        writers = graph.layers[tensor : tensor + 1]  # none, for an argument or a constant
         if (
             not self.enabled
             or not any(conv.is_channelwise for conv in convs)
@@ -90,12 +91,10 @@ class Layouts:
             and tensor not in self.ragged
             and all(map(_takes_blocks, [*writers, *(layer for layer, _ in readers)]))
         ):
-            candidates.append(Buffer(Space.ACT, dense.extent, dtype, Layout.NC1HWC0))
+            candidates.append(replace(dense, layout=Layout.NC1HWC0))
         step = max(target.sram.lane_bytes, dtype.bytes)
         gaps = range(step - dense.pixel_bytes % step, 2 * block + 1, step)
-        candidates += [
-            Buffer(Space.ACT, dense.extent, dtype, gap=g) for g in gaps if g % dtype.bytes == 0
-        ]
+        candidates += [replace(dense, gap=gap) for gap in gaps if gap % dtype.bytes == 0]
 
         def cycles(buffer: Buffer) -> int:
             return sum(pixel_cycles(target, c, buffer) * c.extent[0] * c.extent[1] for c in convs)

@@ -18,12 +18,14 @@ WAY_OUT = "use a smaller input or batch, or cut the model with --outputs"
 def check_layers(model: Model) -> None:
     """Before planning, by what each layer needs at the least."""
     graph, target = model.graph, model.target
+    # Results, arguments, constants and weights stay in DRAM throughout.
     lasting = {*graph.results, *range(len(graph.layers), len(graph.tensors))}
     sizes = [buffer.size(target) for buffer in model.dram]
     held = sum(sizes[tensor] for tensor in lasting)
     held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
     for index, inputs in enumerate(graph.inputs):
-        if held + sum(sizes[tensor] for tensor in {index, *inputs} - lasting) > MAX_DRAM_BYTES:
+        passing = sum(sizes[tensor] for tensor in {index, *inputs} - lasting)
+        if held + passing > MAX_DRAM_BYTES:
             limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
             raise Error(f"node {graph.names[index]!r} needs more than {limit}; {WAY_OUT}")
     _check_total(model, ((i, _fewest_instructions(model, i)) for i in range(len(graph.layers))))
@@ -35,6 +37,7 @@ def check_plan(model: Model, blueprints: Iterable[Blueprint]) -> None:
 
 
 def _check_total(model: Model, counts: Iterable[tuple[int, float]]) -> None:
+    """`counts` are pairs of a layer and its instructions."""
     total, target = 0.0, model.target
     for index, count in counts:
         total += count

@@ -58,12 +58,14 @@ def balanced(size: int, most: int, unit: int) -> int:
 
 
 def _counted(size: int, step: int) -> Iterator[tuple[int, int]]:
-    """How many parts of which size `size` has."""
+    """`size` in steps, as pairs of a count and a length: the full steps, then any rest."""
     full, rest = divmod(size, step)
     return ((count, part) for count, part in ((full, step), (1, rest)) if count and part)
 
 
 class Mapper:
+    """Chooses a band's pieces, parts and fold. `sums` is how many values a piece may have."""
+
     def __init__(self, target: Target, accumulator_tiles: int) -> None:
         self.target = target
         self.sums = target.sram.accumulator_bytes // SUM_BYTES // accumulator_tiles
@@ -79,17 +81,18 @@ class Mapper:
             engine, each = self._value_cycles(layer)
             tiles = ceil_div(band[0], layer.seam) if layer.seam else 1
             return Work(engine, each * prod(band) + tiles * self.target.engines.startup_cycles)
-        best = plain = self._in_pieces(layer, band, source, to_dram, 1)
+        best = self._in_pieces(layer, band, source, to_dram, 1)
         is_thin = band[2] == layer.extent[2] < self.target.array.width
         if may_fold and is_thin and isinstance(layer, ConvLayer) and source.is_dense:
             for fold in FOLDS:
                 if self._can_fold(layer, band, fold):
                     folded = self._in_pieces(layer, band, source, to_dram, fold)
-                    if folded.cycles < FOLD_GAIN * min(plain.cycles, best.cycles):
+                    if folded.cycles < FOLD_GAIN * best.cycles:
                         best = folded
         return best
 
     def _can_fold(self, layer: ConvLayer, band: Extent, fold: int) -> bool:
+        """A folded layer is never cut by channels or into parts, so all of it must fit at once."""
         _, columns, channels = band
         if columns % fold:
             return False
@@ -173,7 +176,8 @@ class Mapper:
         cycles = store = pieces = weight_bytes = parameter_bytes = 0
         for chunks, channels in _counted(band[2], piece[2]):
             everything = layer.depth_size(channels)
-            for (a, rows), (b, taps), (c, deep) in product(*map(_counted, everything, depth)):
+            for kinds in product(*map(_counted, everything, depth)):
+                (row_parts, rows), (tap_parts, taps), (deep_parts, deep) = kinds
                 kernel = (rows, window.kernel[1] if fold > 1 else taps)
                 if weights.runs_depthwise(layer, fold):
                     each = cost.depthwise_pixel_cycles(target, kernel, deep * item, pitch, dilation)
@@ -183,7 +187,7 @@ class Mapper:
                     passes = cost.conv_passes(target, kernel, deep * item, channels * fold, spans)
                     time = cost.conv_cycles(target, passes, pixels)
                 count = weights.weight_count(layer, (0, channels), whole((rows, taps, deep)), fold)
-                parts = chunks * a * b * c * terms
+                parts = chunks * row_parts * tap_parts * deep_parts * terms
                 cycles += parts * tiles * time
                 weight_bytes += parts * round_up(count * item, target.dram.beat_bytes)
             drain = pixels * cost.drain_cycles(target, channels * fold)
@@ -191,20 +195,21 @@ class Mapper:
             pieces += chunks * tiles
             parameters = weights.parameter_size(layer, (0, channels), fold)
             parameter_bytes += chunks * round_up(parameters, target.dram.beat_bytes)
-        loads = tiles if weight_bytes * piece[2] > self.weight_ring * band[2] else 1
+        piece_overflows_ring = weight_bytes * piece[2] > self.weight_ring * band[2]
+        loads = tiles if piece_overflows_ring else 1
         if isinstance(layer, MatMulLayer):
             loads = max(loads, band[0])
         return Work(
             Engine.MAC,
             cycles,
-            store,
-            pieces,
-            weight_bytes,
-            loads,
-            parameter_bytes,
-            piece,
-            depth,
-            fold,
+            store=store,
+            pieces=pieces,
+            weight_bytes=weight_bytes,
+            weight_loads=loads,
+            parameter_bytes=parameter_bytes,
+            piece=piece,
+            depth=depth,
+            fold=fold,
         )
 
     def _measure_value_cycles(self, layer: Layer) -> tuple[Engine, float]:

@@ -18,7 +18,7 @@ class Tuning(NamedTuple):
 
     traffic: float = 0.25  # the price of a cycle on the bus that other work hides
     stall: float = 0.25  # the share of a write-back that the array waits for, without spare rows
-    accumulator_tiles: int = 2
+    accumulator_tiles: int = 2  # how many pieces the accumulators hold at once
     piece: int = 24  # cycles that each piece loses to fetch, and to handing over between engines
 
 
@@ -33,6 +33,12 @@ TUNINGS = (
 
 
 class Model:
+    """The cost model. Its lists are by tensor, and `scratch` by layer.
+
+    `dram` is a tensor's buffer there, and `alignments` the granule of a transfer to or from that.
+    `kept` is the granule in which slabs may share it out.
+    """
+
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
         self.graph, self.target, self.options = graph, target, options
         self.tuning = TUNINGS[options.variant % len(TUNINGS)]
@@ -49,10 +55,15 @@ class Model:
     def padded(self, size: int) -> int:
         return round_up(size, self.target.dram.beat_bytes)
 
+    def room_for(self, buffer: Buffer) -> int:
+        """The bytes that the allocator will set aside."""
+        return self.padded(buffer.size(self.target))
+
     def resident_buffer(self, tensor: int) -> Buffer:
         return self.layouts.buffer(tensor, self.extents[tensor])
 
     def _work(self, index: int, band: Extent, to_dram: bool) -> Work:
+        """What a band of a layer costs, before its buffers are known."""
         layer, source = self.graph.layers[index], self.graph.inputs[index][0]
         channels = band[2] if layer.is_channelwise else self.extents[source][2]
         may_fold = self.options.folding and band[1] == layer.extent[1]

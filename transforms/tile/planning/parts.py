@@ -26,6 +26,8 @@ NOTHING: Extent = (0, 0, 0)
 
 
 class Cut(NamedTuple):
+    """The slabs of the result, and the size of a part of each."""
+
     splits: Extent
     depth: Extent | None
 
@@ -62,6 +64,7 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent] = ()) ->
     graph = model.graph
     layer, tile, most = graph.layers[index], NOTHING, 1
     reads = [NOTHING] * len(layer.operands)
+    loaded = [(k, t) for k, t in enumerate(graph.inputs[index]) if not graph.is_weights(index, k)]
     for slab in slabs or _telling_slabs(layer, cut.splits):
         if not (own := pipeline.slab_share(layer, _granule(model, index), slab, cut.splits)):
             continue
@@ -69,10 +72,8 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent] = ()) ->
         for box in ((rows, own[1], own[2]) for rows in at_seams(own[0], layer.seam)):
             for count, part in enumerate(parts(layer, box, cut.depth), 1):
                 most = max(most, count)
-                for operand, tensor in enumerate(graph.inputs[index]):
-                    if not graph.is_weights(index, operand) and (
-                        read := layer.reads(operand, box, part)
-                    ):
+                for operand, tensor in loaded:
+                    if read := layer.reads(operand, box, part):
                         read = widened(read, model.alignments[tensor], model.extents[tensor])
                         reads[operand] = largest(reads[operand], size_of(read))
     return Sizes(tile, tuple(reads), most)
@@ -87,7 +88,7 @@ def _sram(model: Model, index: int, sizes: Sizes) -> dict[int, int]:
     for tensor, size in needs:
         if size != NOTHING:
             buffer = model.layouts.buffer(tensor, size)
-            found[tensor] = found.get(tensor, 0) + model.padded(buffer.size(model.target))
+            found[tensor] = found.get(tensor, 0) + model.room_for(buffer)
     return found
 
 
@@ -106,20 +107,24 @@ def _excess(model: Model, index: int, cut: Cut, sizes: Sizes, copies: int) -> fl
     return max(shares)
 
 
+def _with(extent: Extent, axis: int, size: int) -> Extent:
+    rows, columns, channels = (*extent[:axis], size, *extent[axis + 1 :])
+    return rows, columns, channels
+
+
 def _finer(model: Model, index: int, cut: Cut) -> Iterator[Cut]:
-    layer = model.graph.layers[index]
-    for axis, (size, kept, own) in enumerate(
-        zip(layer.extent, _granule(model, index), layer.granule, strict=True)
-    ):
-        if cut.splits[axis] < (most := ceil_div(size, max(kept, own))):
-            a, b, c = (min(most, 2 * n) if k == axis else n for k, n in enumerate(cut.splits))
-            yield Cut((a, b, c), cut.depth)
-    for axis, size in enumerate(cut.depth or ()):
+    """The cuts that halve the tile, or its parts, along one axis."""
+    layer, kept = model.graph.layers[index], _granule(model, index)
+    for axis, count in enumerate(cut.splits):
+        most = ceil_div(layer.extent[axis], max(kept[axis], layer.granule[axis]))
+        if count < most:
+            yield Cut(_with(cut.splits, axis, min(most, 2 * count)), cut.depth)
+    if not cut.depth:
+        return
+    for axis, size in enumerate(cut.depth):
         unit = model.target.dram.beat_bytes if axis == 2 else 1
         if size > unit and not (axis == 2 and layer.is_channelwise):
-            half = ceil_div(size, 2 * unit) * unit
-            a, b, c = (half if k == axis else n for k, n in enumerate(cut.depth or ()))
-            yield Cut(cut.splits, (a, b, c))
+            yield Cut(cut.splits, _with(cut.depth, axis, ceil_div(size, 2 * unit) * unit))
 
 
 def _starts(model: Model, index: int, cores: int) -> list[Cut]:
@@ -130,9 +135,8 @@ def _starts(model: Model, index: int, cores: int) -> list[Cut]:
         return [Cut((cores, 1, 1), depth if isinstance(layer, RearrangingLayer) else None)]
     (rows, columns, channels), (_, column_unit, unit) = layer.extent, _granule(model, index)
     cuts: list[Cut] = []
-    for sums, blocks in product(
-        (model.mapper.sums, model.target.sram.accumulator_bytes // SUM_BYTES), (1, 2, 4)
-    ):
+    capacities = (model.mapper.sums, model.target.sram.accumulator_bytes // SUM_BYTES)
+    for sums, blocks in product(capacities, (1, 2, 4)):
         pixels = max(1, sums // min(channels, blocks * unit))
         width = balanced(columns, pixels, column_unit)
         height = balanced(min(rows, layer.seam or rows), pixels // width, 1)
@@ -161,9 +165,10 @@ def _refined(model: Model, index: int, start: Cut, copies: int) -> tuple[Cut, Si
 
 
 def sketches_in_parts(model: Model, index: int, cores: int) -> Iterator[Sketch]:
-    """None if even the smallest tile does not fit. Their SRAM figures are exact."""
+    """There are none if even the smallest tile does not fit. Their SRAM figures are exact."""
     for start in _starts(model, index, cores):
-        if found := _refined(model, index, start, 2) or _refined(model, index, start, 1):
+        double_buffered = _refined(model, index, start, copies=2)
+        if found := double_buffered or _refined(model, index, start, copies=1):
             yield _sketch(model, index, cores, *found)
 
 
@@ -175,19 +180,22 @@ def _sketch(model: Model, index: int, cores: int, cut: Cut, sizes: Sizes) -> Ske
     if isinstance(layer, ProductLayer) and cut.depth:
         source = model.layouts.pixel(model.graph.inputs[index][0], sizes.reads[0][2])
         work = model.mapper.product(layer, sizes.tile, source, sizes.tile, cut.depth)
-        alone = 2 * prod(sizes.tile) * SUM_BYTES > model.target.sram.accumulator_bytes
-        sketch.ramp = per_core * alone * model.transfer(index, sizes.tile, 1)[1]
+        if 2 * prod(sizes.tile) * SUM_BYTES > model.target.sram.accumulator_bytes:
+            # With no room for the next tile's sums, the array waits for each write-back.
+            sketch.ramp = per_core * model.transfer(index, sizes.tile, 1)[1]
     else:
         work = model.work(index, sizes.tile, True)
     sketch.engines = {work.engine: work.cycles * per_core, Engine.STORE: work.store * per_core}
-    loads = cut.splits[2] * cores if work.weight_bytes <= model.mapper.weight_ring else slabs
+    weights_stay = work.weight_bytes <= model.mapper.weight_ring
+    loads = cut.splits[2] * cores if weights_stay else slabs
     sketch.weight_bus = work.weight_bytes * min(loads, slabs) / model.target.dram.bytes_per_cycle
     sketch.sram = everywhere(model.scratch[index])
     sram = {t: (size, 2 * size, 2 * size) for t, size in _sram(model, index, sizes).items()}
     for tensor, size in zip(model.graph.inputs[index], sizes.reads, strict=True):
         if size != NOTHING:
             bus, busy = model.transfer(tensor, size, sizes.parts)
-            sketch.loads[tensor] = Traffic(sram[tensor], bus * slabs, busy * per_core, 0)
+            sketch.loads[tensor] = Traffic(sram[tensor], bus * slabs, busy * per_core, exposed=0)
     bus, busy = model.transfer(index, sizes.tile, 1)
-    sketch.stores[index] = Traffic(sram.get(index, NOTHING), bus * slabs, busy * per_core, busy)
+    room = sram.get(index, everywhere(0))
+    sketch.stores[index] = Traffic(room, bus * slabs, busy * per_core, exposed=busy)
     return sketch

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ....targets.cost import round_up
+
+Spans = list[tuple[int, int]]  # of addresses
 
 
 class Request(NamedTuple):
@@ -16,6 +19,8 @@ class Request(NamedTuple):
 
 
 class NoRoom(Exception):
+    """`group` is the fullest of those in which a request found no place."""
+
     def __init__(self, group: int) -> None:
         self.group = group
 
@@ -31,13 +36,17 @@ class _Map:
             for group in range(first, last + 1):
                 self.live[group].append(number)
 
-    def others(self, number: int, groups: Iterable[int]) -> list[tuple[int, int]]:
+    def demand(self, group: int) -> int:
+        return sum(self.requests[number].size for number in self.live[group])
+
+    def others(self, number: int, groups: Iterable[int]) -> Spans:
+        """Where the other requests of these groups lie, in order."""
         placed = {n for g in groups for n in self.live[g] if n != number and n in self.addresses}
         return sorted(
             (self.addresses[n], self.addresses[n] + self.requests[n].size) for n in placed
         )
 
-    def gaps(self, number: int) -> list[tuple[int, int]]:
+    def gaps(self, number: int) -> Spans:
         """The free stretches in which a request fits."""
         size, first, last = self.requests[number]
         start, found = 0, list[tuple[int, int]]()
@@ -58,10 +67,7 @@ def _first_fit(
     for number in sorted(range(len(requests)), key=lambda n: order(requests[n])):
         size, first, last = requests[number]
         if not (gaps := placed.gaps(number)):
-            load = {
-                g: sum(requests[n].size for n in placed.live[g]) for g in range(first, last + 1)
-            }
-            raise NoRoom(max(load, key=load.__getitem__))
+            raise NoRoom(max(range(first, last + 1), key=placed.demand))
         from_top = both_ends and capacity - gaps[-1][1] < gaps[0][0]
         placed.addresses[number] = gaps[-1][1] - size if from_top else gaps[0][0]
     return placed
@@ -80,6 +86,14 @@ def pack(requests: Sequence[Request], capacity: int, both_ends: bool = False) ->
     return [addresses[number] for number in range(len(requests))]
 
 
+def _harm(size: int, live: Spans, neighbours: Spans, bank: int, start: int) -> int:
+    """A bank's bytes for each live buffer in these banks, plus the bytes that neighbours use."""
+    low, high = start - start % bank, round_up(start + size, bank)
+    rivals = sum(begin < high and low < end for begin, end in live)
+    shared = sum(max(0, min(end, start + size) - max(begin, start)) for begin, end in neighbours)
+    return rivals * bank + shared
+
+
 def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
     """Addresses that avoid stalls where there is room: `pack`, then a better place for each.
 
@@ -87,22 +101,10 @@ def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
     of the group just before or after, or the groups could not overlap in time.
     """
     placed = _packed(requests, capacity, True)
-    for number in 2 * list(range(len(requests))):
+    for number in 2 * list(range(len(requests))):  # twice, since each move makes room for others
         size, first, last = requests[number]
         live = placed.others(number, range(first, last + 1))
         neighbours = placed.others(number, (first - 1, last + 1))
-
-        def conflicts(
-            start: int,
-            size: int = size,
-            live: list[tuple[int, int]] = live,
-            neighbours: list[tuple[int, int]] = neighbours,
-        ) -> int:
-            low, high = start - start % bank, round_up(start + size, bank)
-            banks = sum(a < high and low < b for a, b in live)
-            shared = sum(max(0, min(b, start + size) - max(a, start)) for a, b in neighbours)
-            return banks * bank + shared
-
         edges = [edge for low, high in neighbours for edge in (low - size, high)]
         candidates = [
             start
@@ -111,5 +113,6 @@ def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
             for start in (round_up(edge, bank), (edge + size) // bank * bank - size, edge)
             if low <= start <= high - size
         ]
-        placed.addresses[number] = min(candidates, key=conflicts)
+        harm = partial(_harm, size, live, neighbours, bank)
+        placed.addresses[number] = min(candidates, key=harm)
     return [placed.addresses[number] for number in range(len(requests))]

@@ -51,6 +51,8 @@ class Group(NamedTuple):
 
 
 class _Search:
+    """`margins` are the bytes by which sketches of each span of layers have proved too small."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.graph, self.options = model, model.graph, model.options
         self.capacity = model.target.sram.activation_bytes
@@ -61,15 +63,18 @@ class _Search:
         self.blueprint = cache(partial(work_out, model))
 
     def _resident_bytes(self, tensor: int) -> int:
-        return self.model.padded(self.model.resident_buffer(tensor).size(self.model.target))
+        return self.model.room_for(self.model.resident_buffer(tensor))
 
     def _step(
         self, first: int, last: int, resident: frozenset[int], margin: int, cores: int
     ) -> Step | None:
-        """The best way to run a group on at most `cores`."""
+        """The best way to run a group on at most `cores`, with `margin` bytes of SRAM to spare."""
         room = self.capacity - sum(map(self.resident_bytes, resident))
+        if room < 0:
+            return None
         best: Step | None = None
-        for sketch in self.sketches(first, last, first == last and margin > 0) if room >= 0 else ():
+        doubted = first == last and margin > 0
+        for sketch in self.sketches(first, last, doubted):
             if sketch.cores > cores:
                 continue
             if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
@@ -98,14 +103,14 @@ class _Search:
         return set(map(frozenset, ((), outputs, outputs[-1:], small)))
 
     def _group_ends(self, first: int) -> Iterator[int]:
+        """A group stops before a product whose weights it makes: they must go through DRAM."""
         graph = self.graph
-        for last in range(first, min(first + LONGEST_GROUP, len(graph.layers))):
-            weights = graph.inputs[last][1] if graph.is_weights(last, 1) else -1
-            if last > first and (
-                not self.options.fusion
-                or first <= weights < last
-                or not self.sketches(first, last, False)
-            ):
+        yield first
+        if not self.options.fusion:
+            return
+        for last in range(first + 1, min(first + LONGEST_GROUP, len(graph.layers))):
+            makes_weights = graph.is_weights(last, 1) and first <= graph.inputs[last][1] < last
+            if makes_weights or not self.sketches(first, last, False):
                 return
             yield last
 
@@ -143,9 +148,9 @@ class _Search:
 
     def side_by_side(self, path: list[Step]) -> Iterator[Step]:
         """Moves a branch to a spare core, if the groups after it need neither it nor that core."""
-        free_from = dict.fromkeys(range(1, self.model.target.cores), 0)
+        free_from = dict.fromkeys(range(1, self.model.target.cores), 0)  # by core: a step's number
         for number, step in enumerate(path):
-            sketch, shadow = step.sketch, list[Step]()
+            sketch, shadow = step.sketch, list[Step]()  # the steps that could run meanwhile
             for later in path[number + 1 :]:
                 reads = chain(*self.graph.inputs[later.sketch.first : later.sketch.last + 1])
                 if later.sketch.cores > 1 or not sketch.stores.keys().isdisjoint(reads):
@@ -162,14 +167,12 @@ class _Search:
             yield step
 
     def overflows(self, groups: list[Group]) -> dict[int, int]:
-        """By how many bytes each group misses activation SRAM, if it does."""
+        """The groups that miss activation SRAM, each with the bytes that its sketch left out."""
         requests: list[Request] = []
         lives: dict[int, list[int]] = {}
         over: dict[int, int] = {}
         for number, (step, blueprint) in enumerate(groups):
-            sizes = [
-                self.model.padded(b.size(self.model.target)) for b in blueprint.buffers.values()
-            ]
+            sizes = list(map(self.model.room_for, blueprint.buffers.values()))
             requests += [Request(size, number, number) for size in sizes]
             for tensor in step.resident:
                 lives.setdefault(tensor, []).append(number)
@@ -187,7 +190,7 @@ class _Search:
     def run(self) -> list[Group]:
         while True:
             steps = self.side_by_side(self.shortest_path())
-            groups = [Group(step, self.blueprint(*step[1:])) for step in steps]
+            groups = [Group(s, self.blueprint(s.sketch, s.resident, s.level)) for s in steps]
             if not (over := self.overflows(groups)):
                 return groups
             for number, error in over.items():
@@ -195,10 +198,12 @@ class _Search:
                 span = (step.sketch.first, step.sketch.last)
                 used = step.sketch.sram_needed(step.resident, step.level)
                 unused = self.capacity - used - sum(map(self.resident_bytes, step.resident))
+                # Large enough that the same step is not chosen again, so the search ends.
                 self.margins[span] = max(error, unused + 1, self.margins[span] + 1)
 
 
 def plan(model: Model) -> list[Group]:
+    """The segment's groups, in order. Their buffers are known to fit activation SRAM."""
     check_layers(model)
     groups = _Search(model).run()
     check_plan(model, (group.blueprint for group in groups))

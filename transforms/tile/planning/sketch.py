@@ -10,7 +10,7 @@ from ....dialects.tile.ops import Dataflow
 # Spare rows let a line buffer's writer run while its readers do. A group has them at the
 # level NONE, between different ENGINES only, or on ALL its buffers.
 NONE, ENGINES, ALL = range(3)
-Levels = tuple[int, int, int]
+Levels = tuple[int, int, int]  # a figure for each of the three
 
 OVERLAP = 5  # engines overlap imperfectly, so their times combine as this norm, not as a maximum
 
@@ -30,7 +30,11 @@ class Traffic(NamedTuple):
 
 @dataclass(eq=False)
 class Sketch:
-    """Layers `first` to `last` as one loop. `bands` and `spare` are by tensor; `~t` is a copy."""
+    """Layers `first` to `last` as one loop, with its times in cycles.
+
+    `bands` and `spare` are rows, by tensor; the band at `~t` is that of the copy of `t` to DRAM.
+    `loads` and `stores` are the tensors that cross the group's edge, which may yet be resident.
+    """
 
     first: int
     last: int
@@ -39,13 +43,13 @@ class Sketch:
     dataflow: Dataflow = Dataflow.WEIGHT
     bands: dict[int, int] = field(default_factory=dict[int, int])
     spare: dict[int, Levels] = field(default_factory=dict[int, Levels])
-    depth: Extent | None = None
+    depth: Extent | None = None  # of a part, in an output-stationary loop
     first_core: int = 0
     engines: dict[Engine, float] = field(default_factory=dict[Engine, float])
     weight_bus: float = 0
-    ramp: float = 0
-    stalls: float = 0
-    sram: Levels = (0, 0, 0)
+    ramp: float = 0  # to fill and empty the pipeline, and to hand over between engines
+    stalls: float = 0  # which spare rows on all buffers would remove
+    sram: Levels = (0, 0, 0)  # besides that of `loads` and `stores`
     loads: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
     stores: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
 
