@@ -63,6 +63,12 @@ def test_two_cores_beat_one():
     assert two["cycles"] < 0.6 * one["cycles"]
 
 
+def test_work_too_small_for_four_cores_still_gains_from_two_of_them():
+    network = chain((1, 12, 12, 64), 2)
+    one, four = (figures(module_of(network, "edge32", {"cores": n})) for n in (1, 4))
+    assert four["cycles"] < 0.75 * one["cycles"]
+
+
 def test_tuning_takes_the_fastest_variant():
     module = module_of(chain((1, 40, 40, 32), 2), "edge32")
     cycles = [figures(module, Schedule(variant=n))["cycles"] for n in range(len(TUNINGS))]

@@ -162,8 +162,9 @@ class GroupPass(ModulePass, Options):
     """Cuts each segment into groups of fused layers, and each group into a `tile.loop`.
 
     One search against the cost rules chooses the groups, the tensors that stay in SRAM between
-    them, each group's slabs, bands, pieces and dataflow, and each buffer's layout. Any layer fits:
-    if no line buffer does, it runs output-stationary, in parts. No choice changes an INT8 result.
+    them, each group's slabs, bands, pieces and dataflow, and each buffer's layout. A layer that no
+    line buffer can hold runs output-stationary, in parts. So any product fits, and another layer
+    does if one window or reduction of it fits activation SRAM. No choice changes an INT8 result.
 
     Each Boolean option allows one optimization. `dataflow` forces `weight`, `input` or `output`
     stationary order wherever that fits. `variant` picks one of the cost model's settings.

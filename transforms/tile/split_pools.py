@@ -87,7 +87,8 @@ class SplitPool(RewritePattern):
 class SplitPoolsPass(ModulePass):
     """Pools a large window in steps: along rows, then down columns, and long ones in chunks.
 
-    Partial sums of INT8 values are 32-bit integers, so the result does not change.
+    Partial sums of INT8 values are 32-bit integers, so the result does not change. A mean that
+    leaves padding out of its count is left whole.
     """
 
     name = "nn-split-pools"

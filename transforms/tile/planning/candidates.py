@@ -33,7 +33,9 @@ class Candidates:
 
         A layer is `doubted` once a sketch of it has proved too small. It then also gets exact ones.
         """
-        forced, core_counts = self.model.options.dataflow, sorted({1, self.model.target.cores})
+        forced, most = self.model.options.dataflow, self.model.target.cores
+        # Each core loads weights of its own over the one bus, so fewer cores can be faster.
+        core_counts = sorted({1, ceil_div(most, 2), most})
         found = [s for cores in core_counts for s in self._on_cores(first, last, cores)]
         stationary = [sketch for sketch in found if sketch.dataflow is Dataflow.WEIGHT]
         if forced == Dataflow.OUTPUT:

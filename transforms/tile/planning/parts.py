@@ -1,4 +1,4 @@
-"""The output-stationary way to run one layer, in which any layer fits.
+"""The output-stationary way to run one layer, for layers that no line buffer can hold.
 
 Each slab is one tile. It is finished in parts, and each part loads only what it reads.
 """

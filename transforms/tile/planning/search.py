@@ -1,9 +1,9 @@
 """Chooses the groups of a segment, and which tensors stay in SRAM between them.
 
 This is a shortest path over the layers in order. A step is a group of neighbouring layers, and
-the state between steps is the set of tensors that are resident. Steps are priced by sketches. The
-best path is then worked out exactly; a step that turns out not to fit gets a margin, and the search
-runs again.
+the state between steps is the set of tensors that are resident. Only the cheapest few states after
+each layer are followed. Steps are priced by sketches. The best path is then worked out exactly; a
+step that turns out not to fit gets a margin, and the search runs again.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ from .placement import NoRoom, Request, pack
 from .sketch import ALL, ENGINES, NONE, Sketch
 
 LONGEST_GROUP = 16
-BEAM = 5
+BEAM = 5  # states followed after each layer
 
 State = frozenset[int]  # the tensors that are resident
 
