@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT_VERSION = 1
 KIB = 1024
+LONGEST_BEAT = 64
 
 SramBytes = Annotated[int, Field(ge=8 * KIB, le=16 * KIB * KIB)]
 

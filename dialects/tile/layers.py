@@ -12,6 +12,7 @@ from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 
+from ...targets.schema import LONGEST_BEAT
 from .. import nn
 from ..arithmetic import Array
 from ..windows import Window
@@ -45,6 +46,10 @@ class Layer:
     def is_channelwise(self) -> bool:
         """Whether some channels of the result need only the same channels of the operands."""
         return self.granule[2] == 1
+
+    def covering(self, wanted: Box) -> Box:
+        """What to compute when a reader wants only this."""
+        return wanted
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
         return box
@@ -266,6 +271,12 @@ class MatMulLayer(ProductLayer):
     @cached_property
     def seam(self) -> int:
         return 1
+
+    def covering(self, wanted: Box) -> Box:
+        """Short weights lie packed in DRAM, and their load must still start on a beat."""
+        rows, columns, (low, high) = wanted
+        is_packed = self.operands[1].shape[3] * self.operands[1].dtype.bytes < LONGEST_BEAT
+        return rows, columns, (low - low % LONGEST_BEAT if is_packed else low, high)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
         if operand == 1:

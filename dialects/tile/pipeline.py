@@ -49,7 +49,7 @@ def regions(stages: Sequence[Stage], slab: Extent, splits: Extent) -> list[Box |
     needed: dict[Hashable, Box] = {}
     found: list[Box | None] = []
     for layer, inputs, output, _, kept in reversed(stages):
-        box = needed.get(output)
+        box = layer.covering(needed[output]) if output in needed else None
         if kept and (own := slab_share(layer, kept, slab, splits)):
             box = hull(box, own)
         box = box and widened(box, layer.granule, layer.extent)

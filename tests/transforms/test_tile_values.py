@@ -114,6 +114,16 @@ def test_wide_accumulators_do_not_ask_for_more_weights_than_fit():
     assert max(np.prod(load.shape) for load in descent.instructions(npu.LoadWeight)) <= 4096
 
 
+@pytest.mark.parametrize("first", [5, 70])
+def test_a_slice_of_a_product_loads_its_packed_weights_from_a_whole_beat(first):
+    def network(g):
+        x = g.input(1, 1, 80, 3)
+        return g.take(g.matmul(x, x), 3, range(first, first + 2))
+
+    loads = descend(network, "edge32").instructions(npu.LoadWeight)
+    assert [load.source.address % 32 for load in loads] == [0] * len(loads)
+
+
 def test_a_product_of_activations_loads_weights_from_the_arena():
     def attention(g):
         x = g.input(2, 3, 21, 16)
