@@ -151,6 +151,15 @@ def test_a_large_pool_runs_in_steps(sizes, kernel, kind, gain):
     assert len(windows) > 1 and kernel not in windows
 
 
+@pytest.mark.parametrize("channels", [3, 24, 31])
+def test_a_tall_pool_of_packed_pixels_fits_the_smallest_sram(channels):
+    def network(g):
+        return g.pool(g.input(2, 112, 33, channels), (112, 33), (1, 1), PoolKind.MEAN, 64.0)
+
+    seen = descend(network, "edge32", {"sram.activation_bytes": 8192})
+    assert max(pool.window.kernel[0] for pool in seen.instructions(npu.Pool)) < 112
+
+
 def test_sparse_weights_are_compressed():
     seen = descend(lambda g: g.conv(g.input(1, 2, 2, 96), 64, k=1, density=0.2))
     assert any(load.compressed for load in seen.instructions(npu.LoadWeight))
