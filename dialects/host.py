@@ -26,4 +26,5 @@ def open_session(model: bytes) -> Any:
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1  # sums keep their order on any machine
-    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # Its fallback would only print a banner, and try the same provider again.
+    return runtime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
