@@ -151,13 +151,21 @@ def test_a_large_pool_runs_in_steps(sizes, kernel, kind, gain):
     assert len(windows) > 1 and kernel not in windows
 
 
-@pytest.mark.parametrize("channels", [3, 24, 31])
-def test_a_tall_pool_of_packed_pixels_fits_the_smallest_sram(channels):
-    def network(g):
-        return g.pool(g.input(2, 112, 33, channels), (112, 33), (1, 1), PoolKind.MEAN, 64.0)
+@pytest.mark.parametrize(
+    ("sizes", "kind", "gain"),
+    [
+        ((2, 112, 33, 24), PoolKind.MEAN, 64.0),
+        ((2, 112, 33, 31), PoolKind.MEAN, 64.0),
+        ((3, 1, 1000, 17), PoolKind.MAX, 1.0),
+    ],
+)
+def test_a_long_pool_of_packed_pixels_fits_the_smallest_sram(sizes, kind, gain):
+    def network(g):  # the convolution keeps the largest values apart
+        x = g.conv(g.input(*sizes), sizes[3], k=1, density=0.3)
+        return g.pool(x, sizes[1:3], (1, 1), kind, gain)
 
     seen = descend(network, "edge32", {"sram.activation_bytes": 8192})
-    assert max(pool.window.kernel[0] for pool in seen.instructions(npu.Pool)) < 112
+    assert sizes[1:3] not in {pool.window.kernel for pool in seen.instructions(npu.Pool)}
 
 
 def test_sparse_weights_are_compressed():

@@ -5,7 +5,7 @@ two channel slices of the same rows do not.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -15,57 +15,63 @@ from ...dialects.npu.footprint import footprint
 PAGE_BYTES = 4096
 READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
 
-Page = tuple[Memory, int]
+Users = list[tuple[int, int]]  # instructions, each with a mask of bytes
 
 
-@lru_cache(maxsize=4096)
-def _pages(access: Access) -> list[tuple[Page, int]]:
+def _page_masks(access: Access) -> Iterator[tuple[int, int]]:
     """The footprint as a mask for each page, so that only nearby accesses are compared."""
     start, stop, mask = footprint(access)
     first, offset = divmod(start, PAGE_BYTES)
     bits = (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little")
     size = PAGE_BYTES // 8
     masks = (int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size))
-    return [((access.operand.memory, page), mask) for page, mask in enumerate(masks, first) if mask]
+    return enumerate(masks, first)
 
 
 @dataclass(slots=True)
-class _Users:
-    """Instructions, each with the bytes of a page that it used. `ever` covers them all."""
+class _Page:
+    """The instructions that use a page, each with its bytes. `ever` covers all that were used."""
 
-    entries: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
+    writers: Users = field(default_factory=Users)
+    readers: Users = field(default_factory=Users)
     ever: int = 0
 
-    def add(self, index: int, mask: int) -> None:
-        self.entries.append((index, mask))
-        self.ever |= mask
 
-    def of(self, mask: int) -> list[int]:
-        return [index for index, theirs in self.entries if theirs & mask]
-
-    def overwrite(self, mask: int) -> list[int]:
-        """The users of these bytes, which then leave the record."""
-        if not self.ever & mask:
-            return []
-        found, others = self.of(mask), ~mask
-        self.entries = [(i, rest) for i, theirs in self.entries if (rest := theirs & others)]
-        return found
+def _overwritten(users: Users, mask: int, earlier: set[int]) -> Users:
+    """Adds the users of `mask` to `earlier`, and gives them all without those bytes."""
+    remaining = Users()
+    for index, theirs in users:
+        if shared := theirs & mask:
+            earlier.add(index)
+            theirs ^= shared
+        if theirs:
+            remaining.append((index, theirs))
+    return remaining
 
 
 def dependences(instructions: Iterable[Iterable[Access]]) -> list[set[int]]:
     """For each instruction, the earlier ones that wrote what it touches, or read what it writes."""
-    pages = defaultdict[Page, tuple[_Users, _Users]](lambda: (_Users(), _Users()))
+    pages = defaultdict[tuple[Memory, int], _Page](_Page)
+
+    @lru_cache(maxsize=4096)
+    def touched_by(access: Access) -> list[tuple[_Page, int]]:
+        memory = access.operand.memory
+        masks = () if memory in READ_ONLY else _page_masks(access)
+        return [(pages[memory, number], mask) for number, mask in masks if mask]
+
     found: list[set[int]] = []
     for index, accesses in enumerate(instructions):
-        earlier: list[int] = []
+        earlier = set[int]()
         for access in accesses:
-            for page, mask in () if access.operand.memory in READ_ONLY else _pages(access):
-                writers, readers = pages[page]
-                if access.writes:
-                    earlier += writers.overwrite(mask) + readers.overwrite(mask)
-                    writers.add(index, mask)
-                else:
-                    earlier += writers.of(mask)
-                    readers.add(index, mask)
-        found.append(set(earlier) - {index})
+            for page, mask in touched_by(access):
+                if not access.writes:
+                    for other, theirs in page.writers:
+                        if theirs & mask:
+                            earlier.add(other)
+                elif page.ever & mask:
+                    page.writers = _overwritten(page.writers, mask, earlier)
+                    page.readers = _overwritten(page.readers, mask, earlier)
+                (page.writers if access.writes else page.readers).append((index, mask))
+                page.ever |= mask
+        found.append(earlier - {index})
     return found

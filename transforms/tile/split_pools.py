@@ -31,11 +31,10 @@ def _along(axis: int, value: int, others: Pair) -> Pair:
 
 
 def _split(
-    window: Window, source: Pair, result: Pair, chunks: Pair
+    window: Window, source: Pair, result: Pair, most: int
 ) -> tuple[Window, Pair, Window] | None:
     """A first window and the size of its result, and the window that finishes the work."""
     for axis in (1, 0):
-        most = chunks[axis]
         covers_all = window.pad[axis] == 0 and window.dilation[axis] == 1 == result[axis]
         if covers_all and window.kernel[axis] == source[axis] > most:  # in chunks, then over them
             chunk, count = _along(axis, most, (1, 1)), ceil_div(source[axis], most)
@@ -65,14 +64,14 @@ class SplitPool(RewritePattern):
         source, result = ((t.shape[1], t.shape[2]) for t in (x, op.tensor))
         pixel = min(x.shape[3], channel_granule(self.target)) * x.dtype.bytes
         most = max(2, self.target.sram.activation_bytes // WINDOW_SHARE // pixel)
-        # Thin pixels lie packed in DRAM, so a load takes several columns at the least.
+        # Thin pixels lie packed in DRAM, so a load or a store takes several columns at the least.
         narrowest = min(dram_granule(self.target, extent_of(x), x.dtype)[1], source[1])
         rows, columns = (min(window.extent(axis), source[axis]) for axis in (0, 1))
         padded = any(window.pad) or any(window.extent(a, result[a]) > source[a] for a in (0, 1))
         if (
             rows * max(columns, narrowest) <= most
             or (pool.kind is PoolKind.MEAN and padded)  # its divisor varies from pixel to pixel
-            or not (found := _split(window, source, result, (max(2, most // narrowest), most)))
+            or not (found := _split(window, source, result, max(2, most // narrowest)))
         ):
             return
         first, size, rest = found

@@ -120,7 +120,12 @@ class Candidates:
                     return []
                 rows = self.graph.layers[last].extent[0]
                 tall = (Grain(bands=n) for n in COUNTS if n <= MOST_BANDS and n < 2 * rows)
-                return [*found, sketch, *filter(None, map(sketch_with, tall))]
+                found.append(sketch)
+                for fewer in filter(None, map(sketch_with, tall)):
+                    found.append(fewer)
+                    if self._is_roomy([fewer], 1 / 2):
+                        break
+                break
             if not found or sketch.bands != found[-1].bands:
                 found.append(sketch)
         return found
