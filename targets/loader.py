@@ -29,7 +29,7 @@ def load_target(
         fields, label = _read(source), str(source)
     for key, value in (overrides or {}).items():
         *sections, leaf = key.split(".")
-        change: Fields = {leaf: int(value) if isinstance(value, np.integer) else value}
+        change: Fields = {leaf: cast(Any, value).item() if isinstance(value, np.generic) else value}
         for section in reversed(sections):
             change = {section: change}
         fields = _merged(fields, change)
