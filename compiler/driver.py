@@ -1,5 +1,6 @@
 """`compile_model`, and the stages that it goes through."""
 
+import gc
 import math
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -159,6 +160,18 @@ def quantize_model(
     return module
 
 
+@contextmanager
+def _collecting_rarely() -> Generator[None]:
+    """Scheduling makes millions of small objects that stay alive; tracing them doubles its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 500_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def build(module: ModuleOp, schedule: Schedule = Schedule(), tune: bool = False) -> Loadable:
     """Schedules a quantized module, and verifies the program that its bytes decode to."""
     finish(module, fastest_schedule(module, schedule) if tune else schedule)

@@ -32,6 +32,7 @@ def branching_model():
     return g.model(scores, g.ArgMax(scores, axis=1))
 
 
+@pytest.mark.filterwarnings("ignore:.*is quantized already")
 @pytest.mark.parametrize(("precision", "target"), [("int8", "edge32-a0"), ("fp16", "edge32x2")])
 def test_ir_after_any_pass_finishes_into_the_same_binary(tmp_path, precision, target):
     model = branching_model()

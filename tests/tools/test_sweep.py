@@ -6,7 +6,7 @@ import pytest
 from onnx_graphs import Graph
 
 import npuc
-from npuc.compiler import quantization
+from npuc.compiler.calibration import sources
 from npuc.tools.outputs import csv_bytes
 from npuc.tools.sweep.points import Point, Work
 from npuc.tools.sweep.table import best_points
@@ -20,8 +20,8 @@ def rows(path):
 
 
 def test_a_sweep_calibrates_once_records_failures_and_resumes(digits, npuc_command, monkeypatch):
-    calibrations, learn = [], quantization.learn
-    monkeypatch.setattr(quantization, "learn", lambda *a: calibrations.append(a) or learn(*a))
+    calibrations, learn = [], sources.learn
+    monkeypatch.setattr(sources, "learn", lambda *a: calibrations.append(a) or learn(*a))
     summary = npuc_command(*SWEEP, *GRID, "-o", "t.csv").out
     table = rows("t.csv")
     assert len(calibrations) == 1
