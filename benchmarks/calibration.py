@@ -19,7 +19,7 @@ from architectures import ARCHITECTURES
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 from npuc.compiler import driver
-from npuc.runtime.samples import load_samples
+from npuc.samples import load_samples
 from npuc.simulator.interpreter import manifest_for
 
 Inputs = Mapping[str, np.ndarray]

@@ -8,7 +8,7 @@ from ..dialects import nn
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import Manifest
 from ..errors import Error
-from ..runtime.samples import Data, load_samples
+from ..samples import Data, load_samples
 from ..simulator.interpreter import interpret, manifest_for
 from ..transforms import quantize
 from .quantization import is_quantized

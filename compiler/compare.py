@@ -23,7 +23,7 @@ from ..dialects.calibration import set_calibration
 from ..dialects.module import segments
 from ..dialects.records import parse_record
 from ..errors import Error
-from ..runtime.samples import sample_signatures
+from ..samples import sample_signatures
 from ..simulator.interpreter import interpret, manifest_for
 from ..simulator.nn_interpreter import evaluate
 from ..transforms.quantize import AbsorbRounding, Quantize

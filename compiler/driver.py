@@ -21,7 +21,7 @@ from ..dialects.calibration import calibration_of
 from ..dialects.manifest import ImageFormat
 from ..dialects.module import set_target
 from ..errors import Error
-from ..runtime.samples import Data
+from ..samples import Data
 from ..targets import Target, load_target
 from .ir import is_ir_file, read_module
 from .pipelines import PIPELINES, Schedule, finish, run_passes

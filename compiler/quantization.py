@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.calibration import Calibration, calibration_of, set_calibration
 from ..errors import Error
-from ..runtime.samples import Data
+from ..samples import Data
 from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, require_nodes
 from ..transforms.quantize.quantize import Lowering, Recipe

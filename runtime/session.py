@@ -16,10 +16,10 @@ from ..dialects.arithmetic import Array
 from ..dialects.manifest import Signature
 from ..errors import Error
 from ..progress import track
+from ..samples import Data, Tensors, load_samples
 from ..simulator.report import report
 from ..simulator.report.trace import trace
 from .device import DeviceOptions
-from .samples import Data, Tensors, load_samples
 from .saturation import SaturationWatch
 from .scheduler import Runtime
 

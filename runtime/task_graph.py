@@ -9,11 +9,11 @@ from ..backend.loadable import Loadable
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import HostStep, Manifest
 from ..errors import Error
+from ..samples import Tensors
 from ..simulator.host import run_host_step
 from ..simulator.steps import from_results, to_arguments
 from .device import Device
 from .pipeline import Pipeline
-from .samples import Tensors
 
 
 def dependences(manifest: Manifest) -> dict[int, set[int]]:

@@ -14,7 +14,7 @@ from ...dialects.calibration import Calibration, Scheme
 from ...dialects.module import target_of
 from ...errors import Error
 from ...progress import track
-from ...runtime.samples import SUFFIXES, Data, Samples, load_samples
+from ...samples import SUFFIXES, Data, Samples, load_samples
 from ...simulator.interpreter import manifest_for
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
 from ...transforms.quantize.quantize import demanded_scheme

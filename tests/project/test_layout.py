@@ -12,12 +12,11 @@ ROWS = [
     ["tools"],
     ["compiler", "runtime"],
     ["frontend", "transforms", "simulator"],
-    ["backend"],
+    ["backend", "samples"],
     ["dialects"],
     ["targets"],
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
-SIDEWAYS = {("compiler", "runtime.samples")}  # calibration reads the same data as a session
 SOURCES = sorted(path for folder in ROW_OF for path in (ROOT / folder).rglob("*.py"))
 
 
@@ -38,7 +37,7 @@ def test_folders_import_only_from_rows_below():
         own = path.relative_to(ROOT).parts[0]
         for name, relative in imports(path):
             parts = name.split(".")[1:]
-            if not relative or parts[0] == own or (own, ".".join(parts[:2])) in SIDEWAYS:
+            if not relative or parts[0] == own:
                 continue
             if ROW_OF.get(parts[0], len(ROWS)) <= ROW_OF[own]:
                 wrong.append(f"{path.relative_to(ROOT)} imports {name}")

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from ...compiler.calibration.table import save_table
     from ...compiler.driver import naming, prepare
     from ...compiler.quantization import calibrate, is_quantized
-    from ...runtime.samples import SUFFIXES
+    from ...samples import SUFFIXES
 
     if Path(args.output).suffix.lower() in SUFFIXES:
         raise Error(f"{args.output}: --calib would take it for samples; end its name in .toml")

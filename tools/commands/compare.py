@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
 
     from ...backend.loadable import Loadable
     from ...compiler.compare import Comparison, original_of
-    from ...runtime.samples import load_samples
+    from ...samples import load_samples
 
     require_new_outputs([args.save], [args.model, args.loadable, args.input, args.labels])
     loadable = Loadable.load(args.loadable)

@@ -65,8 +65,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
-    from ...runtime.samples import load_samples
     from ...runtime.session import Session
+    from ...samples import load_samples
 
     samples = load_samples(args.input, loadable.manifest)
     with Session(
@@ -93,7 +93,7 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
 
 
 def _interpret(module: "ModuleOp", data: list[str]) -> "dict[str, Array]":
-    from ...runtime.samples import load_samples
+    from ...samples import load_samples
     from ...simulator.interpreter import manifest_for, segments_of
     from ...simulator.steps import run_manifest
 

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ...dialects.arithmetic import Array
-from ...dialects.manifest import Signature
-from ...errors import Error
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import Signature
+from ..errors import Error
 
 Shape = tuple[int, ...]
 FORTRAN_ORDER_BYTES = 1 << 30  # such an array cannot be read in parts

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ...dialects.arithmetic import Array
-from ...dialects.manifest import ImageFormat, Signature
-from ...errors import Error
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import ImageFormat, Signature
+from ..errors import Error
 
 
 def read_image(path: Path, sample: Signature, image_format: ImageFormat) -> Array:

@@ -10,9 +10,9 @@ from typing import cast, overload
 
 import numpy as np
 
-from ...dialects.arithmetic import Array
-from ...dialects.manifest import ImageFormat, Manifest, Signature
-from ...errors import Error
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import ImageFormat, Manifest, Signature
+from ..errors import Error
 from .arrays import StoredArray, convert_values, count_samples, open_npy, open_npz
 
 Tensors = dict[str, Array]

@@ -9,7 +9,7 @@ from PIL import Image
 
 from npuc import Error
 from npuc.dialects.manifest import ImageFormat, Manifest, Signature
-from npuc.runtime.samples import load_samples
+from npuc.samples import load_samples
 
 CLEAN = np.arange(5 * 3 * 4 * 6, dtype=np.float32).reshape(5, 3, 4, 6)
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
