@@ -18,6 +18,8 @@ _REARRANGEMENTS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Tr
 def can_fold(node: Node) -> bool:
     if node.op_type in ("Shape", "Size") and node.inferred:
         return node.inputs[0].is_static
+    if _gives_nothing(node):
+        return True
     if not all(value.is_constant for value in node.reads.values()):
         return False
     if node.op_type == "DequantizeLinear":  # onnxruntime has one too, for which ONNX infers nothing
@@ -30,6 +32,11 @@ def can_fold(node: Node) -> bool:
     )
 
 
+def _gives_nothing(node: Node) -> bool:
+    outputs = [node.inferred.get(name) for name in node.proto.output if name]
+    return all(value and value.is_static and not value.size for value in outputs)
+
+
 def fold(node: Node) -> list[Value]:
     """One constant for each output that has a name."""
     match node.op_type:
@@ -38,6 +45,9 @@ def fold(node: Node) -> list[Value]:
             return [constant(np.array(sizes, np.int64))]
         case "Size":
             return [constant(np.int64(node.inputs[0].size))]
+        case _ if _gives_nothing(node):
+            outputs = (node.inferred[name] for name in node.proto.output if name)
+            return [constant(np.zeros(value.shape, value.dtype)) for value in outputs]
         case "Constant" if "value" in node.attributes:
             return [constant(numpy_helper.to_array(node.attributes["value"]))]
         case "DequantizeLinear":

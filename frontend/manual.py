@@ -75,8 +75,9 @@ whose size depends on the data, and for a model that has a fixed batch other tha
 | Bytes of DRAM for one segment's constants, arena, inputs and outputs | {limits.MAX_DRAM_BYTES:,} |
 | Instructions that one core executes in one segment | {limits.MAX_EXECUTED_INSTRUCTIONS:,} |
 
-External weights must lie within the model's folder. Sparse initializers, empty inputs, and inputs
-or outputs that are not tensors of numbers are refused.
+External weights must lie within the model's folder. Sparse initializers, and inputs or outputs
+that are not tensors of numbers, are refused. An input may be empty along any axis but its first, as
+the cache of a decoder's first step is.
 """
 
 

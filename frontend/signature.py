@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 
 from ..errors import Error
 from .node import value_of
-from .values import VARYING, Value, check_size
+from .values import VARYING, Value, check_size, constant
 
 Shapes = Mapping[str, Sequence[int]]
 
 
 def input_values(inputs: Sequence[onnx.ValueInfoProto], given: Shapes) -> dict[str, Value]:
-    """A symbol has the size that `given` has for it in any input, or else 1 on the first axis."""
+    """A symbol has the size that `given` has for it in any input, or else 1 on the first axis.
+
+    An empty input, such as the cache of a decoder's first step, is a constant.
+    """
     declared = {value.name: value.type for value in inputs}
     symbols: dict[str, int] = {}
     for name, shape in given.items():
@@ -36,12 +40,12 @@ def _input(
     ranked, dims = declared.tensor_type.HasField("shape"), declared.tensor_type.shape.dim
     spelled = f"[{', '.join(repr(d.dim_param or d.dim_value or '?') for d in dims)}]"
     fixed = [size or VARYING for size in value.shape]  # some exporters write 0 for "any"
-    if given is None and 0 in value.shape:
+    if given is None and value.shape[:1] == (0,):
         raise Error(f"the input {name!r} is empty; give it a shape with --input-shape")
     if given is None:
         shape = [
             symbols.get(dim.dim_param, VARYING if axis else 1) if size == VARYING else size
-            for axis, (dim, size) in enumerate(zip(dims, fixed, strict=False))
+            for axis, (dim, size) in enumerate(zip(dims, value.shape, strict=False))
         ]
         if VARYING in shape or not ranked:
             example = ",".join("SIZE" if size == VARYING else str(size) for size in shape)
@@ -52,13 +56,16 @@ def _input(
     else:
         shape = list(map(int, given))
         agrees = all(size in (n, VARYING) for size, n in zip(fixed, shape, strict=False))
-        if min(shape, default=1) < 1 or (ranked and not (agrees and len(shape) == len(fixed))):
+        possible = min(shape, default=0) >= 0 and shape[:1] != [0]
+        if not possible or (ranked and not (agrees and len(shape) == len(fixed))):
             raise Error(
                 f"the input {name!r} has the shape {spelled}, which --input-shape cannot make "
                 f"{shape}; it sets symbolic sizes, and --batch the number of samples"
             )
     check_size(shape)
-    return Value(tuple(shape), value.dtype)
+    return (
+        constant(np.zeros(shape, value.dtype)) if 0 in shape else Value(tuple(shape), value.dtype)
+    )
 
 
 def copies_for(batch: int, inputs: Mapping[str, Value]) -> int:

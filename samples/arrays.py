@@ -50,13 +50,13 @@ def convert_values(values: Array, signature: Signature, label: str) -> Array:
     """`values` in the input's type. Only floats are rounded; any other loss is refused."""
     wanted = np.dtype(signature.dtype)
     _require_numbers(values.dtype, label)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if values.dtype.kind == "f" and not (values < np.inf).all():  # masks hold minus infinity
         raise Error(f"{label}: holds NaN or infinity; mend or remove the sample")
     if values.dtype == wanted:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
         converted = values.astype(wanted)
-    if not np.all(np.isfinite(converted) if wanted.kind == "f" else converted == values):
+    if not np.all((converted == values) | (np.isfinite(converted) & (wanted.kind == "f"))):
         raise Error(
             f"{label}: input {signature.name!r} is {wanted}, which cannot hold these "
             f"{values.dtype} values ({values.min():g} to {values.max():g}); convert them first"

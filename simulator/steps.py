@@ -82,6 +82,9 @@ def _tensor_for(port: Port, tensors: Tensors) -> Array:
 
 
 def _warn_of_overflow(name: str, converted: Array, passes: Sequence[Tensors]) -> None:
+    if converted.dtype == np.int8 and any(np.isinf(tensors[name]).any() for tensors in passes):
+        message = f"{name!r} holds infinity, which saturates in INT8; calibrate on such samples"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     infinities = np.isinf(converted).sum() if converted.dtype == np.float16 else 0
     if infinities and infinities > sum(np.isinf(tensors[name]).sum() for tensors in passes):
         message = f"FP16 overflow in {name!r}: it enters the NPU with values beyond 65504"

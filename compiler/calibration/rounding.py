@@ -39,7 +39,11 @@ def correct(
         filters = in_code_units(real, x.scale, per_tensor, coverage)
     weights = filters.weights
     codes = nearest = nearest_codes(weights)
+    keeps_zero = not real.bias.any()  # a normalization would magnify any bias, on padding
     if covariance is not None:
+        if keeps_zero:  # so the weights must also make up for the mean error
+            mean = moments.to_blocks(moments.mean(x.gains)[None])
+            covariance = covariance + mean * mean.swapaxes(1, 2)
         # Side by side, the groups' filters line up with the input's channels.
         by_group = weights.reshape(groups, -1, *weights.shape[1:])
         blocks = moments.to_blocks(np.concatenate(by_group, -1) if groups > 1 else weights)
@@ -47,7 +51,7 @@ def correct(
         codes = np.concatenate(np.split(wide, groups, -1))
     means = _by_group(moments.mean(x.gains), groups).swapaxes(1, 2).astype(np.float32)
     drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
-    bias = (-drift.ravel() * filters.scales).astype(np.float32)
+    bias = np.where(keeps_zero, 0, -drift.ravel() * filters.scales).astype(np.float32)
     rounding = b"" if codes is nearest else pack_rounding(codes - nearest)
     return Correction(name, bias, rounding, coverage)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from math import prod
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -10,7 +11,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.nn import moves
-from .linear import UNLIMITED, as_linear, per_channel
+from .fragile import standardizes
+from .linear import UNLIMITED, as_linear
 from .parts import WIDTH, inverse
 from .ports import Boundary, boundaries
 from .rewriting import (
@@ -25,7 +27,7 @@ from .rewriting import (
 
 
 def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bool:
-    """Gives the port a scale and shift that prepare an image for convolutions."""
+    """Gives the port a scale and shift that prepare an input for the array."""
     argument, form = boundary.arguments[index], as_linear(op)
     if not form or form.clamp != UNLIMITED or list(form.scales) != [argument]:
         return False
@@ -33,13 +35,14 @@ def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bo
         isinstance(user, nn.KernelOp) and isinstance(user.kernel, nn.Conv)
         for user in users(op.result)
     )
-    if not (feeds_convs and is_private(argument) and shape_of(argument) == op.tensor.shape):
+    wanted = feeds_convs or standardizes(argument)
+    if not (wanted and is_private(argument) and shape_of(argument) == op.tensor.shape):
         return False
-    scale, shift = (
-        per_channel(v, op.tensor.shape[-1]) for v in (form.scales[argument], form.shift)
-    )
-    return (
-        scale is not None and shift is not None and boundary.normalize_argument(index, scale, shift)
+    scale, shift = np.broadcast_arrays(form.scales[argument], form.shift)
+    varying = [axis for axis, size in enumerate(scale.shape) if size > 1]
+    inner = prod(op.tensor.shape[varying[0] + 1 :]) if varying else 1
+    return len(varying) < 2 and boundary.normalize_argument(
+        index, scale.ravel(), shift.ravel(), inner
     )
 
 
@@ -103,7 +106,8 @@ class FoldPorts(ModulePass):
     The host permutes, splits and merges axes free of charge, so a final DepthToSpace costs nothing.
     It never slices, joins or repeats, but it can interleave: a result that joins thin tensors of
     one shape side by side holds them one after another. It also takes over a scale and shift for
-    each channel between a model's input and its first convolution.
+    each channel between a model's input and its first convolution, and one that standardizes
+    features of unlike units.
 
     Without a manifest, only reshapes fold.
     """

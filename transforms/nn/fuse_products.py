@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, WriteBack, convert
 from .cancel_layouts import below_reshape
+from .fragile import needs_float32
 from .linear import UNLIMITED, Linear, as_linear, per_channel
 from .rewriting import (
     REARRANGING,
@@ -23,7 +24,6 @@ from .rewriting import (
     reshape_source,
     rule,
     shape_of,
-    users,
 )
 
 
@@ -78,16 +78,6 @@ def _latest_first(op: nn.KernelOp, values: list[SSAValue]) -> list[SSAValue]:
     return values
 
 
-def _is_mask(op: nn.KernelOp, form: Linear) -> bool:
-    """Whether `op` adds to attention scores. A huge mask is safe only within their softmax."""
-    readers = (user.kernel for user in users(op.result) if isinstance(user, nn.KernelOp))
-    return (
-        (len(form.scales) > 1 or bool(form.shift.any()))
-        and any(kernel_of(value, nn.MatMul) for value in op.inputs)
-        and any(isinstance(kernel, nn.Map) and kernel.axis is not None for kernel in readers)
-    )
-
-
 @rule(nn.Map)
 def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     candidates = [
@@ -95,7 +85,7 @@ def fuse_into_product(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
         for value in op.inputs
         if kernel_of(value, nn.Product) and is_private(value) and shape_of(value) == op.tensor.shape
     ]
-    if not candidates or not (form := as_linear(op)) or _is_mask(op, form):
+    if not candidates or not (form := as_linear(op)) or needs_float32(op, form):
         return None
     for value in _latest_first(op, candidates):
         product = value.owner
@@ -164,7 +154,8 @@ class FuseProducts(ModulePass):
     pre-quantized model's integers, the scale goes into the multipliers. A sum with another tensor
     becomes the residual of the later producer, and limits become the clamp. A constant factor of
     one of two multiplied activations joins the multipliers. Nothing is fused across
-    a value that has other users, or is a rounding point.
+    a value that has other users, or is a rounding point. The mask of a softmax stays a map, as does
+    an epsilon or a floor that FP16 cannot hold.
     """
 
     name = "nn-fuse-products"

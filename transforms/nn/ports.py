@@ -41,13 +41,14 @@ def _permuted(port: Port, shape: Shape, axes: Axes) -> Port | None:
 
 
 @np.errstate(all="ignore")
-def _normalized(port: Port, scale: Array, shift: Array) -> Port | None:
-    """The port whose device tensor is `scale * x + shift` along the last axis of `port`'s `x`."""
+def _normalized(port: Port, scale: Array, shift: Array, inner: int) -> Port | None:
+    """The port that gives `scale * x + shift`, along the axis with `inner` values in each step."""
     shape, axis = port.tensor.shape, port.axis
     if np.ptp(scale) == np.ptp(shift) == 0:
         scale, shift = scale[:1], shift[:1]
     else:
-        groups = strides.by_axis(_view(port), (prod(shape) // len(scale), len(scale)))
+        outer = prod(shape) // len(scale) // inner
+        groups = strides.by_axis(_view(port), (outer, len(scale), inner))
         own = [[strides.Factor(size, prod(shape[a + 1 :]))] for a, size in enumerate(shape)]
         if not groups or groups[1] not in own:
             return None
@@ -115,13 +116,13 @@ class Boundary:
         self._retype_argument(index, old.with_shape(shape), inverse(axes))
         return True
 
-    def normalize_argument(self, index: int, scale: Array, shift: Array) -> bool:
+    def normalize_argument(self, index: int, scale: Array, shift: Array, inner: int) -> bool:
         """Has a model's input arrive scaled and shifted for each channel, if its port can."""
         manifest = manifest_of(self.module)
         inputs = [signature.name for signature in manifest.inputs] if manifest else []
 
         def change(port: Port) -> Port | None:
-            return _normalized(port, scale, shift) if port.tensor.name in inputs else None
+            return _normalized(port, scale, shift, inner) if port.tensor.name in inputs else None
 
         return self._change_port("inputs", index, change)
 

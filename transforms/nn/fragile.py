@@ -1,0 +1,68 @@
+"""Recognizes the linear maps whose values would not survive on the array or its write-back path."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.expressions import Primitive
+from .linear import Linear, as_linear
+from .rewriting import is_private, kernel_of, users
+
+FP16_HOLDS = (2.0**-17, 65504.0)  # with seven bits or more
+UNLIKE_SCALES = 2  # the ratio of two features' factors, from which they lose a bit to one range
+FAR_SHIFT = 4  # standard deviations, which likewise cost a bit
+
+
+def _readers(value: SSAValue) -> list[nn.KernelOp]:
+    return [user for user in users(value) if isinstance(user, nn.KernelOp)]
+
+
+def _downstream(value: SSAValue) -> set[nn.KernelOp]:
+    """The ops that depend on `value`, up to the first product on each way."""
+    found: set[nn.KernelOp] = set()
+    pending = _readers(value)
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [] if isinstance(op.kernel, nn.Product) else _readers(op.result)
+    return found
+
+
+def needs_float32(op: nn.KernelOp, form: Linear) -> bool:
+    """Whether the map `op` applies an epsilon, a floor or a mask, which FP16 might not hold."""
+    low, high = FP16_HOLDS
+    sizes = np.abs([*form.clamp, np.abs(form.shift).max()])
+    if ((sizes > 0) & (sizes < low)).any() or sizes[-1] > high:
+        return True
+    adds = len(form.scales) > 1 or bool(form.shift.any())
+    to_scores = any(kernel_of(value, nn.MatMul) for value in op.inputs)
+    takes_input = any(not isinstance(value.owner, nn.KernelOp) for value in form.scales)
+    if not adds or not (to_scores or takes_input):
+        return False
+    if to_scores and any(_reduces(reader.kernel) for reader in _readers(op.result)):
+        return True
+    return any(is_softmax(reader.kernel) for reader in _downstream(op.result))
+
+
+def _reduces(kernel: nn.Kernel) -> bool:
+    return isinstance(kernel, nn.Map) and kernel.axis is not None
+
+
+def is_softmax(kernel: nn.Kernel) -> bool:
+    body = kernel.body if isinstance(kernel, nn.Map) else ()
+    return {Primitive.REDUCE_MAX, Primitive.EXP} <= {term.primitive for term in body}
+
+
+def standardizes(value: SSAValue) -> bool:
+    """Whether linear maps bring the unlike features of `value` to one range, for a product."""
+    scale, shift = np.ones(()), np.zeros(())
+    while is_private(value) and (readers := _readers(value)):
+        form = as_linear(readers[0])
+        if not form or list(form.scales) != [value]:
+            break
+        scale, shift = scale * form.scales[value], shift * form.scales[value] + form.shift
+        value = readers[0].result
+    sizes = np.abs(scale)
+    far_apart = shift.size > 1 and np.abs(shift).max() > FAR_SHIFT
+    unlike = far_apart or sizes.max() > UNLIKE_SCALES * sizes.min() > 0
+    return unlike and any(isinstance(op.kernel, nn.Product) for op in _downstream(value))
