@@ -16,7 +16,7 @@ from ..dialects.npu import (
     Bundle,
     Instruction,
     Item,
-    Layer,
+    LayerDescriptor,
     Scalar,
     as_bundle,
 )
@@ -47,7 +47,7 @@ class Encoding:
         self._target_name = target.name
         self._width = lru_cache(maxsize=1 << 14)(self._measure)
 
-    def bits(self, part: Instruction | Scalar, layers: Sequence[Layer] = ()) -> int:
+    def bits(self, part: Instruction | Scalar, layers: Sequence[LayerDescriptor] = ()) -> int:
         """What a part adds to an empty bundle. `layers` give names to a refusal."""
         try:
             if isinstance(part, Instruction):
@@ -64,7 +64,7 @@ class Encoding:
     def encoded_bytes(self, bundle: Bundle) -> int:
         return self.length(sum(map(self.bits, bundle.parts))) * self.bundle_bytes
 
-    def encode(self, bundle: Bundle, layers: Sequence[Layer] = ()) -> bytes:
+    def encode(self, bundle: Bundle, layers: Sequence[LayerDescriptor] = ()) -> bytes:
         try:
             content = _concatenated(self.slots.pack(bundle.slots), self.scalar.pack(bundle.scalar))
             length = self.length(content[1] + 1 - EMPTY_BITS)
@@ -103,7 +103,10 @@ class Encoding:
             raise FieldError(f"it is longer than the instruction buffer ({room})")
 
     def _refusal(
-        self, parts: Sequence[Instruction | Scalar], layers: Sequence[Layer], error: FieldError
+        self,
+        parts: Sequence[Instruction | Scalar],
+        layers: Sequence[LayerDescriptor],
+        error: FieldError,
     ) -> Error:
         what = " and ".join(describe(part, layers) for part in parts)
         return Error(f"cannot encode {what} for {self._target_name!r}: {error}")
@@ -128,7 +131,9 @@ def encoded_bytes(item: Item, target: Target) -> int:
     return encoding_of(target).encoded_bytes(as_bundle(item))
 
 
-def encode_core(items: Iterable[Item], target: Target, layers: Sequence[Layer] = ()) -> bytes:
+def encode_core(
+    items: Iterable[Item], target: Target, layers: Sequence[LayerDescriptor] = ()
+) -> bytes:
     """The code of one core. `layers` give names to a refusal."""
     encoding = encoding_of(target)
     return b"".join(encoding.encode(as_bundle(item), layers) for item in items)

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from ..dialects.manifest import Manifest, NpuStep, Port, Signature
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
-from ..dialects.npu import Header, Placement, Program, ProgramOp, programs
+from ..dialects.npu import FINAL, Header, Placement, Program, ProgramOp, programs
 from ..dialects.npu.sections import Section, add_sections, sections_of
 from ..errors import Error
 from ..files import read_bytes, write_atomically
@@ -18,8 +18,6 @@ from ..targets import Target
 from . import container
 from .descriptors import check_descriptors
 from .encoding import decode_core, encode_core
-
-FINAL = "npu.final"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..dialects.npu import Instruction, Layer, Scalar
+from ..dialects.npu import Instruction, LayerDescriptor, Scalar
 from ..errors import Error
 
 
@@ -11,7 +11,7 @@ def require(holds: object, otherwise: str) -> None:
         raise Error(otherwise)
 
 
-def describe(part: Instruction | Scalar, layers: Sequence[Layer]) -> str:
+def describe(part: Instruction | Scalar, layers: Sequence[LayerDescriptor]) -> str:
     """As in `conv of layer 'stem'`. Quoting keeps a model's control characters off the terminal."""
     if isinstance(part, Scalar):
         return part.mnemonic

@@ -224,3 +224,11 @@ def _parse_array(parser: AttrParser) -> Array:
             return np.array(numbers, dtype.numpy).reshape(shape)
         except (ValueError, OverflowError):
             parser.raise_error(f"the values do not make an array of {dtype.value} {list(shape)}")
+
+
+def format_field(value: Any, hint: Any) -> str:
+    return _format(value, hint)
+
+
+def parse_field(parser: AttrParser, hint: Any) -> Any:
+    return _parse(parser, hint)

@@ -179,8 +179,10 @@ def dialects_page():
         parts += [f"## {dialect.name}", own_doc(package)]
         for op in dialect.operations:
             parts += [f"### {op.name}", own_doc(op)]
-            if hasattr(op, "ATTRIBUTE"):
-                described.add(record_type := op.ATTRIBUTE.record_type)
+            if hasattr(op, "ATTRIBUTE") or hasattr(op, "RECORD"):
+                record_type = getattr(op, "RECORD", None) or op.ATTRIBUTE.record_type
+                described.add(record_type)
+                records += nested_records(record_type)
                 parts += [fields_table(record_type)] * bool(record_fields(record_type))
             pattern = re.compile(rf"(%\w+ = {op.name}\b.* : \S.*>|{op.name}\b.*[>{{])")
             if uses := list(filter(pattern.fullmatch, whole)):

@@ -46,7 +46,7 @@ def manifest_for(module: ModuleOp) -> Manifest:
         Header(f.sym_name.data, tensors(f.function_type.inputs), tensors(f.function_type.outputs))
         for f in segments(module)
     ]
-    return default_manifest(headers + [op.header.data for op in programs(module)])
+    return default_manifest(headers + [op.header for op in programs(module)])
 
 
 def segments_of(module: ModuleOp, observe: Observer | None = None) -> dict[str, Segment]:

@@ -6,7 +6,16 @@ import numpy as np
 
 import npuc
 from npuc.dialects.arithmetic import DType
-from npuc.dialects.npu import Header, Layer, LoadAct, Memory, Operand, Placement, Program, Store
+from npuc.dialects.npu import (
+    Header,
+    LayerDescriptor,
+    LoadAct,
+    Memory,
+    Operand,
+    Placement,
+    Program,
+    Store,
+)
 from npuc.runtime.device import DeviceOptions
 from npuc.runtime.driver import Driver
 from npuc.runtime.scheduler import Runtime
@@ -28,7 +37,7 @@ def copy_program(name="copy", shift=32, source=Operand(Memory.INPUT, 0), destina
         LoadAct(source, Operand(Memory.ACT, 0), (SIZE,), signal=(3,), layer=1),
         Store(ring, destination or Operand(Memory.OUTPUT, 0), (SIZE,), wait=(3,), layer=1),
     )
-    layers = (Layer(), Layer(("rotate",)))
+    layers = (LayerDescriptor(), LayerDescriptor(("rotate",)))
     return Program(
         Header(name, flat(Memory.INPUT), flat(Memory.OUTPUT), SIZE, SIZE, SIZE, layers), (code,)
     )
@@ -47,7 +56,7 @@ class Rig:
         self.driver = Driver(self.target, DeviceOptions(**options), self.board)
         self.runtime = Runtime(self.driver)
         self.probe = probes.convolution(target, (4, 3, 3, 3))
-        header = replace(self.probe.program.header, layers=(Layer(("stem",)),))
+        header = replace(self.probe.program.header, layers=(LayerDescriptor(("stem",)),))
         self.session = self.load(replace(self.probe.program, header=header))
 
     def load(self, *programs, manifest=None):

@@ -60,7 +60,7 @@ def matrix_product(tiles, buffers=2):
         (npu.Placement(result(0, size, size, DEPTH), shape, DType.I8),),
         input_bytes=size,
         output_bytes=size,
-        layers=(npu.Layer(("dense",)),),
+        layers=(npu.LayerDescriptor(("dense",)),),
         constants=WEIGHTS.tobytes() + words.tobytes(),
     )
     return npu.Program(header, (tuple(code),))

@@ -7,7 +7,7 @@ clock holds, for every lane, the last tick that is sure to have passed.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...dialects.npu import Access, Engine, Instruction, Layer, Memory
+from ...dialects.npu import Access, Engine, Instruction, LayerDescriptor, Memory
 from ...errors import Error
 from ..messages import describe
 
@@ -28,7 +28,7 @@ class Operation:
     core: int
     bundle: int
     instruction: Instruction
-    layers: Sequence[Layer]
+    layers: Sequence[LayerDescriptor]
     accesses: tuple[Access, ...] = ()
     lane: int = 0
     end: int = 0

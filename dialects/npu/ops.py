@@ -1,4 +1,4 @@
-"""The `npu` ops, derived from the instruction table.
+"""The `npu` ops, derived from the declarations of the instructions.
 
 npu.program <name = "main", ...> {
   npu.core {
@@ -11,102 +11,173 @@ npu.program <name = "main", ...> {
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import ClassVar, Self, cast
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, Region
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_attr_definition,
-    irdl_op_definition,
-    prop_def,
-    region_def,
-    traits_def,
-)
+from xdsl.dialects.builtin import FusedLoc, LocationAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Block, Operation, Region
+from xdsl.irdl import IRDLOperation, irdl_op_definition, lazy_traits_def, region_def, traits_def
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator
+from xdsl.traits import (
+    HasCanonicalizationPatternsTrait,
+    HasParent,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    NoTerminator,
+)
 from xdsl.utils.exceptions import VerifyException
 
-from ..records import RecordAttr, format_record, parse_record, record_attribute
+from ..arithmetic import DType, Rescale, WriteBack
+from ..windows import Normalization, PoolKind, Window
 from . import instructions, scalar, vector
-from .instructions import SLOTS, Instruction
-from .program import Bundle, Header, Item, Program
+from .instructions import SLOTS, Engine, Instruction
+from .operands import Operand
+from .program import Bundle, Header, Item, LayerDescriptor, Placement, Program
+from .properties import RecordOp, record_op, value_attribute
 from .scalar import Scalar
+from .vector_steps import Step
 
-INSTRUCTIONS: tuple[type[Instruction], ...] = (
-    instructions.Nop,
-    instructions.LoadAct,
-    instructions.LoadWeight,
-    instructions.Conv,
-    instructions.Depthwise,
-    instructions.Pool,
-    instructions.Lrn,
-    instructions.Move,
-    instructions.Fill,
-    instructions.Lookup,
-    vector.Vector,
-    instructions.Drain,
-    instructions.Store,
-)
-SCALARS: tuple[type[Scalar], ...] = (scalar.Set, scalar.Add, scalar.Loop, scalar.Barrier)
+FINAL = "npu.final"  # marks the dump of a loadable, whose code no pass may change
+
+BytesAttr = value_attribute("npu.bytes", bytes)
+DTypeAttr = value_attribute("npu.dtype", DType)
+EngineAttr = value_attribute("npu.engine", Engine)
+LayerAttr = value_attribute("npu.layer", LayerDescriptor)
+NormalizationAttr = value_attribute("npu.normalization", Normalization)
+OperandAttr = value_attribute("npu.operand", Operand)
+PlacementAttr = value_attribute("npu.placement", Placement)
+PoolKindAttr = value_attribute("npu.pool_kind", PoolKind)
+RescaleAttr = value_attribute("npu.rescale", Rescale)
+StepAttr = value_attribute("npu.step", Step)
+WindowAttr = value_attribute("npu.window", Window)
+WriteBackAttr = value_attribute("npu.write_back", WriteBack)
 
 
-class InstructionOp(IRDLOperation):
-    """Base of the ops that hold one instruction, or one scalar."""
+class EraseIdle(RewritePattern):
+    """Erases a `nop` without events, an `add` of zero, and a write to r0."""
 
-    ATTRIBUTE: ClassVar[type[RecordAttr[Instruction | Scalar]]]
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        match cast(InstructionOp, op).instruction:
+            case (
+                instructions.Nop(wait=(), signal=())
+                | scalar.Add(value=0)
+                | (scalar.Add(register=0) | scalar.Set(register=0))
+            ) if FINAL not in getattr(op.get_toplevel_object(), "attributes", ()):
+                core = op.parent_op()  # a loop counts bundles, and an op outside one is one
+                if not isinstance(core, CoreOp) or LoopOp not in map(type, core.walk()):
+                    rewriter.erase(op)
+            case _:
+                pass
 
-    fields = prop_def(Attribute)
+
+class MayBeIdle(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (EraseIdle(),)
+
+
+class InstructionOp(RecordOp):
+    """Base of the ops that hold one instruction, or one scalar. Events and registers are memory."""
+
+    traits = lazy_traits_def(
+        lambda: (HasParent(CoreOp, BundleOp), MemoryReadEffect(), MemoryWriteEffect())
+    )
 
     @property
     def instruction(self) -> Instruction | Scalar:
-        return cast("RecordAttr[Instruction | Scalar]", self.properties["fields"]).data
+        return self.record
 
-    @classmethod
-    def blank(cls) -> Self:
-        return cls.create()
+    @property
+    def location(self) -> LocationAttr:
+        """The nodes of its layer. If there are none, the location that it was given."""
+        program, index = self.parent_op(), getattr(self.record, "layer", -1)
+        while program and not isinstance(program, ProgramOp):
+            program = program.parent_op()
+        layers = program.header.layers if program else ()
+        return (0 <= index < len(layers) and _location(layers[index].nodes)) or self._location
 
-    def verify_(self) -> None:
-        if not isinstance(self.fields, self.ATTRIBUTE):
-            raise VerifyException("wrong kind of fields")
+    @location.setter
+    def location(self, location: LocationAttr) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self._location = location
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f" {format_record(self.instruction)}")
+        self.print_fields(printer)
+        printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        fields = cls.ATTRIBUTE(parse_record(parser, cls.ATTRIBUTE.record_type))
-        return cls.create(properties={"fields": fields})
+        op = cls.create().parse_fields(parser)
+        op.attributes = parser.parse_optional_attr_dict()
+        return op
 
 
-def _define_op(kind: type[Instruction | Scalar]) -> type[InstructionOp]:
-    name = f"npu.{kind.mnemonic}"
-    members = {"name": name, "__doc__": kind.__doc__}
+@lru_cache(maxsize=4096)
+def _location(nodes: tuple[str, ...]) -> LocationAttr | None:
+    names = tuple(NameLoc(StringAttr(node), NoneAttr()) for node in nodes if node)
+    return FusedLoc(names, NoneAttr()) if names[1:] else next(iter(names), None)
+
+
+INSTRUCTION_OPS: dict[type[Instruction | Scalar], type[InstructionOp]] = {}
+
+
+def _define_op(kind: type[Instruction | Scalar], dialect: str = "npu") -> type[InstructionOp]:
+    may_be_idle = kind in (instructions.Nop, scalar.Set, scalar.Add)
+    members = {
+        "name": f"{dialect}.{kind.mnemonic}",
+        "RECORD": kind,
+        "traits": traits_def(*[MayBeIdle()] * may_be_idle),
+        "__annotations__": {"RECORD": ClassVar[type]},
+        "__doc__": kind.__doc__,
+        "__module__": __name__,
+    }
     op = type(f"{kind.__name__}Op", (InstructionOp,), members)
-    op = irdl_op_definition(cast(type[InstructionOp], op))
-    op.ATTRIBUTE = record_attribute(name, kind)
+    INSTRUCTION_OPS[kind] = record_op(cast(type[InstructionOp], op))
+    return INSTRUCTION_OPS[kind]
+
+
+# An opcode is a place in one of these two lists.
+NopOp = _define_op(instructions.Nop)
+LoadActOp = _define_op(instructions.LoadAct)
+LoadWeightOp = _define_op(instructions.LoadWeight)
+ConvOp = _define_op(instructions.Conv)
+DepthwiseOp = _define_op(instructions.Depthwise)
+PoolOp = _define_op(instructions.Pool)
+LrnOp = _define_op(instructions.Lrn)
+MoveOp = _define_op(instructions.Move)
+FillOp = _define_op(instructions.Fill)
+LookupOp = _define_op(instructions.Lookup)
+VectorOp = _define_op(vector.Vector)
+DrainOp = _define_op(instructions.Drain)
+StoreOp = _define_op(instructions.Store)
+INSTRUCTIONS = tuple(kind for kind in INSTRUCTION_OPS if issubclass(kind, Instruction))
+
+SetOp = _define_op(scalar.Set)
+AddOp = _define_op(scalar.Add)
+LoopOp = _define_op(scalar.Loop)
+BarrierOp = _define_op(scalar.Barrier)
+SCALARS = tuple(kind for kind in INSTRUCTION_OPS if issubclass(kind, Scalar))
+
+
+def op_for(item: Item) -> Operation:
+    """A new op for an instruction, a scalar or a bundle."""
+    if isinstance(item, Bundle):
+        return BundleOp.holding(map(op_for, item.parts))
+    op = INSTRUCTION_OPS[type(item)].create()
+    op.record = item
     return op
 
 
-INSTRUCTION_OPS: dict[type[Instruction | Scalar], type[InstructionOp]] = {
-    kind: _define_op(kind) for kind in (*INSTRUCTIONS, *SCALARS)
-}
-
-
 class ContainerOp(IRDLOperation):
-    """Base of the ops that hold a list of others."""
+    """Base of the ops that hold a list of others. Even an empty one counts, so none is dead."""
 
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
 
     @classmethod
-    def holding(cls, ops: Iterable[Operation], **properties: Attribute) -> Self:
-        return cls.create(properties=properties, regions=[Region(Block(ops))])
-
-    @classmethod
-    def blank(cls) -> Self:
-        return cls.holding(())
+    def holding(cls, ops: Iterable[Operation]) -> Self:
+        return cls.create(regions=[Region(Block(ops))])
 
     def require_children(self, *kinds: type[Operation]) -> None:
         for op in self.body.ops:
@@ -114,13 +185,22 @@ class ContainerOp(IRDLOperation):
                 raise VerifyException(f"{self.name} cannot hold {op.name}")
 
     def print(self, printer: Printer) -> None:
+        if isinstance(self, RecordOp):
+            self.print_fields(printer)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
         printer.print_string(" ")
         printer.print_region(self.body, print_empty_block=False)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        op = cls.create()
+        if isinstance(op, RecordOp):
+            op.parse_fields(parser)
+        if attributes := parser.parse_optional_attr_dict_with_keyword():
+            op.attributes = dict(attributes.data)
         body = parser.parse_region()
-        return cls.create(regions=[body if body.blocks else Region(Block())])
+        op.add_region(body if body.blocks else Region(Block()))
+        return op
 
 
 @irdl_op_definition
@@ -128,6 +208,7 @@ class BundleOp(ContainerOp):
     """Instructions that issue in one cycle: at most one for each slot, and one scalar."""
 
     name = "npu.bundle"
+    traits = lazy_traits_def(lambda: (HasParent(CoreOp),))
 
     def verify_(self) -> None:
         self.require_children(InstructionOp)
@@ -145,6 +226,7 @@ class CoreOp(ContainerOp):
     """The code of one core, in the order of issue."""
 
     name = "npu.core"
+    traits = lazy_traits_def(lambda: (HasParent(ProgramOp),))
 
     def verify_(self) -> None:
         self.require_children(InstructionOp, BundleOp)
@@ -155,45 +237,46 @@ class CoreOp(ContainerOp):
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> Self:
-        core = cls.blank()
-        core.refill(items)
-        return core
+        return cls.holding(map(op_for, items))
 
     def refill(self, items: Iterable[Item]) -> None:
-        """Replaces the code. Building an op is slow, so the old ones take the new instructions."""
-        spare = defaultdict[str, list[Operation]](list)
-        for op in list(self.body.ops):
-            for part in (*op.regions[0].ops, op) if op.regions else (op,):
-                part.detach()
-                spare[part.name].append(part)
+        """Replaces the code. What is unchanged keeps its op, and so its attributes."""
+        old = defaultdict[Item, list[Operation]](list)
+        for op in reversed(list(self.body.ops)):
+            old[_item_of(op)].append(self.body.block.detach_op(op))
+            for part in list(op.regions[0].ops) if op.regions else ():
+                old[_item_of(part)].append(op.regions[0].block.detach_op(part))
 
         def op_of(item: Item) -> Operation:
-            kind = BundleOp if isinstance(item, Bundle) else INSTRUCTION_OPS[type(item)]
-            op = spare[kind.name].pop() if spare[kind.name] else kind.blank()
+            same = old.get(item)
             if isinstance(item, Bundle):
+                op = same.pop() if same else BundleOp.holding(())
                 op.regions[0].block.add_ops(map(op_of, item.parts))
             else:
-                op.properties["fields"] = INSTRUCTION_OPS[type(item)].ATTRIBUTE(item)
+                op = cast(InstructionOp, same.pop()) if same else op_for(item)
+                cast(InstructionOp, op).record = item  # 0.0 and -0.0 are equal
             return op
 
         self.body.block.add_ops(map(op_of, items))
 
 
-@irdl_attr_definition
-class HeaderAttr(RecordAttr[Header]):
-    name = "npu.header"
-    record_type = Header
-
-
-@irdl_op_definition
-class ProgramOp(ContainerOp):
+@record_op
+class ProgramOp(ContainerOp, RecordOp):
     """One segment: its DRAM regions and descriptors, and an `npu.core` for each core it uses."""
 
     name = "npu.program"
-    header = prop_def(HeaderAttr)
+    RECORD: ClassVar[type] = Header
 
     def verify_(self) -> None:
         self.require_children(CoreOp)
+
+    @property
+    def header(self) -> Header:
+        return self.record
+
+    @header.setter
+    def header(self, header: Header) -> None:
+        self.record = header
 
     @property
     def cores(self) -> list[CoreOp]:
@@ -201,28 +284,19 @@ class ProgramOp(ContainerOp):
 
     @property
     def program(self) -> Program:
-        return Program(self.header.data, tuple(core.items for core in self.cores))
+        return Program(self.header, tuple(core.items for core in self.cores))
 
     @classmethod
     def of(cls, program: Program) -> Self:
-        return cls.holding(map(CoreOp.of, program.cores), header=HeaderAttr(program.header))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {format_record(self.header.data)}")
-        super().print(printer)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        header = HeaderAttr(parse_record(parser, Header))
-        op = super().parse(parser)
-        op.properties["header"] = header
+        op = cls.holding(map(CoreOp.of, program.cores))
+        op.header = program.header
         return op
 
 
 def _item_of(op: Operation) -> Item:
     if not op.regions:
-        return cast(InstructionOp, op).instruction
-    parts = [cast(InstructionOp, part).instruction for part in op.regions[0].ops]
+        return cast(InstructionOp, op).record
+    parts = [cast(InstructionOp, part).record for part in op.regions[0].ops]
     slots = tuple(part for part in parts if isinstance(part, Instruction))
     return Bundle(slots, next((part for part in parts if isinstance(part, Scalar)), None))
 

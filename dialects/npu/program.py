@@ -39,7 +39,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerDescriptor:
     """Describes the instructions that name it.
 
     `macs` are nominal, and `dtype` is the type that they are done in. `least_bytes` is the DRAM
@@ -66,7 +66,7 @@ class Header:
     input_bytes: int = 0
     output_bytes: int = 0
     arena_bytes: int = 0
-    layers: tuple[Layer, ...] = (Layer(),)
+    layers: tuple[LayerDescriptor, ...] = (LayerDescriptor(),)
     constants: bytes = b""
 
 

@@ -10,7 +10,17 @@ import numpy as np
 from ...backend.encoding import decode_core
 from ...backend.registers import CODE, CODE_LENGTH, DESCRIPTOR, REGIONS, descriptor_checksum
 from ...dialects.arithmetic import Array
-from ...dialects.npu import DRAM, SRAMS, Bundle, Engine, Header, Layer, Mac, Memory, Program
+from ...dialects.npu import (
+    DRAM,
+    SRAMS,
+    Bundle,
+    Engine,
+    Header,
+    LayerDescriptor,
+    Mac,
+    Memory,
+    Program,
+)
 from ...errors import Error
 from ...targets import Target
 from ..faults import CoreState, Fault
@@ -123,7 +133,7 @@ def _machine(
         input_bytes=size[Memory.INPUT],
         output_bytes=size[Memory.OUTPUT],
         arena_bytes=size[Memory.ARENA],
-        layers=(Layer(),) * (1 + max((slot.layer for slot in slots), default=0)),
+        layers=(LayerDescriptor(),) * (1 + max((slot.layer for slot in slots), default=0)),
         constants=bytes(size[Memory.CONSTANTS]),  # only a bound: the values come from DRAM
     )
     bundles = tuple(tuple(map(_with_stale_sums, core)) if stale else core for core in decoded)

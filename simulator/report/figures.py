@@ -6,7 +6,7 @@ from typing import Any
 
 from ...backend.loadable import Loadable
 from ...dialects.manifest import NpuStep
-from ...dialects.npu import Layer, Program
+from ...dialects.npu import LayerDescriptor, Program
 from ...targets import Target
 from ..faults import layer_name
 from ..machine import Machine
@@ -29,7 +29,7 @@ class LayerFigures:
     """`causes` counts cycles of all cores' arrays, and `cycles` is their share of the time."""
 
     name: str
-    layer: Layer
+    layer: LayerDescriptor
     cycles: int
     dram_bytes: int
     causes: Counter[Cause]
@@ -63,7 +63,7 @@ def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
     ]
 
 
-def peak_cycles(layer: Layer, target: Target) -> float:
+def peak_cycles(layer: LayerDescriptor, target: Target) -> float:
     """The time of the layer's MACs, were every lane of every core busy."""
     return layer.macs * layer.dtype.bytes / (target.array.depth * target.array.width * target.cores)
 

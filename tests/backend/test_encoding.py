@@ -15,7 +15,7 @@ from npuc.backend.encoding import bundle_bytes, decode_core, encode_core, encode
 from npuc.backend.execution import unrolled
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack
-from npuc.dialects.npu import Add, Bundle, Engine, Layer, Loop, Nop, Set, as_bundle
+from npuc.dialects.npu import Add, Bundle, Engine, LayerDescriptor, Loop, Nop, Set, as_bundle
 from npuc.dialects.npu.fields import SHARED_RECORDS, AtMost, Bits, In, Only
 from npuc.dialects.npu.vector_steps import Opcode, Register, Step
 from npuc.dialects.records import record_fields
@@ -141,7 +141,7 @@ DRAIN = npu.Drain(acc(), weight(), act(0, 1, 1), (1, 1, 1), layer=1)
 )
 def test_what_does_not_fit_is_refused_by_its_layer(cause, item):
     with pytest.raises(Error, match=f"of layer 'stem'.*{cause}"):
-        encode_core([item], EDGE32, [Layer(), Layer(("stem",))])
+        encode_core([item], EDGE32, [LayerDescriptor(), LayerDescriptor(("stem",))])
 
 
 def test_any_bytes_decode_or_are_refused():

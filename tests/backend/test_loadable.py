@@ -23,7 +23,7 @@ from npuc.backend.loadable import Loadable
 from npuc.backend.verifier import verify
 from npuc.compiler.ir import parse_module, read_module
 from npuc.dialects.manifest import HostStep
-from npuc.dialects.npu import Layer
+from npuc.dialects.npu import LayerDescriptor
 from npuc.transforms.npu import BundlePass, RollPass
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "loadable-v1.npu"
@@ -68,7 +68,7 @@ def test_a_dump_is_not_optimized_again(tmp_path):
 
 def test_names_stay_text_in_a_listing():
     name = 'a\n}\x1b[31m "模型"'
-    loadable = small(name=name, layers=(Layer((name,)),))
+    loadable = small(name=name, layers=(LayerDescriptor((name,)),))
     text = listing(loadable)
     assert "\x1b" not in text
     assert Loadable.from_module(parse_module(text.encode())) == loadable

@@ -22,7 +22,7 @@ from xdsl.dialects.builtin import ModuleOp
 from npuc.backend.verifier import verify_program, verify_unfinished
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack
-from npuc.dialects.npu import Barrier, Bundle, Engine, Layer, Nop, Placement
+from npuc.dialects.npu import Barrier, Bundle, Engine, LayerDescriptor, Nop, Placement
 from npuc.dialects.windows import Normalization, PoolKind, Window
 from npuc.errors import Error
 from npuc.targets import load_target
@@ -59,7 +59,7 @@ def test_a_race_names_bundle_layer_and_address():
         r"store of layer 'stem' in bundle 1: race: it reads act\[64\], which load_act .* bundle 0",
         load(32),
         store(64, 32),
-        layers=(Layer(("stem",)),),
+        layers=(LayerDescriptor(("stem",)),),
     )
 
 

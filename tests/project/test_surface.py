@@ -14,6 +14,7 @@ from npuc import plugins
 from npuc.backend import container
 from npuc.compiler import pipelines
 from npuc.compiler.calibration import table as calibration_table
+from npuc.dialects import npu
 from npuc.dialects.records import record_fields
 from npuc.dialects.universe import UNIVERSE
 from npuc.runtime.driver import state_dump
@@ -87,8 +88,14 @@ def surface():
         yield from (f"op {op.name}" for op in load().operations)
         for attribute in load().attributes:  # an op's fields are those of its attribute
             yield f"attribute {attribute.name}"
-            fields = record_fields(attribute.record_type)
+            fields = (
+                record_fields(attribute.record_type) if hasattr(attribute, "record_type") else ()
+            )
             yield from (f"attribute {attribute.name} {field.name}" for field in fields)
+    for op in (npu.ProgramOp, *map(npu.INSTRUCTION_OPS.get, npu.INSTRUCTIONS + npu.SCALARS)):
+        name = op.name.replace("npu.program", "npu.header")  # as their fields were first pinned
+        yield f"attribute {name}"
+        yield from (f"attribute {name} {field}" for field in op.get_irdl_definition().properties)
 
     with npuc.Session(npuc.compile_model(DEMO / "model.onnx", precision="fp16")) as session:
         report, events = session.report(), session.trace()["traceEvents"]

@@ -12,7 +12,7 @@ from npuc.backend.encoding import bundle_bytes
 from npuc.backend.loadable import Loadable
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType
-from npuc.dialects.npu import Barrier, Bundle, Engine, Layer, Memory, Nop, Placement
+from npuc.dialects.npu import Barrier, Bundle, Engine, LayerDescriptor, Memory, Nop, Placement
 from npuc.dialects.windows import Window
 from npuc.simulator.report import report
 from npuc.simulator.report.attribution import Cause, account
@@ -27,8 +27,10 @@ from npuc.tools.report.profile import Profile
 
 NAME = "<b>[red]=1+1"
 LAYERS = (
-    Layer((NAME, "relu\x1b[31m"), "conv", macs=17 * 32 * 16, least_bytes=1088, notes=("$x$ <i>",)),
-    Layer(("out",), "copy"),
+    LayerDescriptor(
+        (NAME, "relu\x1b[31m"), "conv", macs=17 * 32 * 16, least_bytes=1088, notes=("$x$ <i>",)
+    ),
+    LayerDescriptor(("out",), "copy"),
 )
 LOAD = npu.LoadAct(source(), act(), (544,), signal=(0,))  # 100 + 32 cycles
 WEIGHTS = npu.LoadWeight(constants(), weight(), (1088,), wait=(0,), signal=(1,))  # 100 + 64
@@ -179,6 +181,6 @@ def test_the_rtl_export_holds_what_each_instruction_writes():
     ],
 )
 def test_what_limits_a_layer(code, macs, limit):
-    layers = (Layer(macs=macs), Layer())
+    layers = (LayerDescriptor(macs=macs), LayerDescriptor())
     profile = Profile.of(Loadable.from_programs(EDGE32, [program(*code, layers=layers)]))
     assert list(map(profile.limit, profile.layers)) == [limit, "hidden"]

@@ -258,7 +258,7 @@ FAULTS = {
 @pytest.mark.parametrize(("items", "kind", "bundle", "address"), FAULTS.values(), ids=FAULTS)
 def test_faults_name_the_bundle_the_layer_and_the_address(items, kind, bundle, address):
     with pytest.raises(Fault, match=f"bundle {bundle} of core 0, layer 'stem'") as caught:
-        run(*items, layers=(npu.Layer(("stem",)),))
+        run(*items, layers=(npu.LayerDescriptor(("stem",)),))
     assert (caught.value.kind, caught.value.address) == (kind, address)
 
 

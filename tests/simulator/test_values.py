@@ -91,7 +91,7 @@ def test_passes_do_not_share_weights_that_are_computed():
 
 def test_an_fp16_overflow_is_reported_with_its_layer():
     code, data = matrix_product(np.full((1, 16), 100, np.float16), np.zeros(1, np.float32), 1.0)
-    layers = (npu.Layer(("head",)),)
+    layers = (npu.LayerDescriptor(("head",)),)
 
     def run(value):
         x = np.full((1, 16), value, np.float16)

@@ -109,6 +109,6 @@ class CompressPass(ModulePass):
             if not all(map(is_straight, program.cores)):
                 continue
             if smaller := _compress(program, target_of(op)):
-                holder.header = npu.HeaderAttr(smaller.header)
+                holder.header = smaller.header
                 for core, items in zip(holder.cores, smaller.cores, strict=True):
                     core.refill(items)

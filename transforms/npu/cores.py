@@ -6,9 +6,8 @@ from typing import TypeGuard, cast
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute
 
-from ...backend.loadable import FINAL
 from ...dialects.module import target_of
-from ...dialects.npu import Access, Barrier, Header, Instruction, Item, ProgramOp, programs
+from ...dialects.npu import FINAL, Access, Barrier, Header, Instruction, Item, ProgramOp, programs
 from ...targets import Target
 
 APPLIED = "npu.applied"
@@ -53,5 +52,5 @@ def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
     target = target_of(module)
     for program in open_programs(module):
         for core in program.cores:
-            if (items := rewrite(core.items, program.header.data, target)) is not None:
+            if (items := rewrite(core.items, program.header, target)) is not None:
                 core.refill(items)

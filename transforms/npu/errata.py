@@ -18,7 +18,6 @@ from ...dialects.npu import (
     Access,
     Drain,
     Header,
-    HeaderAttr,
     Instruction,
     Item,
     LoadAct,
@@ -70,9 +69,9 @@ def _pad_constants(program: ProgramOp) -> None:
         for item in core.items
         if isinstance(item, LoadWeight) and item.source.memory is Memory.CONSTANTS
     ]
-    header = program.header.data
+    header = program.header
     constants = header.constants.ljust(max(ends, default=0), b"\0")
-    program.header = HeaderAttr(replace(header, constants=constants))
+    program.header = replace(header, constants=constants)
 
 
 def _avoid(items: tuple[Item, ...], header: Header, target: Target) -> list[Item] | None:

@@ -43,16 +43,16 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[int, int], Counter[int]]:
     return groups, edge_bytes
 
 
-def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
+def describe_layers(block: Block) -> tuple[npu.LayerDescriptor, ...]:
     """One descriptor for each `tile.layer`, from an unrolled segment."""
     groups, edge_bytes = _groups_and_edge_bytes(block)
-    found: dict[int, npu.Layer] = {}
+    found: dict[int, npu.LayerDescriptor] = {}
     for op in block.ops:
         if isinstance(op, ops.LayerOp):
             layer, about = op.layer(), op.about
             dtype = layer.operands[0].dtype
             weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
-            found[about.index] = npu.Layer(
+            found[about.index] = npu.LayerDescriptor(
                 nodes=about.origin.nodes,
                 kind=_kind(op, layer),
                 macs=about.origin.macs if isinstance(layer, ProductLayer) else 0,
@@ -61,4 +61,6 @@ def describe_layers(block: Block) -> tuple[npu.Layer, ...]:
                 group=groups.get(about.index, 0),
                 notes=about.notes,
             )
-    return tuple(found.get(index, npu.Layer()) for index in range(max(found, default=0) + 1))
+    return tuple(
+        found.get(index, npu.LayerDescriptor()) for index in range(max(found, default=0) + 1)
+    )

@@ -45,3 +45,19 @@ npu.program <name = "main", layers = [<nodes = ["stem"], kind = "conv">], consta
 // CHECK-NEXT:     npu.barrier <engines = [store], all_cores = true>
 // CHECK-NEXT:   }
 // CHECK-NEXT: }
+
+npu.program <name = "listed", layers = [<nodes = ["a"]>, <nodes = ["b"]>]> {
+  npu.core {
+    npu.vector <inputs = [act[0 by 0, 0, 1]], input_dtypes = [i8], output = act[64 by 0, 0, 1], dtype = i8, shape = [1, 1, 8], block = [1, 1, 8], steps = [v0 = load(in0), store(v0)], layer = 1> {note = "kept"}
+  }
+}
+
+// CHECK-NEXT: npu.program <name = "listed", layers = [
+// CHECK-NEXT:   <nodes = ["a"]>,
+// CHECK-NEXT:   <nodes = ["b"]>
+// CHECK-NEXT: ]> {
+// CHECK-NEXT:   npu.core {
+// CHECK-NEXT:     npu.vector <inputs = [act[0 by 0, 0, 1]], {{.*}}, steps = [
+// CHECK-NEXT:       v0 = load(in0),
+// CHECK-NEXT:       store(v0)
+// CHECK-NEXT:     ], layer = 1> {note = "kept"}
