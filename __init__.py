@@ -1,10 +1,10 @@
 """Compiles ONNX models for edge NPUs, and runs them on a cycle-counting simulator."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .errors import Error
 
+TYPE_CHECKING = False  # Ctrl-C gives a traceback until this has loaded, and `typing` is slow
 if TYPE_CHECKING:
     from .backend.loadable import Loadable
     from .compiler.driver import compile_model

@@ -14,6 +14,12 @@ def read_bytes(path: str | Path) -> bytes:
         raise Error(f"{path}: cannot read it: {error.strerror}") from None
 
 
+def require_writable(path: str | Path) -> None:
+    """Renaming over a read-only file would succeed, and so would any write by root."""
+    if os.path.isfile(path) and not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222):
+        raise Error(f"{path}: is read-only; choose another name, or make it writable")
+
+
 def write_atomically(path: str | Path, data: bytes) -> None:
     write_together({path: data})
 
@@ -27,6 +33,7 @@ def write_together(files: Mapping[str | Path, bytes]) -> None:
             if os.path.exists(path) and not os.path.isfile(path):
                 Path(path).write_bytes(data)  # a pipe or a device must not be replaced
                 continue
+            require_writable(path)
             name = f".npuc-{os.urandom(6).hex()}.partial"
             partials[path] = partial = Path(os.path.realpath(path)).with_name(name)
             partial.write_bytes(data)

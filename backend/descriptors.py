@@ -4,17 +4,13 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
-from ..dialects.manifest import HostStep, Manifest, NpuStep, Port, Signature
+from ..dialects.manifest import HostStep, Manifest, NpuStep, check_manifest
 from ..dialects.npu import Header, Memory, Placement
 from ..errors import Error
 from ..limits import MAX_DRAM_BYTES
 from ..targets import Target
 from .messages import require
 
-MAX_RANK = 32
-NUMBER_TYPES = {"bool", "float16", "float32", "float64"} | {
-    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-}
 FILE_READING_OPERATORS = ("EPContext", "PythonOp", "ATen")
 
 
@@ -29,7 +25,13 @@ def check_descriptors(
             _check_header(header, target)
         except Error as error:
             raise Error(f"program {header.name!r}: {error}") from None
-    _check_manifest(manifest, by_name)
+    for step in manifest.steps:
+        if isinstance(step, HostStep):
+            _check_host_model(step.model)
+        else:
+            require(step.segment in by_name, f"there is no program {step.segment!r}")
+            _check_ports(step, by_name[step.segment])
+    check_manifest(manifest)
 
 
 def region_bytes(header: Header) -> dict[Memory, int]:
@@ -74,72 +76,13 @@ def _lies_in(tensor: Placement, memory: Memory, size: int) -> bool:
     )
 
 
-def _check_manifest(manifest: Manifest, headers: dict[str, Header]) -> None:
-    image = manifest.image
-    require(1 <= manifest.batch <= MAX_DRAM_BYTES, f"a batch of {manifest.batch} is out of range")
-    require(image.mean and image.std and all(image.std), "images need a mean and a non-zero std")
-    for tensor in (*manifest.inputs, *manifest.outputs):
-        _check_signature(tensor)
-    known: dict[str, Signature | None] = {tensor.name: tensor for tensor in manifest.inputs}
-    require(len(known) == len(manifest.inputs), "two inputs have one name")
-
-    def use(name: str, tensor: Signature | None = None) -> None:
-        require(name in known, f"tensor {name!r} is used before any step makes it")
-        if tensor and (made := known[name]) and -1 not in (*tensor.shape, *made.shape):
-            require(prod(tensor.shape) == prod(made.shape), f"tensor {name!r} has two sizes")
-
-    for step in manifest.steps:
-        if isinstance(step, HostStep):
-            require(step.batch in (1, manifest.batch), "a host step has a batch of its own")
-            _check_host_model(step.model)
-            for name in step.inputs:
-                use(name)
-            known |= dict.fromkeys(step.outputs)
-        else:
-            require(step.segment in headers, f"there is no program {step.segment!r}")
-            _check_ports(step, headers[step.segment])
-            for port in step.inputs:
-                use(port.tensor.name, port.tensor)
-            known |= {port.tensor.name: port.tensor for port in step.outputs}
-    for tensor in manifest.outputs:
-        use(tensor.name, tensor)
-
-
-def _check_signature(tensor: Signature) -> None:
-    name, shape = repr(tensor.name), tensor.shape
-    require(tensor.dtype in {"object", *NUMBER_TYPES}, f"tensor {name} has an unknown type")
-    require(
-        len(shape) <= MAX_RANK
-        and min(shape, default=0) >= -1
-        and prod(max(size, 1) for size in shape) <= MAX_DRAM_BYTES,
-        f"tensor {name} has an impossible shape",
-    )
-
-
 def _check_ports(step: NpuStep, header: Header) -> None:
     for ports, tensors in ((step.inputs, header.inputs), (step.outputs, header.outputs)):
         as_many = len(ports) == len(tensors)
         require(as_many, f"program {header.name!r} has other tensors than ports")
         for port, tensor in zip(ports, tensors, strict=True):
-            _check_signature(port.tensor)
-            name = port.tensor.name
-            require(_fits(port, tensor), f"the port of {name!r} does not fit its tensor")
-
-
-def _fits(port: Port, tensor: Placement) -> bool:
-    shape, size = port.tensor.shape, prod(tensor.shape)
-    if not (0 <= port.axis < max(len(shape), 1) and len(port.split) <= MAX_RANK):
-        return False
-    channels = shape[port.axis] if shape else 1
-    permutes = sorted(port.axes) == list(range(len(port.split))) and prod(port.split) == size
-    return (
-        port.tensor.dtype in NUMBER_TYPES
-        and min((*shape, *port.split), default=1) > 0
-        and prod(shape) == size
-        and (permutes or not port.axes)
-        and {len(port.scale), len(port.offset)} <= {1, channels}
-        and all(port.scale)
-    )
+            fits = prod(port.tensor.shape) == prod(tensor.shape)
+            require(fits, f"the port of {port.tensor.name!r} does not fit its tensor")
 
 
 def _check_host_model(model: bytes) -> None:

@@ -5,10 +5,18 @@ step names a segment of the module: a `func.func` in `nn` and `tile`, an `npu.pr
 """
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
+from ..errors import Error
+from ..limits import MAX_DRAM_BYTES
 from .arithmetic import Array, DType, convert
+
+MAX_RANK = 32
+NUMBER_TYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 
 
 @dataclass(frozen=True)
@@ -118,3 +126,81 @@ class Manifest:
     @property
     def host_nodes(self) -> list[HostNode]:
         return [node for step in self.steps if isinstance(step, HostStep) for node in step.nodes]
+
+
+def check_manifest(manifest: Manifest) -> None:
+    """Refuses a manifest that contradicts itself. Its ports are not held against the segments."""
+    image, batch = manifest.image, manifest.batch
+    _require(1 <= batch <= MAX_DRAM_BYTES, f"a batch of {batch} is out of range")
+    _require(
+        {len(image.mean), len(image.std)} <= {1, 3} and all(image.std),
+        "images need a mean and a non-zero std, of one value or three",
+    )
+    for tensor in (*manifest.inputs, *manifest.outputs):
+        _check_signature(tensor)
+    for tensor in manifest.inputs:
+        name, shape = repr(tensor.name), tensor.shape
+        is_fixed = -1 not in shape and tensor.dtype in NUMBER_TYPES
+        _require(is_fixed, f"input {name} needs a fixed shape and a type of numbers")
+        _require(
+            (shape[0] if shape else 1) % batch == 0,
+            f"input {name} has shape {list(shape)}, which cannot hold a batch of {batch}",
+        )
+    _check_steps(manifest)
+
+
+def _require(holds: object, rule: str) -> None:
+    if not holds:
+        raise Error(rule)
+
+
+def _check_steps(manifest: Manifest) -> None:
+    known: dict[str, Signature | None] = {tensor.name: tensor for tensor in manifest.inputs}
+    _require(len(known) == len(manifest.inputs), "two inputs have one name")
+
+    def use(name: str, tensor: Signature | None = None) -> None:
+        _require(name in known, f"tensor {name!r} is used before any step makes it")
+        if tensor and (made := known[name]) and -1 not in (*tensor.shape, *made.shape):
+            _require(prod(tensor.shape) == prod(made.shape), f"tensor {name!r} has two sizes")
+
+    for step in manifest.steps:
+        if isinstance(step, HostStep):
+            _require(step.batch in (1, manifest.batch), "a host step has a batch of its own")
+            for name in step.inputs:
+                use(name)
+            known |= dict.fromkeys(step.outputs)
+        else:
+            for port in (*step.inputs, *step.outputs):
+                _check_signature(port.tensor)
+                _require(_fits(port), f"the port of {port.tensor.name!r} does not fit its tensor")
+            for port in step.inputs:
+                use(port.tensor.name, port.tensor)
+            known |= {port.tensor.name: port.tensor for port in step.outputs}
+    for tensor in manifest.outputs:
+        use(tensor.name, tensor)
+
+
+def _check_signature(tensor: Signature) -> None:
+    name, shape = repr(tensor.name), tensor.shape
+    _require(tensor.dtype in {"object", *NUMBER_TYPES}, f"tensor {name} has an unknown type")
+    _require(
+        len(shape) <= MAX_RANK
+        and min(shape, default=0) >= -1
+        and prod(max(size, 1) for size in shape) <= MAX_DRAM_BYTES,
+        f"tensor {name} has an impossible shape",
+    )
+
+
+def _fits(port: Port) -> bool:
+    shape = port.tensor.shape
+    if not (0 <= port.axis < max(len(shape), 1) and len(port.split) <= MAX_RANK):
+        return False
+    channels = shape[port.axis] if shape else 1
+    permutes = sorted(port.axes) == list(range(len(port.split))) and prod(port.split) == prod(shape)
+    return (
+        port.tensor.dtype in NUMBER_TYPES
+        and min((*shape, *port.split), default=1) > 0
+        and (permutes or not port.axes)
+        and {len(port.scale), len(port.offset)} <= {1, channels}
+        and all(port.scale)
+    )

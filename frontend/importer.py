@@ -8,12 +8,14 @@ import onnx
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep
+from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep, check_manifest
+from ..dialects.metadata import METADATA
 from ..dialects.module import set_manifest
+from ..dialects.npu.sections import add_sections
 from ..errors import Error
 from .frames import take_raw_frames
 from .graph import tidy
-from .model_file import read_model
+from .model_file import metadata_of, read_model
 from .partition import Stage, constants_step, find_stages, host_step, npu_step, signature
 from .signature import Shapes, copies_for, input_values
 from .translation import Translation, describe
@@ -40,7 +42,7 @@ def import_model(
     label = source if isinstance(source, Path) else "model"
     batch = 1 if batch is None else batch
     try:
-        graph = tidy(read_model(source), outputs)
+        graph = tidy(proto := read_model(source), outputs)
         inputs = input_values(graph.inputs, input_shapes or {})
         copies = copies_for(batch, inputs)
         translation = Translation(graph, inputs)
@@ -58,8 +60,10 @@ def import_model(
         for output in manifest.outputs:
             if output.dtype == "object":
                 raise Error(f"the output {output.name!r} is not a tensor of numbers; use --outputs")
+        check_manifest(manifest)
         module = ModuleOp([*segments], {SOURCE_PRECISION: StringAttr(translation.precision)})
         set_manifest(module, take_raw_frames(manifest) if uint8_input else manifest)
+        add_sections(module, {METADATA: metadata_of(proto).to_bytes()})
     except Error as error:
         raise Error(f"{label}: {error}") from error.__cause__
     except MemoryError:

@@ -69,6 +69,7 @@ whose size depends on the data, and for a model that has a fixed batch other tha
 | What | At most |
 | --- | --- |
 | Nodes, with functions inlined and subgraphs counted | {limits.MAX_NODES:,} |
+| Samples that `--batch` puts in one pass | {limits.MAX_BATCH:,} |
 | Values in one tensor | {limits.MAX_TENSOR_VALUES:,} |
 | Bytes by which folding enlarges the constants | {limits.MAX_FOLDED_BYTES:,} |
 | Positions along one axis of a Gather, Resize, Tile or mirrored Pad | {limits.MAX_GATHERED:,} |

@@ -6,6 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ..dialects.host import stored_tensors
+from ..dialects.metadata import ModelMetadata
 from ..errors import Error
 from .graph import check_node_count
 
@@ -29,6 +30,21 @@ def read_model(source: Path | onnx.ModelProto) -> onnx.ModelProto:
                 raise Error("its external weights are not loaded; pass the model's path instead")
             _load_external(tensor, source.parent)
     return model
+
+
+def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
+    def text(value: str | bytes) -> str:  # protobuf gives bytes for a string that is not UTF-8
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return ModelMetadata(
+        text(model.producer_name),
+        text(model.graph.name),
+        text(model.graph.doc_string),
+        text(model.domain),
+        text(model.doc_string),
+        model.model_version if model.HasField("model_version") else ModelMetadata.version,
+        {text(entry.key): text(entry.value) for entry in model.metadata_props},
+    )
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from ..errors import Error
+from ..limits import MAX_BATCH
 from .node import value_of
 from .values import VARYING, Value, check_size, constant
 
@@ -75,4 +76,9 @@ def copies_for(batch: int, inputs: Mapping[str, Value]) -> int:
     own = next((value.shape[0] for value in inputs.values() if value.shape), 1)
     if own != 1 and batch not in (1, own):
         raise Error(f"takes {own} samples at once, so --batch {batch} does not apply to it")
+    if own == 1 and batch > MAX_BATCH:
+        raise Error(
+            f"--batch {batch} exceeds the limit of {MAX_BATCH:,}; "
+            "use a smaller one, since a run takes any number of samples"
+        )
     return batch if own == 1 else 1

@@ -1,7 +1,7 @@
 """Notices inputs that are unlike those that a model was calibrated on."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf
 
@@ -30,17 +30,23 @@ class _Tally:
         self.saturated += count_saturated(codes)
         self.low, self.high = min(self.low, codes.min()), max(self.high, codes.max())
 
-    def complaint(self) -> str | None:
+    def complaints(self) -> Iterator[tuple[str, str]]:
+        """Each with its kind."""
         name, expected = self.port.tensor.name, self.port.saturation or 0
         share = self.saturated / max(self.values, 1)
         if share > max(TIMES_CALIBRATION * expected, LEAST_SHARE):
-            return (
-                f"{share:.1%} of the values of input {name!r} saturate, "
-                f"against {expected:.2%} in calibration"
+            yield (
+                "loud",
+                (
+                    f"{share:.1%} of the values of input {name!r} saturate, "
+                    f"against {expected:.2%} in calibration"
+                ),
             )
-        if 0 < (steps := self.high - self.low) < FEWEST_STEPS:
-            return f"the values of input {name!r} span only {steps:.2g} of its 255 INT8 steps"
-        return None
+        elif 0 < (steps := self.high - self.low) < FEWEST_STEPS:
+            yield (
+                "quiet",
+                f"the values of input {name!r} span only {steps:.2g} of its 255 INT8 steps",
+            )
 
 
 class SaturationWatch:
@@ -56,7 +62,10 @@ class SaturationWatch:
         for name in self._tallies.keys() & inputs.keys():
             self._tallies[name].add(inputs[name])
 
-    def warn(self) -> None:
-        for tally in self._tallies.values():
-            if complaint := tally.complaint():
-                warnings.warn(f"{complaint}; {ADVICE}", stacklevel=2)
+    def warn(self, said: set[tuple[str, str]]) -> None:
+        """`said` gathers inputs and kinds of complaint, so that a stream hears each only once."""
+        for name, tally in self._tallies.items():
+            for kind, complaint in tally.complaints():
+                if (name, kind) not in said:
+                    said.add((name, kind))
+                    warnings.warn(f"{complaint}; {ADVICE}", stacklevel=2)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Any, Self
 from ..backend.loadable import Loadable
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import Signature
+from ..dialects.metadata import METADATA, ModelMetadata
 from ..errors import Error
 from ..progress import track
 from ..samples import Data, Tensors, load_samples
@@ -50,7 +51,7 @@ class Session:
 
     def __init__(
         self,
-        loadable: Loadable | str | os.PathLike[str] | bytes,
+        loadable: Loadable | str | os.PathLike[str] | bytes | None = None,
         sess_options: object = None,
         providers: object = None,
         provider_options: object = None,
@@ -59,7 +60,12 @@ class Session:
         jitter: int | None = None,
         observe: Sequence[str] = (),
         dump_folder: str | os.PathLike[str] | None = None,
+        path_or_bytes: Loadable | str | os.PathLike[str] | bytes | None = None,
     ) -> None:
+        if loadable is None:
+            loadable, path_or_bytes = path_or_bytes, None
+        if loadable is None or path_or_bytes is not None:
+            raise TypeError("Session takes one model, as `loadable` or as `path_or_bytes`")
         if isinstance(loadable, bytes):
             loadable = Loadable.from_bytes(loadable)
         self.loadable = (
@@ -74,12 +80,17 @@ class Session:
             raise Error("a shared runtime's device has its options already; give them to it")
         self.runtime = device
         self._graph = device.load(self.loadable)
+        self._warned_of: set[tuple[str, str]] = set()
 
     def get_inputs(self) -> list[TensorInfo]:
         return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.inputs]
 
     def get_outputs(self) -> list[TensorInfo]:
         return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the ONNX model said of itself."""
+        return ModelMetadata.from_bytes(self.loadable.sections.get(METADATA, b"{}"))
 
     def get_providers(self) -> list[str]:
         return ["NpucExecutionProvider"]
@@ -94,7 +105,7 @@ class Session:
     ) -> list[Array]:
         """The named outputs, or all. Samples are concatenated along axis 0, in any number.
 
-        It warns if inputs saturate far more than in calibration. `progress` shows on a terminal.
+        It warns, once, of inputs unlike those of calibration. `progress` shows on a terminal.
         """
         names = self._output_names(output_names)
         samples = load_samples(input_feed, self.loadable.manifest)
@@ -107,7 +118,7 @@ class Session:
 
         passes = self._stream(watched())
         outputs = samples.join(list(track(passes, "Running", len(samples)) if progress else passes))
-        watch.warn()
+        watch.warn(self._warned_of)
         return [outputs[name] for name in names]
 
     def submit(self, output_names: Sequence[str] | None, input_feed: Data) -> Future[list[Array]]:
@@ -122,6 +133,24 @@ class Session:
             return [outputs[name] for name in names]
 
         return self.runtime.submit(request)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Data,
+        callback: Callable[[list[Array], Any, str], object],
+        user_data: object,
+        run_options: object = None,
+    ) -> None:
+        """Like `submit`, and then calls `callback(outputs, user_data, "")`, or with a message."""
+
+        def finish(future: Future[list[Array]]) -> None:
+            if error := future.exception():
+                callback([], user_data, str(error) or repr(error))
+            else:
+                callback(future.result(), user_data, "")
+
+        self.submit(output_names, input_feed).add_done_callback(finish)
 
     def report(self) -> dict[str, Any]:
         """Simulated cycles and traffic of one pass, and under `device` its statistics, if any."""

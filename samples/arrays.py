@@ -20,6 +20,7 @@ from ..errors import Error
 
 Shape = tuple[int, ...]
 FORTRAN_ORDER_BYTES = 1 << 30  # such an array cannot be read in parts
+SAVED_TWICE = "was saved to more than once, or is damaged; concatenate the arrays, and save once"
 
 
 def count_samples(shape: Shape, sample: Signature, label: str) -> int:
@@ -33,17 +34,33 @@ def count_samples(shape: Shape, sample: Signature, label: str) -> int:
         return shape[0]
     if shape and wanted and shape[1:] == wanted[1:] and shape[0] % wanted[0] == 0:
         return shape[0] // wanted[0]
-    way_out = "concatenate samples along axis 0"
+    raise Error(
+        f"{label}: has shape {list(shape)}, but a sample of input {sample.name!r} "
+        f"has shape {list(wanted)}; {_way_out(shape, wanted)}"
+    )
+
+
+def _way_out(shape: Shape, wanted: Shape) -> str:
+    one = wanted[1:] if wanted[:1] == (1,) else wanted
+    readings = (shape, shape[1:])  # as one sample, and as several
+    if any(_squeezed(given) == _squeezed(one) for given in readings):
+        verb = "lacks an axis" if len(shape) < len(wanted) else "differs in axes"
+        return f"it {verb} of size 1: use x.reshape{(-1, *wanted[1:])}"
     if len(wanted) == 4 and len(shape) >= 3:
         first, middle, last = shape[-3:]
         if (middle, last, first) == wanted[1:]:
-            way_out = "it looks like NCHW for an NHWC model: use x.transpose(0, 2, 3, 1)"
-        elif (last, first, middle) == wanted[1:]:
-            way_out = "it looks like NHWC for an NCHW model: use x.transpose(0, 3, 1, 2)"
-    raise Error(
-        f"{label}: has shape {list(shape)}, but a sample of input {sample.name!r} "
-        f"has shape {list(wanted)}; {way_out}"
-    )
+            return "it looks like NCHW for an NHWC model: use x.transpose(0, 2, 3, 1)"
+        if (last, first, middle) == wanted[1:]:
+            return "it looks like NHWC for an NCHW model: use x.transpose(0, 3, 1, 2)"
+    if len(wanted) == 4 and len(shape) < 4:
+        for channels, pixels in ((wanted[1], wanted[2:]), (wanted[3], wanted[1:3])):
+            if pixels in readings:
+                return f"it lacks the axis of the model's {channels} channels"
+    return "give samples of that shape, one after another along axis 0"
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
 
 
 def convert_values(values: Array, signature: Signature, label: str) -> Array:
@@ -106,7 +123,11 @@ def open_npz(path: Path) -> dict[str, Callable[[], StoredArray]]:
             yield stream
 
     with _reading(str(path)), zipfile.ZipFile(path) as archive:
-        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+        listed = archive.infolist()
+    members = {m.filename[:-4]: m for m in listed if m.filename.endswith(".npy")}
+    is_appended = min((m.header_offset for m in listed), default=0) > 0
+    if is_appended or len({m.filename for m in listed}) < len(listed):
+        raise Error(f"{path}: {SAVED_TWICE}")
     return {
         name: partial(_read_header, partial(open_member, m), m.file_size, f"{path}[{name!r}]")
         for name, m in members.items()
@@ -125,6 +146,8 @@ def _read_header(
     data_bytes = math.prod(shape) * dtype.itemsize
     if min(shape, default=0) < 0 or offset + data_bytes > size:
         raise Error(f"{label}: is cut short of its shape {list(shape)}; save or copy it again")
+    if offset + data_bytes < size:
+        raise Error(f"{label}: {SAVED_TWICE}")
     if fortran_order and data_bytes > FORTRAN_ORDER_BYTES:
         raise Error(f"{label}: is over 1 GiB in Fortran order; save np.ascontiguousarray(x)")
     return StoredArray(open_stream, label, shape, dtype, fortran_order, offset)

@@ -5,14 +5,19 @@ The image is turned upright by its EXIF tag and loses its alpha channel. It beco
 """
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
+from PIL.ExifTags import Base as Tag
 
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import ImageFormat, Signature
 from ..errors import Error
+
+UNSIGNED, WHITE_IS_ZERO, PREVIEW = 1, 0, 1  # of TIFF's sample format, photometry and subfile type
 
 
 def read_image(path: Path, sample: Signature, image_format: ImageFormat) -> Array:
@@ -46,13 +51,48 @@ def _pixels(path: Path, mode: str, size: tuple[int, int]) -> Array:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about palette transparency, which is dropped anyway
             warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(path) as stored:
-                image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            # From a path, Pillow maps a TIFF into memory, and then turns some wrongly.
+            with path.open("rb") as file, Image.open(file) as stored:
+                _seek_only_picture(stored, path)
+                image = _in_8_bits(stored, path)
             image = image.convert(mode).resize(size, Image.Resampling.BILINEAR)  # pyright: ignore[reportUnknownMemberType]
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise Error(f"{path}: has over {Image.MAX_IMAGE_PIXELS:,} pixels; shrink it") from None
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError):
         raise Error(f"{path}: damaged, or not an image; mend or remove it") from None
     return np.asarray(image, np.float32)
+
+
+def _seek_only_picture(image: Image.Image, path: Path) -> None:
+    """The previews that cameras and scanners add do not count."""
+    if image.format == "TIFF":
+        pages = enumerate(ImageSequence.Iterator(image))
+        pictures = [k for k, page in pages if not _tags(page).get(Tag.NewSubfileType, 0) & PREVIEW]
+        image.seek(pictures[0] if pictures else 0)
+        count = len(pictures)
+    else:
+        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    if count > 1:
+        raise Error(f"{path}: has {count} pages or frames; save each as a file of its own")
+
+
+def _in_8_bits(stored: Image.Image, path: Path) -> Image.Image:
+    """The upright image. `convert` would clip deeper grey to 255."""
+    tags = _tags(stored)
+    bits = tags.get(Tag.BitsPerSample, (16,))[0]
+    if stored.mode == "F" or bits > 16 or tags.get(Tag.SampleFormat, (UNSIGNED,))[0] != UNSIGNED:
+        raise Error(
+            f"{path}: has float, signed or 32-bit pixels, for which no value means white; "
+            "save it with 8 or 16 bits, or give the model's input as a .npy file"
+        )
+    image = ImageOps.exif_transpose(stored)
+    if not image.mode.startswith("I"):
+        return image
+    grey = np.rint(np.asarray(image) * (255 / (2**bits - 1))).astype(np.uint8)
+    is_negative = tags.get(Tag.PhotometricInterpretation) == WHITE_IS_ZERO
+    return Image.fromarray(255 - grey if is_negative else grey)
+
+
+def _tags(image: Image.Image) -> Mapping[int, Any]:
+    """Only a TIFF has any."""
+    return getattr(image, "tag_v2", {})

@@ -1,7 +1,6 @@
 """Finds the samples in what a user gives, and batches them into passes."""
 
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,14 +13,11 @@ from ..dialects.arithmetic import Array
 from ..dialects.manifest import ImageFormat, Manifest, Signature
 from ..errors import Error
 from .arrays import StoredArray, convert_values, count_samples, open_npy, open_npz
+from .folders import SUFFIXES, sample_files
 
 Tensors = dict[str, Array]
 Item = str | os.PathLike[str] | Array | Mapping[str, Array]
 Data = Item | Iterable[Item]
-
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
-SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 @dataclass(frozen=True)
@@ -119,7 +115,7 @@ def load_samples(data: Data, manifest: Manifest) -> Samples:
     files: list[list[_Column]] = []
     for item in _items(data):
         if isinstance(item, str | os.PathLike):
-            files += [_read_file(path, signatures, manifest.image) for path in _list(item)]
+            files += [_read_file(path, signatures, manifest.image) for path in sample_files(item)]
         else:
             files.append(_read_arrays(item, signatures))
     if not files:
@@ -134,30 +130,6 @@ def load_samples(data: Data, manifest: Manifest) -> Samples:
 def _items(data: Data) -> Iterable[Item]:
     is_one = isinstance(data, str | Mapping) or hasattr(data, "__array__")
     return cast(Iterable[Item], [data] if is_one or not isinstance(data, Iterable) else data)
-
-
-def _list(name: str | os.PathLike[str]) -> list[Path]:
-    """The file itself, or a folder's files at any depth in order of their names."""
-    if not os.path.exists(name):  # `Path` would take an empty name for the current folder
-        raise Error(f"{os.fspath(name) or repr(name)}: no such file or folder")
-    if not (path := Path(name)).is_dir():
-        return [path]
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if not file.is_dir() and not any(map(_is_hidden, file.relative_to(path).parts))
-    ]
-    usable = [file for file in files if file.suffix.lower() in SUFFIXES]
-    if not usable:
-        raise Error(f"{path}: the folder holds no samples; put .npy, .npz or image files in it")
-    if skipped := [file for file in files if file.suffix.lower() not in SUFFIXES]:
-        others = f" and {len(skipped) - 1} more" if skipped[1:] else ""
-        warnings.warn(f"skipped {skipped[0]}{others}: not .npy, .npz or an image", stacklevel=2)
-    return usable
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in SYSTEM_FILES
 
 
 def _read_file(path: Path, signatures: list[Signature], image: ImageFormat) -> list[_Column]:

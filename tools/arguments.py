@@ -4,14 +4,21 @@ import argparse
 import os
 import tomllib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
+from ..files import require_writable
 
 if TYPE_CHECKING:
     from ..targets import Target
 
 DATA_HELP = "a .npy, a .npz keyed by input name, an image, or a folder of these"
+REPEATED_DATA: dict[str, Any] = {
+    "action": "append",
+    "metavar": "DATA",
+    "help": f"{DATA_HELP}; repeatable",
+}
 
 
 def positive(text: str) -> int:
@@ -137,12 +144,14 @@ def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("int8", "fp16", "mixed"),
         help="default: int8 for a float32 model, and otherwise the model's own",
     )
-    parser.add_argument("--calib", metavar="DATA", help=f"{DATA_HELP}; or a calibration table")
+    or_table: dict[str, Any] = {"help": f"{REPEATED_DATA['help']}. Or one calibration table"}
+    parser.add_argument("--calib", **REPEATED_DATA | or_table)
 
 
 def require_new_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Refuses, before any long work, a file that cannot be written or would replace another."""
-    taken = {os.path.realpath(path) for path in inputs if path and os.path.isfile(path)}
+    sources = [path for path in inputs if path]
+    taken = {os.path.realpath(path) for path in sources if os.path.isfile(path)}
     for path in (path for path in outputs if path is not None):
         real = os.path.realpath(path)
         if real in taken:
@@ -151,5 +160,11 @@ def require_new_outputs(outputs: Iterable[str | None], inputs: Iterable[str | No
             raise Error(f"{path or '.'}: is a folder; give a file's name")
         if not os.path.isdir(os.path.dirname(real)):
             raise Error(f"{path}: its folder does not exist; make it first")
+        require_writable(path)
+        for folder in filter(os.path.isdir, sources):
+            from ..samples import would_read
+
+            if would_read(Path(folder), Path(path)):
+                raise Error(f"{path}: would be read as a sample of {folder}; write it elsewhere")
         if os.path.isfile(path) or not os.path.exists(path):  # devices can be shared
             taken.add(real)

@@ -1,6 +1,8 @@
 """Where a command's results go, and the forms that they take."""
 
 import csv
+import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO, StringIO
@@ -25,12 +27,26 @@ def npz_bytes(arrays: Mapping[str, "Array"]) -> bytes:
     """`np.savez` would take an output called `file` for its own argument."""
     import numpy as np
 
-    content = BytesIO()
+    content, taken = BytesIO(), set(arrays)
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            taken.add(key := _key_for(name, taken))
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array.astype(str) if array.dtype == object else array)
     return content.getvalue()
+
+
+def _key_for(name: str, taken: set[str]) -> str:
+    """A key is also a path in the archive, which must not climb out of where it is unpacked.
+
+    A leading slash stays, since PyTorch's names have one and unpackers drop it.
+    """
+    key = re.sub(r"(?<![^/\\])\.\.(?=[/\\])", "__", name).replace("\0", "_")
+    if key != name:
+        while key in taken:
+            key += "_"
+        warnings.warn(f"{name!r} is no safe name in a .npz, so its key is {key!r}", stacklevel=1)
+    return key
 
 
 def csv_bytes(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> bytes:

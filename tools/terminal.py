@@ -9,6 +9,7 @@ from collections.abc import Callable
 from io import TextIOWrapper
 
 from ..errors import Error
+from .signals import interrupting
 
 LONGEST_MESSAGE = 2000
 
@@ -37,19 +38,20 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
     notes, printer = logging.getLogger("npuc"), logging.StreamHandler(sys.stdout)
     notes.setLevel(logging.INFO)
     notes.addHandler(printer)
+    signals: list[int] = []
     try:
-        with warnings.catch_warnings():
+        with interrupting(signals), warnings.catch_warnings():
             warnings.showwarning = show_warning
             warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             work()
             print(end="", flush=True)
-    except KeyboardInterrupt:
-        print(f"{program}: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`; Python would complain again while it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if signals or isinstance(error, KeyboardInterrupt):
+            print(f"{program}: interrupted", file=sys.stderr)
+            return 128 + (signals[0] if signals else signal.SIGINT)
         if os.environ.get("NPUC_TRACEBACK"):
             error.__notes__ = []  # xDSL attaches the whole module, weights included
             raise

@@ -27,12 +27,17 @@ from .statistics import observe
 
 
 def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
-    if isinstance(calib, str | PathLike) and _is_table(Path(calib)):
+    items = list(calib) if isinstance(calib, list | tuple) else [calib]
+    if tables := [Path(x) for x in items if isinstance(x, str | PathLike) and _is_table(Path(x))]:
         from .table import load_table
 
-        table = load_table(Path(calib))
+        table = load_table(path := tables[0])
+        if len(items) > 1:
+            raise Error(
+                f"{path}: a table cannot be combined with samples or another; give it alone"
+            )
         if table.model != model_digest(module):
-            raise Error(f"{calib}: was made for another model; run npuc calibrate on this one")
+            raise Error(f"{path}: was made for another model; run npuc calibrate on this one")
         return table
     if not isinstance(calib, Calibration):
         return load_samples(calib, manifest_for(module))

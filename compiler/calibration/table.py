@@ -15,6 +15,7 @@ from ...errors import Error
 from ...files import read_bytes, write_atomically
 
 FORMAT_VERSION = 1
+SECTIONS = ("gains", "corrections", "ranges")
 Limit = Annotated[float, Field(ge=-1e38, le=1e38, strict=True)]
 
 
@@ -48,8 +49,8 @@ class _Table(_Section):
     fp16: list[str] = []
     requantized: list[str] = []
     ranges: dict[str, _Range]
-    gains: dict[str, Base64Bytes] = {}
-    corrections: dict[str, _Correction] = {}
+    gains: dict[str, Base64Bytes]
+    corrections: dict[str, _Correction]
 
 
 def _quoted(text: str) -> str:
@@ -76,19 +77,10 @@ def format_table(calibration: Calibration) -> str:
         f'weights = "{"per-tensor" if scheme.per_tensor else "per-channel"}"',
         f'activations = "{"symmetric" if scheme.symmetric else "asymmetric"}"',
         "",
-        "# The nodes whose layers stay in FP16.",
+        "# The nodes whose layers stay in FP16. The ranges are at the end.",
         f"fp16 = [{', '.join(map(_quoted, calibration.fp16))}]",
         "# The tensors that are too narrow to share the range of a join.",
         f"requantized = [{', '.join(map(_quoted, calibration.requantized))}]",
-        "",
-        "# What INT8 covers in each tensor, after its gains. Joined or moved tensors share",
-        "# the range of the first. `saturation` is the share of the samples' values outside it.",
-        "[ranges]",
-        *(
-            f"{_quoted(r.tensor)} = {{ low = {float(r.low)}, high = {float(r.high)}, "
-            f"saturation = {float(r.saturation)} }}"
-            for r in calibration.ranges
-        ),
         "",
         "# Each channel's gain, as float32 in base64. The ranges depend on these.",
         "[gains]",
@@ -100,6 +92,16 @@ def format_table(calibration: Calibration) -> str:
             f"{_quoted(c.tensor)} = {{ coverage = {float(c.coverage)}, "
             f"bias = {_packed(c.bias.tobytes())}, rounding = {_packed(c.rounding)} }}"
             for c in calibration.corrections
+        ),
+        # Last, because every range is needed: so a table that is cut anywhere is refused.
+        "",
+        "# What INT8 covers in each tensor, after its gains. Joined or moved tensors share",
+        "# the range of the first. `saturation` is the share of the samples' values outside it.",
+        "[ranges]",
+        *(
+            f"{_quoted(r.tensor)} = {{ low = {float(r.low)}, high = {float(r.high)}, "
+            f"saturation = {float(r.saturation)} }}"
+            for r in calibration.ranges
         ),
     ]
     return "\n".join(lines) + "\n"
@@ -125,6 +127,11 @@ def load_table(path: str | Path) -> Calibration:
         table = _Table.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
+        if first["type"] == "missing" and first["loc"][0] in SECTIONS and not first["loc"][1:]:
+            raise Error(
+                f"{path}: lacks [{first['loc'][0]}], so it may be cut short; copy it again, "
+                "or put that line back if you emptied the section"
+            ) from None
         raise Error(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
     def floats(data: bytes, key: str, least: float = -np.inf) -> Array:

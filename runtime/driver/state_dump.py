@@ -1,5 +1,6 @@
 """The state of a device after a fault: a ZIP file of `state.json` and an image of each SRAM."""
 
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from pydantic import TypeAdapter
 from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, Engine, Program, as_bundle
 from ...errors import Error
+from ...files import read_bytes
 from ...simulator.faults import layer_name
 
 FORMAT_VERSION = 1
 STATE = "state.json"
+SUFFIX = ".npudump"
 MAX_STATE_BYTES = 1 << 20
+MAX_DUMP_BYTES = 1 << 30  # more than the SRAMs of any target
 
 
 @dataclass(frozen=True)
@@ -88,17 +92,22 @@ def pack_state_dump(state: StateDump, snapshot: Array | None) -> bytes:
 
 
 def is_state_dump(path: str | Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return STATE in archive.namelist()
-    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+    """Whether it is meant as one, however damaged: by its name, or as a ZIP file."""
+    if Path(path).suffix.lower() == SUFFIX:
+        return True
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # a pipe can be read only once
         return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"PK"
 
 
 def describe_state_dump(path: str | Path) -> str:
+    content = BytesIO(read_bytes(path))
     try:
-        with zipfile.ZipFile(path) as archive, archive.open(STATE) as member:
+        with zipfile.ZipFile(content) as archive, archive.open(STATE) as member:
             text, members = member.read(MAX_STATE_BYTES), archive.infolist()
+            if sum(image.file_size for image in members) > MAX_DUMP_BYTES or archive.testzip():
+                raise zipfile.BadZipFile
         if TypeAdapter(Versioned).validate_json(text).format_version > FORMAT_VERSION:
             raise Error(f"{path}: this state dump is from a newer npuc; upgrade npuc")
         state = TypeAdapter(StateDump).validate_json(text)

@@ -19,7 +19,7 @@ from .board import Board
 from .control import Asleep, Control, DeviceFault
 from .pool import Pool
 from .ring import RING_BYTES, SLOTS, Ring
-from .state_dump import pack_state_dump, read_snapshot
+from .state_dump import SUFFIX, pack_state_dump, read_snapshot
 
 ATTEMPTS = 4  # of one task
 WAKES = 32  # without a completion
@@ -196,7 +196,7 @@ class Supervisor:
         if not self._options.dump_folder:
             return f"{state}; with --dump-folder, the device's state is kept"
         number = (self.counts["recoveries"] - 1) % DUMPS_KEPT
-        path = self._options.dump_folder / f"fault-{number}.npudump"
+        path = self._options.dump_folder / f"fault-{number}{SUFFIX}"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, pack_state_dump(state, snapshot))

@@ -92,7 +92,7 @@ class Script:
             layer = layer_name(self._header, task.operation.layer)
             warnings.warn(
                 f"FP16 overflow in layer {layer!r}: finite values became infinite, so results may "
-                "be wrong. Check the scale of the input, or compile to INT8.",
+                "be wrong. Check the scale of the input, or give such inputs to --calib.",
                 RuntimeWarning,
                 stacklevel=1,
             )

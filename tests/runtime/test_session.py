@@ -1,14 +1,19 @@
 """Sessions on hand-built loadables, on both devices."""
 
 import gc
+import queue
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import onnx.parser
+import onnxruntime
 import pytest
 from device_rigs import EDGE32, SIZE, Rig, copy_program, rows
 from onnx import TensorProto, helper
+from onnx_graphs import Graph
 
 import npuc
 from npuc.dialects.manifest import HostNode, HostStep, Manifest, NpuStep, Port, Signature
@@ -240,3 +245,54 @@ def test_another_package_adds_a_host_kernel(plug_in, batch):
     x = np.linspace(-3, 3, 24, dtype=np.float32).reshape(3, 8)
     (y,) = npuc.Session(npuc.compile_model(model, x, batch=batch)).run(None, x)
     np.testing.assert_allclose(y, np.maximum(3 * np.sin(x), 0), atol=0.02)
+
+
+@pytest.mark.parametrize("described", [False, True])
+def test_the_models_metadata_is_onnxruntimes(described):
+    g = Graph()
+    model = g.model(g.Relu(g.input(1, 4)))
+    if described:
+        model.producer_name, model.domain, model.doc_string = "maker", "org.example", "模型"
+        model.model_version, model.graph.doc_string = 3, "one layer"
+        helper.set_model_props(model, {"names": "{0: 'cat'}"})
+    theirs = onnxruntime.InferenceSession(model.SerializeToString()).get_modelmeta()
+    stored = npuc.compile_model(model, precision="fp16").to_bytes()
+    with npuc.Session(path_or_bytes=stored) as session:
+        ours = session.get_modelmeta()
+    assert vars(ours) == {name: getattr(theirs, name) for name in dir(theirs) if name[0] != "_"}
+
+
+def test_a_session_takes_one_model_and_needs_no_metadata():
+    with npuc.Session(loadable=rotation()) as session:
+        assert session.get_modelmeta().custom_metadata_map == {}
+    for models in ({}, {"loadable": rotation(), "path_or_bytes": rotation()}):
+        with pytest.raises(TypeError, match="one model"):
+            npuc.Session(**models)
+
+
+def test_run_async_calls_back_with_outputs_or_a_message():
+    calls, x = queue.Queue(), values(2)
+    with npuc.Session(rotation()) as session:
+        session.run_async(["y"], {"x": x}, lambda *arguments: calls.put(arguments), "mine")
+        (y,), user_data, message = calls.get(timeout=60)
+    np.testing.assert_array_equal(y, np.roll(x, -32, axis=1))
+    assert (user_data, message) == ("mine", "")
+
+    step = host([helper.make_node("Missing", ["x"], ["y"], domain="acme")], ["x"], "y")
+    manifest = Manifest((tensor("x"),), (tensor("y"),), (step,))
+    with npuc.Session(npuc.Loadable.from_programs(EDGE32, [], manifest)) as session:
+        session.run_async(None, {"x": x}, lambda *arguments: calls.put(arguments), None)
+        outputs, _, message = calls.get(timeout=60)
+    assert outputs == [] and "the host cannot run" in message
+
+
+def test_a_stream_is_warned_once_of_each_kind_of_odd_input():
+    loadable = rotation()
+    (step,) = loadable.manifest.steps
+    step = replace(step, inputs=(replace(step.inputs[0], saturation=0.0),))
+    loadable = replace(loadable, manifest=replace(loadable.manifest, steps=(step,)))
+    with warnings.catch_warnings(record=True, action="always") as said, npuc.Session(loadable) as s:
+        for factor in (0.001, 0.002, 1, 0.003, 5, 9):
+            s.run(None, {"x": values() * factor})
+    quiet, loud = (str(warning.message) for warning in said)
+    assert "span only" in quiet and "saturate" in loud

@@ -1,11 +1,13 @@
 """Data as users save it gives the clean array's samples, or a refusal that names the cause."""
 
+import struct
 import tracemalloc
+import zipfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from npuc import Error
 from npuc.dialects.manifest import ImageFormat, Manifest, Signature
@@ -122,6 +124,9 @@ def test_a_large_file_is_streamed(tmp_path):
         (CLEAN, model((1, 4, 6, 3)), "NCHW for an NHWC model"),
         (CLEAN.transpose(0, 2, 3, 1), model(), "NHWC for an NCHW model"),
         (CLEAN[..., :5], model(), r"has shape \[5, 3, 4, 5\].*\[1, 3, 4, 6\]"),
+        (CLEAN[:, 0], model((1, 1, 4, 6)), r"lacks an axis .* x.reshape\(-1, 1, 4, 6\)"),
+        (CLEAN[0, 0], model((1, 4, 6, 1)), r"lacks an axis .* x.reshape\(-1, 4, 6, 1\)"),
+        (CLEAN[:, 0], model(), "lacks the axis of the model's 3 channels"),
         (CLEAN[:0], model(), "holds no samples"),
         (np.array([{}]), model(), "holds object values"),
         (CLEAN * 1j, model(), "holds complex64 values"),
@@ -218,3 +223,117 @@ def test_an_image_that_cannot_be_the_input_is_refused(tmp_path, manifest, reason
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     with pytest.raises(Error, match=rf"a\.png: .*{reason}"):
         read(tmp_path, manifest)
+
+
+@pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", np.savez)])
+def test_a_file_that_was_saved_to_twice_is_refused(tmp_path, name, save):
+    with open(tmp_path / name, "wb") as file:
+        save(file, CLEAN[:2])
+        save(file, CLEAN[2:])
+    with pytest.raises(Error, match=f"{name}: was saved to more than once"):
+        read(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_an_archive_with_one_name_twice_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        for part in (CLEAN[:2], CLEAN[2:]):
+            with archive.open("x.npy", "w") as member:
+                np.save(member, part)
+    with pytest.raises(Error, match="saved to more than once"):
+        read(tmp_path)
+
+
+def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
+    data, elsewhere = tmp_path / "data", tmp_path / "elsewhere"
+    for folder, part in ((data, CLEAN[:2]), (elsewhere, CLEAN[2:])):
+        folder.mkdir()
+        np.save(folder / "a.npy", part)
+    (data / "b").symlink_to(elsewhere)
+    (data / "up").symlink_to(tmp_path)
+    (elsewhere / "back").symlink_to(data)
+    np.testing.assert_array_equal(read(data), CLEAN)
+
+
+def grey_tiff(path, data, bits, photometry=1, sample_format=1):
+    """An uncompressed TIFF of 4 x 6 pixels, laid out as the TIFF 6.0 specification says."""
+    tags = {256: 6, 257: 4, 258: bits, 259: 1, 262: photometry, 273: 8, 278: 4, 279: len(data)}
+    tags[339] = sample_format
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + len(data))
+    path.write_bytes(start + data + struct.pack("<H", len(tags)) + entries + bytes(4))
+
+
+def read_grey(path):
+    return read(path, model((1, 1, 4, 6)))[0, 0]
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("white_is_zero", [False, True])
+def test_a_grey_tiff_may_have_white_as_zero(tmp_path, bits, white_is_zero):
+    levels = (255 - GREY if white_is_zero else GREY).astype(f"<u{bits // 8}") * (2**bits // 255)
+    grey_tiff(tmp_path / "a.tif", levels.tobytes(), bits, photometry=int(not white_is_zero))
+    np.testing.assert_array_equal(read_grey(tmp_path), GREY)
+
+
+def test_white_is_the_largest_value_of_a_files_depth(tmp_path):
+    levels = np.rint(GREY.ravel() / 255 * 4095).astype(int)
+    grey_tiff(tmp_path / "a.tif", bytes.fromhex("".join(f"{v:03x}" for v in levels)), 12)
+    (tmp_path / "a.pgm").write_bytes(b"P5 6 4 4095\n" + levels.astype(">u2").tobytes())
+    for name in ("a.tif", "a.pgm"):
+        np.testing.assert_array_equal(read_grey(tmp_path / name), GREY)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sample_format"), [("<f4", 3), ("<u4", 1), ("<i2", 2), ("i1", 2)]
+)
+def test_pixels_with_no_known_white_are_refused(tmp_path, dtype, sample_format):
+    pixels = GREY.astype(dtype)
+    grey_tiff(tmp_path / "a.tif", pixels.tobytes(), 8 * pixels.itemsize, 1, sample_format)
+    with pytest.raises(Error, match=r"a\.tif: has float, signed or 32-bit pixels"):
+        read_grey(tmp_path)
+
+
+# What is stored under each EXIF orientation, for an upright picture.
+STORED = {
+    2: np.fliplr,
+    3: lambda x: np.rot90(x, 2),
+    4: np.flipud,
+    5: lambda x: x.swapaxes(0, 1),
+    6: np.rot90,
+    7: lambda x: np.rot90(x, 2).swapaxes(0, 1),
+    8: lambda x: np.rot90(x, -1),
+}
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_tiff_is_turned_upright(tmp_path, orientation, compression):
+    for pixels in (GREY, GREY * np.uint16(257), np.dstack([GREY] * 3)):
+        image = Image.fromarray(np.ascontiguousarray(STORED[orientation](pixels)))
+        image.save(tmp_path / "a.tif", tiffinfo={0x0112: orientation}, compression=compression)
+        np.testing.assert_array_equal(read_grey(tmp_path), GREY)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png", "a.webp"])
+def test_a_file_of_several_pictures_is_refused(tmp_path, name):
+    first, second = Image.fromarray(PIXELS), Image.fromarray(255 - PIXELS)
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    with pytest.raises(Error, match=f"{name}: has 2 pages or frames"):
+        read(tmp_path)
+
+
+def test_a_preview_is_no_second_picture(tmp_path):
+    picture, preview = Image.new("L", (6, 4), 80), Image.new("L", (3, 2), 200)
+    picture.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[preview])
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "b.tif", new=True) as pages:
+        for page, subfile_type in ((preview, 1), (picture, 0)):
+            page.save(pages, "TIFF", tiffinfo={254: subfile_type})
+            pages.newFrame()
+    np.testing.assert_array_equal(read(tmp_path), np.full((2, 3, 4, 6), 80))
+
+
+@pytest.mark.parametrize("name", ["a.jfif", "a.JPE"])
+def test_a_jpeg_goes_by_several_names(tmp_path, name):
+    Image.new("L", (6, 4), 80).save(tmp_path / name, "JPEG")
+    np.testing.assert_array_equal(read_grey(tmp_path), np.full((4, 6), 80))

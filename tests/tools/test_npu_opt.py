@@ -88,7 +88,7 @@ def test_ir_and_times_are_shown_after_each_pass_without_weights(digits, npu_opt)
     names = [step.name for step in pipelines.PIPELINES["nn-optimize"]()]
     assert re.findall(r"^// IR after (.*)", shown.err, re.MULTILINE) == names
     assert re.findall(r"^ +[\d.]+ s  (.*)", shown.err, re.MULTILINE) == names
-    assert "elided" in shown.err and '"0x' not in shown.err
+    assert "elided" in shown.err and not re.search('"0x(?!7B)', shown.err)  # the metadata is JSON
     assert "elided" not in shown.out
 
 

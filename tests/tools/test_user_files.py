@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ import pytest
 from onnx_graphs import Graph, random_feeds, reference, sqnr_db
 from PIL import Image
 
-from npuc import Loadable
+from npuc import Error, Loadable
 from npuc.backend import container
 from npuc.simulator.report import report
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 COMPILE = ("compile", "model.onnx", "--calib", "x.npy", "-o", "out")
 RUN = ("run", "model.npu", "--input", "x.npy", "-o", "out")
 
@@ -128,7 +130,9 @@ def test_outputs_cut_the_model(outputs):
     }
 
 
-@pytest.mark.parametrize("name", ["file", "allow_pickle", "a/b:0"])
+@pytest.mark.parametrize(
+    "name", ["file", "allow_pickle", "a/b:0", "/head/Conv_output_0", "a..b/.."]
+)
 def test_an_output_keeps_any_name(outputs, name):
     model = small_model()
     model.graph.node[-1].output[0] = model.graph.output[0].name = name
@@ -213,6 +217,7 @@ def test_wrong_data_is_refused(outputs, refused, data, reason):
         (["--calib", "empty"], "empty: the folder holds no samples"),
         (["--set", "array.depth=3"], r"array\.depth"),
         (["--disable", "speed"], "no optimization is called 'speed'"),
+        (["--batch", "100000"], "--batch 100000 exceeds the limit"),
         (["--std", "0"], "--std"),
         (["--mean", "1,2"], "--mean"),
         (["-o", "model.onnx"], "also reads"),
@@ -335,3 +340,85 @@ def test_run_writes_a_report_a_trace_and_rtl_vectors(outputs, npuc_command):
     assert figures["macs"] == 6 * 8 * (3 * 3 * 3 * 8 + 8 * 4)
     assert max(event["args"]["end"] for event in events if event["ph"] == "X") == figures["cycles"]
     assert list(Path("rtl").glob("*.hex"))
+
+
+@pytest.mark.parametrize(("name", "key"), [("../x", "__/x"), ("a\\..\\../x", "a\\__\\__/x")])
+def test_an_outputs_name_does_not_climb_out_of_the_archive(outputs, name, key):
+    model = small_model()
+    model.graph.node[-1].output[0] = model.graph.output[0].name = name
+    model.graph.node[1].output[0] = model.graph.node[2].input[0] = key
+    model.graph.output.add(name=key)
+    onnx.save(model, "model.onnx")
+    found = outputs()
+    assert zipfile.ZipFile("out.npz").namelist() == [f"{key}_.npy", f"{key}.npy"]
+    assert sqnr_db(EXPECTED, found[f"{key}_"]) > 30
+
+
+def test_a_read_only_file_is_kept(outputs, refused):
+    outputs()
+    Path("kept").write_text("precious")
+    Path("kept").chmod(0o444)
+    refused((*COMPILE[:-1], "kept"), "kept: is read-only")
+    refused((*RUN, "--report", "kept"), "kept: is read-only")
+    with pytest.raises(Error, match="kept: is read-only"):
+        Loadable.load("model.npu").save("kept")
+    assert Path("kept").read_text() == "precious"
+
+
+def test_an_output_must_not_join_the_samples(outputs, refused, npuc_command):
+    for folder in ("data/inner", "linked"):
+        Path(folder).mkdir(parents=True)
+    Path("data/link").symlink_to("../linked")
+    np.save("data/x.npy", X)
+    outputs(data="data")
+    run = ("run", "model.npu", "--input", "data", "-o")
+    for path in ("data/y.npz", "data/inner/y.NPZ", "linked/y.npz", "data/x.npy"):
+        refused((*run, path), f"{path}: would be read as a sample of data")
+    compare = ("compare", "model.onnx", "model.npu", "--input", "data", "--save", "data/y.npz")
+    refused(compare, "would be read as a sample")
+    npuc_command(*run, "data/.y.npz", "--report", "data/report.json")
+
+
+def test_calib_may_be_repeated_for_samples_only(npuc_command, refused):
+    np.save("a.npy", X[:2])
+    np.save("b.npy", X[2:])
+    parts = ("--calib", "a.npy", "--calib", "b.npy")
+    npuc_command(*COMPILE[:-1], "whole")
+    npuc_command("compile", "model.onnx", *parts, "-o", "parts")
+    npuc_command("calibrate", "model.onnx", *parts, "-o", "table.toml")
+    npuc_command("compile", "model.onnx", "--calib", "table.toml", "-o", "tabled")
+    assert len({Path(name).read_bytes() for name in ("whole", "parts", "tabled")}) == 1
+    refused((*COMPILE, "--calib", "table.toml"), r"table\.toml: .*give it alone")
+
+
+def test_a_table_that_is_cut_at_any_line_is_refused(npuc_command, refused):
+    npuc_command("calibrate", "model.onnx", "--calib", "x.npy", "-o", "table.toml")
+    lines = Path("table.toml").read_text().splitlines(keepends=True)
+    for kept in range(len(lines)):
+        Path("table.toml").write_text("".join(lines[:kept]))
+        refused((*COMPILE[:3], "table.toml", *COMPILE[4:]), r"table\.toml: |no range for")
+
+
+@pytest.mark.parametrize("before", ["[gains]", '"t1" = \'', "[corrections]"])
+def test_a_table_with_its_ranges_first_is_refused_if_cut_after_them(refused, before):
+    text = (FIXTURES / "calibration-v1.toml").read_text()
+    Path("table.toml").write_text(text[: text.index(before)])
+    refused((*COMPILE[:3], "table.toml", *COMPILE[4:]), r"table\.toml: .*may be cut short")
+
+
+def test_the_printed_size_counts_the_hosts_weights(npuc_command):
+    g = Graph()
+    rows = g.Gather(g.weights(5000, 8), g.input(1, 4, dtype=np.int64))
+    onnx.save(g.model(g.Relu(rows)), "model.onnx")
+    shown = npuc_command("compile", "model.onnx", "--precision", "fp16", "-o", "out").out
+    weights = int(re.search(r"([\d,]+) of weights", shown)[1].replace(",", ""))
+    assert 5000 * 8 * 2 <= weights <= Path("out").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["fault.npudump", "renamed"])
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_damaged_state_dump_is_called_one(refused, name, cut):
+    data = (FIXTURES / "state-v1.npudump").read_bytes()
+    at = data.index(b"core0/weight.bin") + 30
+    Path(name).write_bytes(data[:at] + (b"" if cut else bytes([data[at] ^ 1]) + data[at + 1 :]))
+    refused(("dump", name), f"{name}: damaged, or not a state dump")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import Error
 from ..arguments import (
-    DATA_HELP,
+    REPEATED_DATA,
     add_import_arguments,
     add_target_arguments,
     chosen_target,
@@ -18,7 +18,7 @@ from ..quantization_flags import add_quantization_arguments, quantization_option
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx")
-    parser.add_argument("--calib", required=True, metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--calib", required=True, **REPEATED_DATA)
     parser.add_argument("-o", "--output", required=True, metavar="TABLE.toml")
     parser.add_argument("--precision", choices=("int8", "mixed"), default="int8")
     add_target_arguments(parser)
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
 
     if Path(args.output).suffix.lower() in SUFFIXES:
         raise Error(f"{args.output}: --calib would take it for samples; end its name in .toml")
-    require_new_outputs([args.output], [args.model, args.calib, args.target])
+    require_new_outputs([args.output], [args.model, *args.calib, args.target])
     read = partial(prepare, args.model, chosen_target(args), **import_options(args))
     module, options, table = read(), quantization_options(args), None
     if not is_quantized(module):

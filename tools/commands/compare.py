@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ...errors import Error
 from ...files import write_atomically
 from ...progress import track
-from ..arguments import DATA_HELP, positive, require_new_outputs
+from ..arguments import REPEATED_DATA, positive, require_new_outputs
 from ..outputs import npz_bytes
 from ..terminal import printable
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.onnx")
     add("loadable", metavar="MODEL.npu")
-    add("--input", required=True, metavar="DATA", help=DATA_HELP)
+    add("--input", required=True, **REPEATED_DATA)
     add("--labels", metavar="LABELS.npy", help="each sample's class, to give top-1 of both models")
     add("--limit", type=positive, metavar="N", help="use only the first N samples")
     add("--save", metavar="TENSORS.npz", help="write each layer's values in the first pass")
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     from ...compiler.compare import Comparison, original_of
     from ...samples import load_samples
 
-    require_new_outputs([args.save], [args.model, args.loadable, args.input, args.labels])
+    require_new_outputs([args.save], [args.model, args.loadable, *args.input, args.labels])
     loadable = Loadable.load(args.loadable)
     manifest = loadable.manifest
     samples = load_samples(args.input, manifest)

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     from ...compiler import driver, pipelines, tuning
     from ...compiler.ir import print_module
 
-    require_new_outputs([args.output], [args.model, args.calib, args.target])
+    require_new_outputs([args.output], [args.model, *(args.calib or ()), args.target])
     if Path(args.output).suffix.lower() == (".npu" if args.emit else ".mlir"):
         raise Error(f"{args.output}: name a loadable .npu, and the IR that --emit writes .mlir")
     schedule = pipelines.Schedule(frozenset(args.disable))
@@ -86,10 +86,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summarize(loadable: "Loadable", path: str) -> None:
+    from ...dialects.manifest import HostStep
+
     code = sum(len(core) for cores in loadable.code for core in cores)
     weights = sum(len(header.constants) for header in loadable.headers)
-    where = f"{path}: verified for {loadable.target.name}"
-    print(printable(f"{where}, with {code:,} bytes of code and {weights:,} of weights"))
+    hosted = sum(len(step.model) for step in loadable.manifest.steps if isinstance(step, HostStep))
+    sizes = f"{code:,} bytes of code and {weights + hosted:,} of weights"
+    share = f", {hosted:,} of them in the host's models" if hosted else ""
+    print(printable(f"{path}: verified for {loadable.target.name}, with {sizes}{share}"))
     if left := loadable.manifest.host_nodes:
         print(f"{counted(len(left), 'node')} left to the host:")
         for node in left[:HOST_NODES_NAMED]:

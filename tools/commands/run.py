@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...errors import Error
 from ...files import write_atomically, write_together
 from ...progress import track
-from ..arguments import DATA_HELP, comma_separated, require_new_outputs
+from ..arguments import REPEATED_DATA, comma_separated, require_new_outputs
 from ..outputs import npz_bytes
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ DEVICE_FLAGS = ("report", "trace", "jitter", "device", "observe", "dump_folder",
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.npu", help="or a .mlir file from any stage")
-    add("--input", required=True, action="append", metavar="DATA", help=f"{DATA_HELP}; repeatable")
+    add("--input", required=True, **REPEATED_DATA)
     add("-o", "--output", required=True, metavar="OUT.npz", help="keyed by the output names")
     add("--report", metavar="REPORT.json", help="cycles and traffic of one pass")
     add("--trace", metavar="TRACE.json", help="one pass, for Perfetto")

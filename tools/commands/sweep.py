@@ -60,7 +60,8 @@ def run(args: argparse.Namespace) -> None:
     plot_path = args.plot or f"{args.output.removesuffix('.csv')}.svg"
     if (plot_format := Path(plot_path).suffix[1:].lower()) not in PLOT_FORMATS:
         raise Error(f"{plot_path}: a plot's name must end in one of {', '.join(PLOT_FORMATS)}")
-    arguments.require_new_outputs([args.output, plot_path], [*args.models, args.calib, args.target])
+    inputs = [*args.models, *(args.calib or ()), args.target]
+    arguments.require_new_outputs([args.output, plot_path], inputs)
     if len(grid := dict(args.vary)) < len(args.vary):
         raise Error("--vary names a field twice; give all of its values at once")
     if (count := len(args.models) * math.prod(map(len, grid.values()))) > MAX_POINTS:

@@ -1,7 +1,8 @@
 """Measures points in local processes, or on a Dask cluster."""
 
 import multiprocessing
-import signal
+import os
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from ...errors import Error
+from ..signals import holding_interrupts
 from ..terminal import describe
 from .points import Figures, Point, Work, measure
 
@@ -32,14 +34,33 @@ def measure_all(points: Sequence[Point], submit: Submit) -> Iterator[Point]:
 
 @contextmanager
 def local_workers(jobs: int | None) -> Generator[Submit]:
-    # Forking is unsafe once onnxruntime has threads. Ctrl-C ends a worker with no traceback.
-    pool = ProcessPoolExecutor(
-        jobs, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL)
-    )
+    others = set(multiprocessing.active_children())
+    # Forking is unsafe once onnxruntime has threads.
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _end_with_parent)
+
+    def submit(work: Work) -> Future[Figures]:
+        with holding_interrupts():  # or a worker that is starting would print a traceback
+            return pool.submit(measure, work.ir, work.target)
+
     try:
-        yield lambda work: pool.submit(measure, work.ir, work.target)
+        yield submit
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
+
+
+def _end_with_parent() -> None:
+    """For a parent that is killed outright."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
