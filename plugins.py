@@ -1,5 +1,6 @@
 """Finds what other packages add through entry points."""
 
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -9,6 +10,7 @@ DEVICES = "npuc.devices"
 HOST_KERNELS = "npuc.host_kernels"
 LOWERINGS = "npuc.lowerings"
 OPERATORS = "npuc.operators"
+PLUGINS = "npuc.plugins"
 
 
 def registered(group: str) -> dict[str, EntryPoint]:
@@ -24,6 +26,12 @@ def load(entry: EntryPoint) -> Any:
             f"cannot load {entry.name!r} of {entry.group} from {entry.value}: {error}; "
             "reinstall or remove the package that adds it"
         ) from error
+
+
+@cache
+def load_all() -> None:
+    for entry in registered(PLUGINS).values():
+        load(entry)
 
 
 def host_kernel_name(domain: str, op_type: str) -> str:

@@ -2,15 +2,19 @@
 
 A bundle holds its count of extensions, a list of instructions and an optional scalar, then zeros.
 Its length is the least number of DRAM beats in which any instruction but a vector program fits.
-A longer one runs on into extension bundles of the same length.
+A longer one runs on into extension bundles of the same length. Plug-ins change no length: their
+instructions share the last opcode, which their own follows.
 """
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import inf
 
+from .. import plugins
 from ..dialects.npu import (
+    INSTRUCTION_OPS,
     INSTRUCTIONS,
+    PLUG_IN_INSTRUCTIONS,
     SCALARS,
     SLOTS,
     Bundle,
@@ -20,23 +24,59 @@ from ..dialects.npu import (
     Scalar,
     as_bundle,
 )
+from ..dialects.npu.ops import PLUG_IN_OPCODE_BITS
 from ..errors import Error
 from ..targets import Target
 from ..targets.cost import ceil_div, round_up
 from . import codecs
-from .codecs import FieldError, Packed, Reader
+from .codecs import Codec, FieldError, Packed, Reader
 from .messages import describe
 
 EMPTY_BITS = 3  # no extensions, no slots, no scalar
 EXTENSION_BITS = 15
 OPCODE_BITS = codecs.tag_width(len(INSTRUCTIONS))
+ESCAPE = (1 << OPCODE_BITS) - 1
+
+
+class MissingPlugIn(Error):
+    """The code may be whole, and yet not decode here."""
+
+
+def _instruction_codec(target: Target) -> Codec:
+    built_in = codecs.union(INSTRUCTIONS, target)
+
+    def pack(instruction: Instruction) -> Packed:
+        if type(instruction) not in INSTRUCTION_OPS:
+            raise FieldError("it was not given to `npu.define_instruction`")
+        if instruction.OPCODE is None:
+            return built_in.pack(instruction)
+        opcodes = ESCAPE | instruction.OPCODE << OPCODE_BITS, OPCODE_BITS + PLUG_IN_OPCODE_BITS
+        return _concatenated(opcodes, codecs.record(type(instruction), target).pack(instruction))
+
+    def unpack(reader: Reader) -> Instruction:
+        if reader.bits & ESCAPE != ESCAPE:
+            return built_in.unpack(reader)
+        opcode = reader.take(OPCODE_BITS + PLUG_IN_OPCODE_BITS) >> OPCODE_BITS
+        if opcode not in PLUG_IN_INSTRUCTIONS:
+            try:
+                plugins.load_all()
+            except Error as error:
+                raise MissingPlugIn(str(error)) from None
+        if opcode not in PLUG_IN_INSTRUCTIONS:
+            raise MissingPlugIn(
+                f"the loadable needs a plug-in for the instruction with opcode {opcode:#06x}; "
+                "install the one that it was compiled with"
+            )
+        return codecs.record(PLUG_IN_INSTRUCTIONS[opcode], target).unpack(reader)
+
+    return built_in._replace(pack=pack, unpack=unpack)
 
 
 class Encoding:
     """The instruction format of one target."""
 
     def __init__(self, target: Target):
-        self.instruction = codecs.union(INSTRUCTIONS, target)
+        self.instruction = _instruction_codec(target)
         self.slots = codecs.listed(self.instruction, len(set(SLOTS.values())))
         self.scalar = codecs.optional(codecs.union(SCALARS, target), None)
         self.extensions = codecs.optional(codecs.integer(EXTENSION_BITS), 0)

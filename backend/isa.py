@@ -1,7 +1,6 @@
 """The hardware contract of a target, as a manual and as a C header, from the declarations."""
 
 import inspect
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING
 from enum import Enum
@@ -10,11 +9,13 @@ from typing import Any, get_args
 
 from ..dialects.npu import INSTRUCTIONS, SCALARS, SLOTS, Instruction, Mac, Memory, Operand
 from ..dialects.npu.fields import In
+from ..dialects.npu.ops import PLUG_IN_OPCODE_BITS
+from ..dialects.npu.properties import snake_case
 from ..dialects.records import is_record_type, record_fields
 from ..targets import Target
 from . import registers
 from .codecs import operand_fields, record_codecs, tag_width
-from .encoding import EXTENSION_BITS, OPCODE_BITS, bundle_bytes
+from .encoding import ESCAPE, EXTENSION_BITS, OPCODE_BITS, bundle_bytes
 
 NOTATION = {
     "u8, s8": "an unsigned or two's complement integer of that many bits",
@@ -52,10 +53,11 @@ def _bundles(target: Target) -> Iterator[str]:
     )
     yield "## Bundles"
     yield (
-        f"Every bundle has {bundle_bytes(target)} bytes, and any instruction but `vector` fits "
-        "one. A longer one runs on into extension bundles, each of which is fetched and takes an "
-        "issue cycle; together they must fit the instruction buffer. Fields follow each other with "
-        "no gaps, from the lowest bit of the first byte. The bits after the last are zero."
+        f"Every bundle has {bundle_bytes(target)} bytes, and any built-in instruction but `vector` "
+        "fits one. A longer one runs on into extension bundles, each of which is fetched, takes an "
+        "issue cycle, and has no number of its own; together they must fit the instruction buffer. "
+        "Fields follow each other with no gaps, from the lowest bit of the first byte. The bits "
+        "after the last are zero."
     )
     yield _table(
         ("Field", "Bits", "Meaning"),
@@ -111,6 +113,12 @@ def _instructions(target: Target) -> Iterator[str]:
         yield f"Opcode {opcode}, on {engine} engine. {_doc(kind)}"
         yield _doc(Mac).replace("Base of the", "One of the") if issubclass(kind, Mac) else ""
         yield _fields_table(kind, target, common)
+    yield "### From plug-ins"
+    yield (
+        f"Opcode {ESCAPE} is an escape. The `u{PLUG_IN_OPCODE_BITS}` opcode that the plug-in "
+        "declares follows it, and then the instruction's fields, by the same rules as above. It "
+        "may run on into extension bundles. See [extending.md](extending.md)."
+    )
     yield "## Scalars"
     for opcode, scalar in enumerate(SCALARS):
         yield f"### {scalar.mnemonic}"
@@ -156,13 +164,16 @@ def c_header(target: Target) -> str:
     lines = ["/* Written by `npuc isa --header`. */", "#ifndef NPUC_ISA_H", "#define NPUC_ISA_H"]
     lines += ["", "#include <stdint.h>", "", *(_define(*figure) for figure in figures.items()), ""]
     lines.append(_enum("op", [kind.mnemonic for kind in INSTRUCTIONS]))
+    lines.append(_define("op_escape", ESCAPE))
     lines.append(_enum("scalar", [kind.mnemonic for kind in SCALARS]))
-    lines += [_enum(_snake(kind.__name__), [member.name for member in kind]) for kind in _enums()]
+    lines += [
+        _enum(snake_case(kind.__name__), [member.name for member in kind]) for kind in _enums()
+    ]
     for record in (*INSTRUCTIONS, *SCALARS, *filter(is_record_type, _field_types())):
         lines += ["", f"/* {record.__name__}: the most bits that each field takes, in order. */"]
         for name, codec in record_codecs(record, target).items():
             most = int(codec.widest) if codec.widest < inf else 8 * target.fetch.buffer_bytes
-            macro = _define(f"{_snake(record.__name__)}_{name}_bits", most)
+            macro = _define(f"{snake_case(record.__name__)}_{name}_bits", most)
             lines.append(f"{macro} /* {codec.layout} */")
     for register in registers.REGISTERS:
         lines += ["", f"/* {register.doc} ({register.access}) */"]
@@ -181,10 +192,6 @@ def _enum(name: str, members: Sequence[str]) -> str:
     prefix = f"NPU_{name.upper()}"
     lines = [f"    {prefix}_{member.upper()} = {code}," for code, member in enumerate(members)]
     return "\n".join([f"enum npu_{name} {{", *lines, "};"])
-
-
-def _snake(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _field_types() -> list[Any]:

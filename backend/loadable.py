@@ -17,7 +17,7 @@ from ..files import read_bytes, write_atomically
 from ..targets import Target
 from . import container
 from .descriptors import check_descriptors
-from .encoding import decode_core, encode_core
+from .encoding import MissingPlugIn, decode_core, encode_core
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ class Loadable:
         sections = {section.name: section.content for section in parts.sections}
         try:
             return cls(parts.target, parts.manifest, parts.headers, parts.code, sections)
+        except MissingPlugIn:
+            raise
         except Error as error:
             raise container.damaged(str(error)) from None
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..dialects.arithmetic import Array
-from ..dialects.npu import DRAM, SRAMS, LoadWeight, Memory, Program
+from ..dialects.npu import DRAM, SRAMS, Memory, Program
 from ..errors import Error
 from ..targets import Target
 from .checks import memory_sizes, working_values
@@ -132,8 +132,8 @@ class Machine:
     @cached_property
     def _shares_weights(self) -> bool:
         """Passes that run together need only one weight SRAM, if it holds only constants."""
-        loads = (task.instruction for task in self.script.tasks)
-        return all(i.source.memory is Memory.CONSTANTS for i in loads if isinstance(i, LoadWeight))
+        loads = (t for t in self.script.tasks if any(w.memory is Memory.WEIGHT for w in t.writes))
+        return all(read.memory is Memory.CONSTANTS for load in loads for read in load.reads)
 
     @cached_property
     def _passes_at_once(self) -> int:

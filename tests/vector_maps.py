@@ -4,7 +4,7 @@ import numpy as np
 
 from npuc.dialects import nn, npu
 from npuc.dialects.expressions import Primitive, Term
-from npuc.simulator.values.vector_engine import run_vector
+from npuc.dialects.npu.vector_check import check_vector
 from npuc.targets import load_target, validate_target
 from npuc.transforms.vector import View, lower_map, scratch_bytes
 
@@ -66,7 +66,8 @@ def execute(instruction, views, operands, target):
         memory[:, view_addresses(view)] = values.view(np.uint8)
     accesses = instruction.accesses(target)
     reads = [memory.take(addresses(a.operand, a.shape), 1) for a in accesses if not a.writes]
-    written = run_vector(instruction, reads, target)
+    check_vector(instruction, target)
+    written = instruction.values(reads, target)
     for access, data in zip(accesses[len(reads) :], written, strict=True):
         memory[:, addresses(access.operand, access.shape)] = data
     return memory.take(view_addresses(views[-1]), 1).view(views[-1].dtype.numpy)

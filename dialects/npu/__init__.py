@@ -27,6 +27,7 @@ from .ops import (
     FINAL,
     INSTRUCTION_OPS,
     INSTRUCTIONS,
+    PLUG_IN_INSTRUCTIONS,
     SCALARS,
     AddOp,
     BarrierOp,
@@ -61,19 +62,20 @@ from .ops import (
     VectorOp,
     WindowAttr,
     WriteBackAttr,
+    define_instruction,
     op_for,
     programs,
 )
 from .program import Bundle, Header, Item, LayerDescriptor, Placement, Program, as_bundle
-from .properties import VALUE_ATTRIBUTES
+from .properties import attributes_of
 from .scalar import FULL_BARRIER, Add, Barrier, Loop, Scalar, Set
 from .sections import SectionsAttr
-from .vector import Vector
+from .vector_instruction import Vector
 
 NPU = Dialect(
     "npu",
     [ProgramOp, CoreOp, BundleOp, *INSTRUCTION_OPS.values()],
-    [SectionsAttr, *VALUE_ATTRIBUTES.values()],
+    [SectionsAttr, *attributes_of("npu")],
 )
 
 __all__ = [
@@ -83,6 +85,7 @@ __all__ = [
     "INSTRUCTIONS",
     "INSTRUCTION_OPS",
     "NPU",
+    "PLUG_IN_INSTRUCTIONS",
     "SCALARS",
     "SLOTS",
     "SRAMS",
@@ -152,6 +155,8 @@ __all__ = [
     "WindowAttr",
     "WriteBackAttr",
     "as_bundle",
+    "attributes_of",
+    "define_instruction",
     "op_for",
     "programs",
     "sram_bytes",

@@ -1,16 +1,20 @@
-"""The engines' instructions, each declared once: fields, engine, memory touched, and time.
+"""The engines' instructions, each declared once: fields, engine, memory, time and values.
 
 A feature-map operand has two strides in NHWC (row, column), or three in NC1HWC0 (row, column,
 block of C0 bytes). Accumulators hold 32-bit sums, densely, as `[rows, columns, channels]`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import prod
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from ...targets import Target, cost
-from ..arithmetic import PARAMETER_BYTES, DType, Rescale, WriteBack
+from .. import arithmetic, windows
+from ..arithmetic import PARAMETER_BYTES, Array, DType, Rescale, WriteBack
 from ..windows import Normalization, PoolKind, Window
 from .fields import (
     Acc,
@@ -75,6 +79,7 @@ class Instruction:
 
     mnemonic: ClassVar[str]
     ENGINE: ClassVar[Engine]
+    OPCODE: ClassVar[int | None] = None  # of 16 bits, for an instruction from a plug-in
 
     wait: Waits = field(default=(), kw_only=True)
     signal: Signals = field(default=(), kw_only=True)
@@ -91,6 +96,14 @@ class Instruction:
     def timing(self, target: Target) -> Timing:
         raise NotImplementedError
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        """An array for each access that writes, given the bytes of each one that reads.
+
+        All have a leading axis of passes, of length 1 in weight SRAM. A result may have any type
+        and shape that give its access's bytes.
+        """
+        raise NotImplementedError
+
 
 def feature_map(
     target: Target, operand: Operand, extent: Extent, dtype: DType, writes: bool = False
@@ -99,6 +112,11 @@ def feature_map(
     run, block = channels * dtype.bytes, target.array.depth
     inner = (run // block, block) if len(operand.strides) == 3 else (run,)
     return Access(operand, (rows, columns, *inner), writes)
+
+
+def typed(data: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """The bytes of a read as `[passes, *shape]` values."""
+    return data.view(dtype.numpy).reshape(len(data), *shape)
 
 
 def _bus_bytes(target: Target, access: Access) -> int:
@@ -128,6 +146,9 @@ class Nop(Instruction):
     def timing(self, target: Target) -> Timing:
         return Timing(1)
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return ()
+
 
 @dataclass(frozen=True)
 class LoadAct(Instruction):
@@ -146,6 +167,9 @@ class LoadAct(Instruction):
         source, destination = self.accesses(target)
         work = cost.stream_cycles(target, *destination.runs())
         return Timing(work, target.dram.latency, _bus_bytes(target, source))
+
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return reads
 
 
 @dataclass(frozen=True)
@@ -174,6 +198,19 @@ class LoadWeight(Instruction):
             work = max(work, cost.expand_cycles(target, prod(self.shape)))
         return Timing(work, target.dram.latency, _bus_bytes(target, source))
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        if not self.compressed:
+            return reads
+        packed, size = reads[0][0], prod(self.shape)
+        mask_bytes = cost.ceil_div(size, 8)
+        present = np.unpackbits(packed[:mask_bytes], count=size, bitorder="little").view(np.bool_)
+        (positions,) = present.nonzero()
+        if mask_bytes + len(positions) > len(packed):
+            raise ValueError("the mask of the compressed weights names more bytes than follow it")
+        expanded = np.zeros(size, np.uint8)
+        expanded[positions] = packed[mask_bytes : mask_bytes + len(positions)]
+        return [expanded]
+
 
 @dataclass(frozen=True)
 class Store(Instruction):
@@ -192,6 +229,9 @@ class Store(Instruction):
         accesses = self.accesses(target)
         work = max(cost.stream_cycles(target, *access.runs()) for access in accesses)
         return _store_timing(target, work, accesses[1])
+
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return reads
 
 
 @dataclass(frozen=True)
@@ -234,6 +274,19 @@ class Mac(Instruction):
             *([Access(self.sums, sums)] if self.accumulate else []),
             Access(self.sums, sums, True),
         )
+
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        convolve = windows.convolve if isinstance(self, Conv) else windows.convolve_depthwise
+        x, rule = typed(reads[0], self.extent, self.dtype), (self.window, self.size, self.pad_value)
+        (kernel,) = typed(reads[1], self.weight_shape, self.dtype)
+        if self.dtype.is_integer:
+            sums = convolve(x, kernel, *rule)
+        else:  # BLAS orders a sum by the product's shape, and no pass may depend on the others
+            kernel = kernel.astype(np.float32)
+            sums = np.stack([convolve(one, kernel, *rule) for one in x])
+        if self.accumulate:
+            sums += reads[2].view(sums.dtype).reshape(sums.shape)
+        return [sums]
 
 
 @dataclass(frozen=True)
@@ -329,6 +382,16 @@ class Drain(Instruction):
             work = max(work, cycles(accesses[2], self.residual_dtype))
         return _store_timing(target, work, accesses[-1])
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        sums = typed(reads[0], self.extent, self.sums_dtype)
+        words = reads[1].view(np.int32).reshape(-1, 2)
+        bias = words[:, 0].view(sums.dtype)
+        scales = arithmetic.unpack_multipliers(words[:, 1]).astype(np.float32)
+        residual = typed(reads[2], self.extent, self.residual_dtype) if self.residual else None
+        table = reads[-1][0].view(np.int8) if self.table else None
+        steps = self.write_back
+        return [arithmetic.write_back(sums, bias, scales, steps, self.dtype, residual, table)]
+
 
 @dataclass(frozen=True)
 class Pool(Instruction):
@@ -363,6 +426,10 @@ class Pool(Instruction):
         writing = cost.stream_cycles(target, *result.runs()) + target.engines.startup_cycles
         return Timing(max(reading, writing))
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        x, result = typed(reads[0], self.extent, self.input_dtype), (self.dtype, self.zero_point)
+        return [windows.pool(x, self.kind, self.window, self.size, self.rescale, *result)]
+
 
 @dataclass(frozen=True)
 class Lrn(Instruction):
@@ -390,6 +457,10 @@ class Lrn(Instruction):
         run = channels * max(self.input_dtype.bytes, self.dtype.bytes)
         return Timing(cost.window_cycles(target, rows * columns, self.rule.size, run))
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        x = typed(reads[0], self.extent, self.input_dtype)
+        return [windows.normalize(x, self.rule, self.source, self.result, self.dtype)]
+
 
 @dataclass(frozen=True)
 class Move(Instruction):
@@ -412,6 +483,9 @@ class Move(Instruction):
         steps = sum(cost.stream_cycles(target, *a.runs(), width) for a in self.accesses(target))
         return Timing(steps + target.engines.startup_cycles)
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return reads
+
 
 @dataclass(frozen=True)
 class Fill(Instruction):
@@ -431,6 +505,10 @@ class Fill(Instruction):
         runs = self.accesses(target)[0].runs()
         stores = cost.stream_cycles(target, *runs, target.registers.vector_bits // 8)
         return Timing(1 + stores + target.engines.startup_cycles)
+
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        value = arithmetic.convert(np.array([self.value]), self.dtype)
+        return [np.tile(value, prod(self.shape) // value.itemsize)]
 
 
 @dataclass(frozen=True)
@@ -458,3 +536,6 @@ class Lookup(Instruction):
             cost.stream_cycles(target, *a.runs(), width) for a in (source, destination)
         )
         return Timing(loads + max(loads, stores) + stores + target.engines.startup_cycles)
+
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return [arithmetic.look_up(reads[1][0], reads[0])]

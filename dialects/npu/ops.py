@@ -29,14 +29,16 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
+from ...errors import Error
 from ..arithmetic import DType, Rescale, WriteBack
 from ..windows import Normalization, PoolKind, Window
-from . import instructions, scalar, vector
+from . import instructions, scalar
 from .instructions import SLOTS, Engine, Instruction
 from .operands import Operand
 from .program import Bundle, Header, Item, LayerDescriptor, Placement, Program
 from .properties import RecordOp, record_op, value_attribute
 from .scalar import Scalar
+from .vector_instruction import Vector
 from .vector_steps import Step
 
 FINAL = "npu.final"  # marks the dump of a loadable, whose code no pass may change
@@ -130,7 +132,7 @@ def _define_op(kind: type[Instruction | Scalar], dialect: str = "npu") -> type[I
         "traits": traits_def(*[MayBeIdle()] * may_be_idle),
         "__annotations__": {"RECORD": ClassVar[type]},
         "__doc__": kind.__doc__,
-        "__module__": __name__,
+        "__module__": __name__ if dialect == "npu" else kind.__module__,
     }
     op = type(f"{kind.__name__}Op", (InstructionOp,), members)
     INSTRUCTION_OPS[kind] = record_op(cast(type[InstructionOp], op))
@@ -148,7 +150,7 @@ LrnOp = _define_op(instructions.Lrn)
 MoveOp = _define_op(instructions.Move)
 FillOp = _define_op(instructions.Fill)
 LookupOp = _define_op(instructions.Lookup)
-VectorOp = _define_op(vector.Vector)
+VectorOp = _define_op(Vector)
 DrainOp = _define_op(instructions.Drain)
 StoreOp = _define_op(instructions.Store)
 INSTRUCTIONS = tuple(kind for kind in INSTRUCTION_OPS if issubclass(kind, Instruction))
@@ -158,6 +160,28 @@ AddOp = _define_op(scalar.Add)
 LoopOp = _define_op(scalar.Loop)
 BarrierOp = _define_op(scalar.Barrier)
 SCALARS = tuple(kind for kind in INSTRUCTION_OPS if issubclass(kind, Scalar))
+
+PLUG_IN_OPCODE_BITS = 16
+PLUG_IN_INSTRUCTIONS: dict[int, type[Instruction]] = {}  # by their opcodes
+
+
+def define_instruction(kind: type[Instruction], dialect: str) -> type[InstructionOp]:
+    """Adds a plug-in's instruction to the machine, and gives its op, `dialect.mnemonic`."""
+    lacks = [name for name in ("mnemonic", "ENGINE") if not hasattr(kind, name)]
+    methods = ("accesses", "timing", "values")
+    lacks += [name for name in methods if getattr(kind, name) is getattr(Instruction, name)]
+    lacks += ["@dataclass(frozen=True)"] * ("__dataclass_fields__" not in vars(kind))
+    if lacks or kind.OPCODE is None or not 0 <= kind.OPCODE < 1 << PLUG_IN_OPCODE_BITS:
+        needs = ", ".join(lacks) or f"an OPCODE of {PLUG_IN_OPCODE_BITS} bits"
+        raise Error(f"the instruction {kind.__name__} needs {needs}")
+    name = f"{dialect}.{kind.mnemonic}"
+    if other := PLUG_IN_INSTRUCTIONS.get(kind.OPCODE):
+        both = f"{name} and {INSTRUCTION_OPS[other].name}"
+        raise Error(f"{both} both have the opcode {kind.OPCODE:#06x}; change or remove one")
+    if dialect == "npu" or any(op.name == name for op in INSTRUCTION_OPS.values()):
+        raise Error(f"the name {name} is taken; use a dialect of the plug-in's own")
+    op, PLUG_IN_INSTRUCTIONS[kind.OPCODE] = _define_op(kind, dialect), kind
+    return op
 
 
 def op_for(item: Item) -> Operation:

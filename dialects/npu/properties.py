@@ -63,6 +63,11 @@ def value_attribute(name: str, kind: type[T]) -> type[ValueAttr[T]]:
     return VALUE_ATTRIBUTES.setdefault(kind, irdl_attr_definition(attribute))
 
 
+def attributes_of(dialect: str) -> list[type[Attribute]]:
+    """Those that hold the dialect's own types of field, such as its enumerations."""
+    return [each for each in VALUE_ATTRIBUTES.values() if each.name.startswith(f"{dialect}.")]
+
+
 def _has_floats(hint: Any) -> bool:
     parts = [f.hint for f in record_fields(hint)] if is_record_type(hint) else get_args(hint)
     return hint is float or any(map(_has_floats, parts))

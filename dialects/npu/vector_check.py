@@ -6,7 +6,8 @@ from functools import lru_cache
 from ...errors import Error
 from ...targets import Target
 from ..expressions import LANES
-from .vector import AXES, MAX_LANES, Routine, Stream, Vector
+from .vector import AXES, MAX_LANES, Routine, Stream
+from .vector_instruction import Vector
 from .vector_steps import REGISTER_BYTES, File, Opcode, Step, pitch, registers_for, usable_registers
 
 Cell = tuple[File, int]  # one register, or one spill slot

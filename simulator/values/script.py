@@ -15,8 +15,8 @@ from ...dialects.npu import DRAM, Header, Instruction, LoadWeight, Memory
 from ...targets import Target
 from ..faults import Fault, FaultKind, Violation, layer_name
 from ..timeline import Operation, Timeline
-from .engines import execute, overflowed
 from .memory import POISON, Location, locate
+from .overflow import overflowed
 
 Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
 Log = dict[int, list[Array]]
@@ -104,10 +104,13 @@ class Script:
             if len(data) > 1 and (location.memory is Memory.WEIGHT or _is_compressed(task)):
                 if (data != data[0]).any():
                     passes = ([x[i % len(x), None] for x in reads] for i in range(len(data)))
-                    results = (execute(task.instruction, one, self._target) for one in passes)
+                    results = (task.instruction.values(one, self._target) for one in passes)
                     return [np.stack(parts) for parts in zip(*results, strict=True)]
                 reads[index] = data[:1]
-        return execute(task.instruction, reads, self._target)
+        return [  # a view would change if its memory did before the operation ends
+            data.copy() if any(np.may_share_memory(data, read) for read in reads) else data
+            for data in task.instruction.values(reads, self._target)
+        ]
 
 
 def _is_compressed(task: Task) -> bool:

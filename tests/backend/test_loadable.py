@@ -86,7 +86,7 @@ def test_names_stay_text_in_a_listing():
         ("not JSON", lambda data: sealed(data[:32] + b"[" + data[33:])),
         (
             "bundle 0 does not decode",
-            lambda data: sealed(data.replace(small().code[0][0][:96], b"\xfe" * 96)),
+            lambda data: sealed(data.replace(small().code[0][0][:96], b"\xf6" * 96)),
         ),
     ],
 )

@@ -14,7 +14,6 @@ from npuc.dialects.arithmetic import DType
 from npuc.dialects.npu.vector_check import check_vector
 from npuc.dialects.npu.vector_steps import Opcode, Step
 from npuc.errors import Error
-from npuc.simulator.values.vector_engine import run_vector
 from npuc.targets import load_target
 
 MICRO8 = load_target("micro8")
@@ -39,8 +38,9 @@ def program(text, **fields):
 
 
 def run(instruction, values):
+    check_vector(instruction, MICRO8)
     reads = [values.astype(np.float32).reshape(1, 1, 3, 20, 1).view(np.uint8)]
-    return [data.view(np.float32).ravel() for data in run_vector(instruction, reads, MICRO8)]
+    return [data.view(np.float32).ravel() for data in instruction.values(reads, MICRO8)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from onnx_graphs import Graph
 
 from npuc.dialects.expressions import Primitive
-from npuc.simulator.values import vector_engine
+from npuc.dialects.npu import vector_engine
 
 from .cases import Case, random_case
 from .checks import check

@@ -35,6 +35,8 @@ def find_chains(code: Iterable[tuple[int, npu.Item, Sequence[Access]]]) -> list[
                 return []
             chains[-1].members.append(index)
             is_open = isinstance(item, npu.Mac)
+        elif any(access.operand.memory is Memory.ACC for access in accesses):
+            return []
     return [] if is_open else chains
 
 

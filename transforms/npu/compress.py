@@ -4,19 +4,19 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeGuard
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...backend.execution import with_operands
 from ...dialects import npu
 from ...dialects.module import target_of
 from ...dialects.npu import Memory, Operand
 from ...dialects.npu.footprint import footprint
 from ...targets import Target, cost
-from .cores import is_straight, programs_once
+from .cores import accesses_of, is_straight, programs_once
 
 
 def compressed(data: bytes) -> bytes:
@@ -33,15 +33,12 @@ def _pays(data: bytes, target: Target) -> bool:
     return max(packed, cost.expand_cycles(target, len(data))) < plain
 
 
-def _reads_constants(item: npu.Item) -> TypeGuard[npu.LoadAct | npu.LoadWeight]:
-    return isinstance(item, npu.LoadAct | npu.LoadWeight) and item.source.memory is Memory.CONSTANTS
-
-
 def _still_read(items: Iterable[npu.Item], target: Target) -> list[tuple[int, int]]:
     """The stretches of the constants that `items` read, in order and disjoint."""
-    loads = filter(_reads_constants, items)
+    accesses = (access for item in items for access in accesses_of(item, target))
+    reads = (access for access in accesses if access.operand.memory is Memory.CONSTANTS)
     stretches: list[tuple[int, int]] = []
-    for start, stop in sorted(footprint(load.accesses(target)[0])[:2] for load in loads):
+    for start, stop in sorted(footprint(read)[:2] for read in reads):
         if stretches and start <= stretches[-1][1]:
             start, earlier_stop = stretches.pop()
             stop = max(stop, earlier_stop)
@@ -67,7 +64,7 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         return append(data), len(data)
 
     def packed_form(item: npu.Item) -> npu.Item | None:
-        if not (_reads_constants(item) and isinstance(item, npu.LoadWeight)):
+        if not (isinstance(item, npu.LoadWeight) and item.source.memory is Memory.CONSTANTS):
             return None
         is_plain_run = len(item.shape) == 1 and not item.compressed
         if not (is_plain_run and (found := packed(item.source.address, item.shape[0]))):
@@ -82,13 +79,13 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
     starts = [start for start, _ in stretches]
     moved_to = [append(old[start:stop]) for start, stop in stretches]
 
-    def moved(item: npu.Item) -> npu.Item:
-        if not _reads_constants(item):
-            return item
-        stretch = bisect_right(starts, item.source.address) - 1
-        return replace(item, source=item.source.shifted(moved_to[stretch] - starts[stretch]))
+    def moved(operand: Operand) -> Operand:
+        if operand.memory is not Memory.CONSTANTS:
+            return operand
+        stretch = bisect_right(starts, operand.address) - 1
+        return operand.shifted(moved_to[stretch] - starts[stretch])
 
-    cores = tuple(tuple(form or moved(item) for item, form in core) for core in forms)
+    cores = tuple(tuple(form or with_operands(item, moved) for item, form in c) for c in forms)
     return npu.Program(replace(program.header, constants=bytes(new)), cores)
 
 

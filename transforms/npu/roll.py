@@ -188,17 +188,21 @@ class _Roller:
         return sum(map(self.encoding.encoded_bytes, bundles))
 
     def _old_bytes(self, start: int, stop: int) -> int:
-        """What goes if the code between two places does. Only vector programs need measuring."""
+        """What goes if the code between two places does. Few instructions can be long."""
         bundles = self.straight(start, stop)
         if stop < self.first_places[self.bundle_at[stop - 1] + 1]:
             bundles.pop()  # the rest of it stays
-        long = [b for b in bundles if any(isinstance(slot, Vector) for slot in b.slots)]
+        long = [b for b in bundles if any(map(_may_be_long, b.slots))]
         return self._bytes(long) + (len(bundles) - len(long)) * self.encoding.bundle_bytes
 
     def _check(self, bundles: Sequence[Bundle], start: int, stop: int) -> None:
         issued = (part for _, bundle in unrolled(bundles) for part in bundle.parts)
         again = [part for part in issued if isinstance(part, Instruction | Barrier)]
         assert list(map(_outline, again)) == list(map(_outline, self.code[start:stop]))
+
+
+def _may_be_long(instruction: Instruction) -> bool:
+    return isinstance(instruction, Vector) or instruction.OPCODE is not None
 
 
 def _outline(part: Instruction | Barrier) -> tuple[type, list[int]]:

@@ -10,12 +10,10 @@ from typing import cast
 
 import numpy as np
 
-from ...dialects.arithmetic import Array, DType, convert
-from ...dialects.expressions import BINARY, LANES, UNARY, Primitive
-from ...dialects.npu import Vector
-from ...dialects.npu.vector import AXES, Routine
-from ...dialects.npu.vector_check import check_vector
-from ...dialects.npu.vector_steps import (
+from ..arithmetic import Array, DType, convert
+from ..expressions import BINARY, LANES, UNARY, Primitive
+from .vector import AXES, Routine
+from .vector_steps import (
     IDENTITIES,
     REGISTER_BYTES,
     File,
@@ -25,21 +23,18 @@ from ...dialects.npu.vector_steps import (
     pitch,
     registers_for,
 )
-from ...targets import Target
 
 ONE_TURN = (1,) * (1 + AXES)
 
 
-def run_vector(instruction: Vector, reads: Sequence[Array], target: Target) -> list[Array]:
-    """The bytes of each access that writes, given `[samples, *shape]` for each one that reads."""
-    check_vector(instruction, target)
-    dtypes = instruction.input_dtypes
-    inputs = [data.view(dtype.numpy)[..., 0] for data, dtype in zip(reads, dtypes, strict=True)]
-    engine = _Engine(instruction.routine, inputs)
+def run_routine(routine: Routine, reads: Sequence[Array]) -> list[Array]:
+    """The bytes of the spill area, if there is one, and of the output. It must be sound."""
+    streams = zip(reads, routine.inputs, strict=True)
+    engine = _Engine(routine, [data.view(stream.dtype.numpy)[..., 0] for data, stream in streams])
     with np.errstate(all="ignore"):
-        for step in instruction.steps:
+        for step in routine.steps:
             engine.run(step)
-    return [engine.spill_area(), engine.output] if instruction.spill_area else [engine.output]
+    return [engine.spill_area(), engine.output] if routine.spill_bytes else [engine.output]
 
 
 class _Engine:

@@ -1,0 +1,24 @@
+"""Notices a result that is too large for FP16."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects import npu
+from ...dialects.arithmetic import Array, DType
+
+
+def overflowed(instruction: npu.Instruction, reads: Sequence[Array], result: Array) -> bool:
+    """Whether finite operands gave an FP16 infinity among the bytes of `result`."""
+    if not isinstance(instruction, npu.Drain | npu.Pool | npu.Lrn | npu.Vector):
+        return False
+    if instruction.dtype is not DType.F16 or not np.isinf(result.view(np.float16)).any():
+        return False
+    if isinstance(instruction, npu.Drain):
+        operands = [(reads[0], instruction.sums_dtype)]
+        operands += [(reads[2], instruction.residual_dtype)] if instruction.residual else []
+    elif isinstance(instruction, npu.Vector):
+        operands = zip(reads, instruction.input_dtypes, strict=True)
+    else:
+        operands = [(reads[0], instruction.input_dtype)]
+    return all(np.isfinite(data.view(dtype.numpy)).all() for data, dtype in operands)
