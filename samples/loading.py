@@ -52,6 +52,17 @@ class Samples(Sequence[Tensors]):
             return [self[position] for position in range(len(self))[index]]
         return next(self._passes(range(len(self))[index]))
 
+    def label(self, index: int) -> str:
+        """Names a pass in a message: by its first sample, and by its file if there are several."""
+        batch = self._manifest.batch
+        start = index * batch
+        label = f"sample {start}" if batch == 1 else f"the batch from sample {start}"
+        for first, *_ in self._files if self._files[1:] else ():
+            if start < first.count:
+                return f"{label} ({first.label}{f', sample {start}' * (first.count > 1)})"
+            start -= first.count
+        return label
+
     def join(self, passes: Sequence[Mapping[str, Array]]) -> Tensors:
         """The outputs of all passes, concatenated along axis 0, without those of the padding."""
         batch = self._manifest.batch

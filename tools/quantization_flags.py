@@ -13,6 +13,11 @@ def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="how ranges are chosen (default: auto)",
     )
+    group.add_argument(
+        "--keep-strays",
+        action="store_true",
+        help="let samples that are far larger than the rest set the ranges",
+    )
     group.add_argument("--per-tensor", action="store_true", help="one weight scale for each layer")
     group.add_argument("--symmetric", action="store_true", help="activations without zero points")
     for flag, purpose in (
@@ -37,4 +42,5 @@ def quantization_options(args: argparse.Namespace) -> QuantizationOptions:
         tuple(args.fp16),
         tuple(args.int8),
         args.goal,
+        args.keep_strays,
     )

@@ -15,7 +15,8 @@ class QuantizationOptions:
 
     `per_tensor` weights and `symmetric` activations also apply when the target demands them.
     The layers of the ONNX nodes in `fp16` stay in FP16. Mixed precision never moves those in
-    `int8`, and aims for a signal-to-noise ratio of `goal_db` at the worst output.
+    `int8`, and aims for a signal-to-noise ratio of `goal_db` at the worst output. With
+    `keep_strays`, samples that are far larger than the rest set the ranges too.
     """
 
     calibrator: str = "auto"
@@ -24,6 +25,7 @@ class QuantizationOptions:
     fp16: tuple[str, ...] = ()
     int8: tuple[str, ...] = ()
     goal_db: float | None = None
+    keep_strays: bool = False
 
 
 def check_options(precision: str | None, options: QuantizationOptions) -> None:

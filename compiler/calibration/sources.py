@@ -23,6 +23,7 @@ from .digest import model_digest
 from .learning import Passes, learn
 from .mixed import calibrate_mixed
 from .options import QuantizationOptions
+from .screening import screened
 from .statistics import observe
 
 
@@ -61,9 +62,10 @@ def from_samples(
     def learn_from(passes: Passes) -> Calibration:
         return _pinned(learn(module, passes, scheme, options.calibrator), options)
 
+    passes = screened(module, samples, options.keep_strays)
     if not mixed:
-        return learn_from(samples)
-    return calibrate_mixed(module, samples, learn_from, options.goal_db, options.int8)
+        return learn_from(passes)
+    return calibrate_mixed(module, passes, learn_from, options.goal_db, options.int8)
 
 
 def from_table(
@@ -80,6 +82,8 @@ def from_table(
         raise Error("the calibration table has another scheme; give the options to npuc calibrate")
     if options.calibrator != QuantizationOptions().calibrator:
         warnings.warn("--calibrator has no effect on the ranges of a table", stacklevel=1)
+    if options.keep_strays:
+        warnings.warn("--keep-strays has no effect on the ranges of a table", stacklevel=1)
     return _pinned(table, options)
 
 

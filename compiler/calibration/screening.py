@@ -1,0 +1,203 @@
+"""Finds the samples that must not set the ranges: strays, and data beyond calibration's reach.
+
+A stray is in other units than the rest, or holds a wild value. It shows in its peak: at an input,
+or just behind it, where the model has brought its features to like units. Peaks deeper in the
+model are erratic by nature, and the ranges have to hold them.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from typing import overload
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...errors import Error
+from ...progress import track
+from ...samples import Samples, Tensors
+from ...simulator.interpreter import manifest_for
+from ...transforms.quantize.graph import input_ports, kernel_of, kernel_ops, tensor_names
+from .learning import Passes
+from .statistics import observe
+
+STRAY_RATIO = 8  # over the other samples' peaks; it would cost them three of their eight bits
+FEW = 6  # samples, at which that ratio is doubled
+TOP = 0.05  # the share of the samples that cannot vouch for a higher one
+MOST_STRAYS = 1 / 3  # of the samples; more are as likely to be the real data
+MAGNITUDES = (1e-20, 1e17)  # between which float32 holds the sums of squares
+MASK, CERTAIN_MASK = -1e4, -1e30
+NAMED = 3  # strays in a warning
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where peaks are taken: at the one of `inputs`, or at a `tensor` that is made from them."""
+
+    inputs: tuple[str, ...]
+    tensor: SSAValue | None = None
+
+    @property
+    def is_input(self) -> bool:
+        return self.tensor is None or kernel_of(self.tensor) is None
+
+
+def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Passes:
+    """The passes to calibrate on."""
+    peaks, names = _peaks(module, samples), tensor_names(module)
+
+    def name(place: _Place) -> str:
+        inputs = f"input {' and '.join(map(repr, place.inputs))}"
+        if place.tensor is None:
+            return inputs
+        if place.is_input:
+            return f"{inputs}, as it enters the NPU,"
+        return f"{names[place.tensor]!r}, made from {inputs},"
+
+    strays: dict[int, str] = {}
+    for place, found in () if keep_strays else peaks.items():
+        usual = usual_peak(found)
+        for k in np.flatnonzero(found > usual).tolist():
+            evidence = f"{name(place)} reaches {found[k]:.3g}, against {usual:.3g} in the rest"
+            strays.setdefault(k, f"{samples.label(k)}, where {evidence}")
+    left_out = set(strays) if len(strays) <= MOST_STRAYS * len(samples) else set[int]()
+    kept = [k for k in range(len(samples)) if k not in left_out]
+    for place, found in peaks.items():
+        if place.is_input:
+            _require_magnitude(name(place), float(found[kept].max()))
+    if strays:
+        _warn([strays[k] for k in sorted(strays)], len(samples), bool(left_out))
+    return _Subset(samples, kept) if left_out else samples
+
+
+def usual_peak(peaks: Array) -> float:
+    """The highest peak that is no stray's. Zeros say nothing, and most samples are no strays.
+
+    Data that is loud and quiet by turns fills the way up to its highest peaks, and the more it
+    varies, the larger a step it may take.
+    """
+    rising = np.sort(peaks[peaks > 0])
+    highest_witness = len(rising) - 1 - int(TOP * len(rising))
+    for k in range((len(rising) + 1) // 2, len(rising)):
+        witness, median = rising[min(k - 1, highest_witness)], rising[(k - 1) // 2]
+        if rising[k] > witness * max(STRAY_RATIO, witness / median) * (1 + FEW / k):
+            return float(rising[k - 1])
+    return inf
+
+
+def _require_magnitude(name: str, peak: float) -> None:
+    least, most = MAGNITUDES
+    if peak and not least <= peak <= most:
+        raise Error(
+            f"the calibration data for {name} reaches {'only ' * (peak < least)}{peak:.3g}, and "
+            f"calibration needs {least:g} to {most:g}; check its type and byte order, or rescale it"
+        )
+
+
+def _warn(strays: list[str], total: int, left_out: bool) -> None:
+    more = [f"and {len(strays) - NAMED} more"] if strays[NAMED:] else []
+    listed, count = "; ".join(strays[:NAMED] + more), f"{len(strays)} of {total}"
+    if left_out:
+        message = (
+            f"calibration leaves out {count} samples, as far larger than the rest: {listed}. "
+            "Mend the data, or give --keep-strays if the model will meet such inputs"
+        )
+    else:
+        message = (
+            f"{count} calibration samples are far larger than the rest: {listed}. They are too "
+            "many to leave out, so they set the ranges. Bring all to the same units, or give "
+            "--keep-strays if the model will meet both"
+        )
+    warnings.warn(message, stacklevel=1)
+
+
+class _AllSeen(Exception):
+    """Ends a pass early."""
+
+
+def _peaks(module: ModuleOp, samples: Samples) -> dict[_Place, Array]:
+    """The largest magnitude in each pass, or zero if the place's inputs say nothing."""
+    places = _first_tensors(module)
+    peaks = defaultdict[_Place, Array](lambda: np.zeros(len(samples)))
+    found: dict[SSAValue, float] = {}
+
+    def see(value: SSAValue, values: Array) -> None:
+        if value in places:
+            found[value] = _peak(values, -inf)
+        if len(found) == len(places):
+            raise _AllSeen
+
+    for k, inputs in enumerate(track(samples, "Checking the samples", len(samples))):
+        for name, x in inputs.items():
+            if x.dtype.kind == "f":
+                peaks[_Place((name,))][k] = _peak(x, _mask_level(x))
+        found.clear()
+        with suppress(_AllSeen):
+            observe(module, inputs, see)
+        for value, peak in found.items():
+            if all(inputs[name].any() for name in places[value].inputs):
+                peaks[places[value]][k] = peak
+    return peaks
+
+
+def _peak(values: Array, above: float) -> float:
+    counted = (values > np.float64(above)) & (values < inf)
+    return float(max(-values.min(initial=0, where=counted), values.max(initial=0, where=counted)))
+
+
+def _mask_level(values: Array) -> float:
+    """Values at or below it may be a mask, with a bias added."""
+    lowest = float(values.min(initial=0, where=values > np.float64(CERTAIN_MASK)))
+    return 0.99 * lowest if lowest <= MASK else CERTAIN_MASK
+
+
+def _first_tensors(module: ModuleOp) -> dict[SSAValue, _Place]:
+    """The factors and results of the first products, which no mask reaches."""
+    inputs = {signature.name for signature in manifest_for(module).inputs}
+    sources: dict[SSAValue, tuple[str, ...]] = {
+        x: (port.tensor.name,)
+        for x, port in input_ports(module).items()
+        if port.tensor.name in inputs
+    }
+    watched: dict[SSAValue, tuple[str, ...]] = {}
+    for op in kernel_ops(module):
+        kernel = op.kernel
+        if isinstance(kernel, nn.Product):
+            watched |= {x: sources[x] for x in op.inputs[: kernel.factors] if x in sources}
+            if len(op.inputs) == 1 and op.inputs[0] in sources:
+                watched[op.result] = sources[op.inputs[0]]
+            continue
+        operands = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
+        reduces = isinstance(kernel, nn.Map) and kernel.axis is not None
+        if operands and not reduces and all(x in sources for x in operands):
+            sources[op.result] = tuple(dict.fromkeys(n for x in operands for n in sources[x]))
+    return {value: _Place(names, value) for value, names in watched.items()}
+
+
+@dataclass(frozen=True)
+class _Subset(Sequence[Mapping[str, Array]]):
+    samples: Samples
+    kept: list[int]
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        """Reads straight through, since a compressed file cannot seek."""
+        kept = set(self.kept)
+        return (inputs for k, inputs in enumerate(self.samples) if k in kept)
+
+    @overload
+    def __getitem__(self, index: int) -> Tensors: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensors]: ...
+    def __getitem__(self, index: int | slice) -> Tensors | list[Tensors]:
+        if isinstance(index, slice):
+            return [self.samples[k] for k in self.kept[index]]
+        return self.samples[self.kept[index]]
