@@ -87,9 +87,9 @@ class _Learner:
             self.levels[value].add(values)
         if value not in self.extremes:
             return
-        if self.storage.dtypes[value] is DType.F16 or graph.keeps_values(graph.kernel_of(value)):
-            values = np.where(np.isfinite(values), values, 0)  # masks, and the padding of a maximum
-        self.extremes[value].add(values)
+        is_half = self.storage.dtypes[value] is DType.F16
+        # Masks, and the padding of a maximum, may be infinite.
+        self.extremes[value].add(values, is_half or graph.keeps_values(graph.kernel_of(value)))
         if not np.isfinite(self.extremes[value].seen).all():
             raise Error(
                 f"{graph.describe(value.owner)} gives NaN or infinity on the calibration data, "
@@ -144,7 +144,7 @@ class _Learner:
                 counted[value].add(values, self.gains[value])
             for op in users(value):
                 if isinstance(op, nn.KernelOp) and op in moments and op.inputs[0] is value:
-                    moments[op].add(values)
+                    moments[op].add(values, self.gains[value])
 
         for index in track(chosen, "Finding distributions", len(chosen)):
             observe(self.module, passes[index], see)

@@ -1,7 +1,6 @@
 """The calibrators: each turns a histogram into the range that INT8 is to cover."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -62,6 +61,11 @@ def least_squares(histogram: Histogram, symmetric: bool, outlier_weight: float =
     return _best(lows, highs, rounding + outlier_weight * saturation)
 
 
+def wary_least_squares(histogram: Histogram, symmetric: bool) -> Limits:
+    """Saturation hits the strongest responses, and its errors do not average out in a sum."""
+    return least_squares(histogram, symmetric, OUTLIER_WEIGHT)
+
+
 def least_divergence(histogram: Histogram, symmetric: bool) -> Limits:
     """Loses the least information, by the Kullback-Leibler divergence.
 
@@ -100,8 +104,7 @@ def _divergence(counts: Array, centres: Array, low: float, high: float, step: fl
 
 
 CALIBRATORS: dict[str, Calibrator] = {
-    # Saturation hits the strongest responses, and its errors do not average out in the next sum.
-    "auto": partial(least_squares, outlier_weight=OUTLIER_WEIGHT),
+    "auto": wary_least_squares,
     "minmax": min_max,
     "percentile": percentile,
     "kl": least_divergence,

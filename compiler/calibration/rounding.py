@@ -32,7 +32,7 @@ def correct(
 ) -> Correction:
     """The correction of a layer whose input has these `moments`, and is stored as `x`."""
     filters, groups, coverage = in_code_units(real, x.scale, per_tensor), moments.conv.groups, 1.0
-    covariance = moments.covariance(x.gains) if moments.count >= FEWEST_PATCHES else None
+    covariance = moments.covariance() if moments.count >= FEWEST_PATCHES else None
     if per_tensor and covariance is not None:
         variances = moments.from_blocks(covariance.diagonal(0, 1, 2)[:, None].clip(min=0))
         coverage = _best_coverage(filters.rows, _by_group(variances, groups))
@@ -42,14 +42,14 @@ def correct(
     keeps_zero = not real.bias.any()  # a normalization would magnify any bias, on padding
     if covariance is not None:
         if keeps_zero:  # so the weights must also make up for the mean error
-            mean = moments.to_blocks(moments.mean(x.gains)[None])
+            mean = moments.to_blocks(moments.mean()[None])
             covariance = covariance + mean * mean.swapaxes(1, 2)
         # Side by side, the groups' filters line up with the input's channels.
         by_group = weights.reshape(groups, -1, *weights.shape[1:])
         blocks = moments.to_blocks(np.concatenate(by_group, -1) if groups > 1 else weights)
         wide = moments.from_blocks(_compensated(blocks, _damped(covariance, moments.count)))
         codes = np.concatenate(np.split(wide, groups, -1))
-    means = _by_group(moments.mean(x.gains), groups).swapaxes(1, 2).astype(np.float32)
+    means = _by_group(moments.mean(), groups).swapaxes(1, 2).astype(np.float32)
     drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
     bias = np.where(keeps_zero, 0, -drift.ravel() * filters.scales).astype(np.float32)
     rounding = b"" if codes is nearest else pack_rounding(codes - nearest)

@@ -6,6 +6,7 @@ model are erratic by nature, and the ranges have to hold them.
 """
 
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -35,6 +36,8 @@ MAGNITUDES = (1e-20, 1e17)  # between which float32 holds the sums of squares
 MASK, CERTAIN_MASK = -1e4, -1e30
 NAMED = 3  # strays in a warning
 
+Rank = tuple[float, ...]
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -49,8 +52,8 @@ class _Place:
 
 
 def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Passes:
-    """The passes to calibrate on."""
-    peaks, names = _peaks(module, samples), tensor_names(module)
+    """The passes to calibrate on, in an order that their contents alone decide."""
+    (peaks, ranks), names = _survey(module, samples), tensor_names(module)
 
     def name(place: _Place) -> str:
         inputs = f"input {' and '.join(map(repr, place.inputs))}"
@@ -73,7 +76,7 @@ def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Passes:
             _require_magnitude(name(place), float(found[kept].max()))
     if strays:
         _warn([strays[k] for k in sorted(strays)], len(samples), bool(left_out))
-    return _Subset(samples, kept) if left_out else samples
+    return _Ranked(samples, sorted(kept, key=ranks.__getitem__))
 
 
 def usual_peak(peaks: Array) -> float:
@@ -121,9 +124,9 @@ class _AllSeen(Exception):
     """Ends a pass early."""
 
 
-def _peaks(module: ModuleOp, samples: Samples) -> dict[_Place, Array]:
-    """The largest magnitude in each pass, or zero if the place's inputs say nothing."""
-    places = _first_tensors(module)
+def _survey(module: ModuleOp, samples: Samples) -> tuple[dict[_Place, Array], list[Rank]]:
+    """Each pass's peaks, which are zero where an input is; and its rank."""
+    places, ranks = _first_tensors(module), list[Rank]()
     peaks = defaultdict[_Place, Array](lambda: np.zeros(len(samples)))
     found: dict[SSAValue, float] = {}
 
@@ -137,16 +140,26 @@ def _peaks(module: ModuleOp, samples: Samples) -> dict[_Place, Array]:
         for name, x in inputs.items():
             if x.dtype.kind == "f":
                 peaks[_Place((name,))][k] = _peak(x, _mask_level(x))
+        ranks.append(_rank(inputs))
         found.clear()
         with suppress(_AllSeen):
             observe(module, inputs, see)
         for value, peak in found.items():
             if all(inputs[name].any() for name in places[value].inputs):
                 peaks[places[value]][k] = peak
-    return peaks
+    return peaks, ranks
+
+
+def _rank(inputs: Tensors) -> Rank:
+    """By loudness, so that evenly spaced passes are of all kinds. A checksum breaks ties."""
+    loudness = [float(np.abs(x).sum(where=np.isfinite(x), dtype=float)) for x in inputs.values()]
+    return (*loudness, *(zlib.crc32(x.tobytes()) for x in inputs.values()))
 
 
 def _peak(values: Array, above: float) -> float:
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if above < low and high < inf:
+        return max(-low, high)
     counted = (values > np.float64(above)) & (values < inf)
     return float(max(-values.min(initial=0, where=counted), values.max(initial=0, where=counted)))
 
@@ -181,7 +194,9 @@ def _first_tensors(module: ModuleOp) -> dict[SSAValue, _Place]:
 
 
 @dataclass(frozen=True)
-class _Subset(Sequence[Mapping[str, Array]]):
+class _Ranked(Sequence[Mapping[str, Array]]):
+    """Indexed by rank. A loop over all goes in stored order, as a compressed file cannot seek."""
+
     samples: Samples
     kept: list[int]
 
@@ -189,7 +204,6 @@ class _Subset(Sequence[Mapping[str, Array]]):
         return len(self.kept)
 
     def __iter__(self) -> Iterator[Tensors]:
-        """Reads straight through, since a compressed file cannot seek."""
         kept = set(self.kept)
         return (inputs for k, inputs in enumerate(self.samples) if k in kept)
 

@@ -1,6 +1,6 @@
 """What calibration gathers from the float model, in memory that does not grow with the samples."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import prod
 
 import numpy as np
@@ -9,7 +9,6 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array
-from ...dialects.windows import patches
 from ...simulator.interpreter import interpret
 
 PEAKS = 6
@@ -20,6 +19,7 @@ BINS = 2048
 LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
 COVARIANCE_VALUES = 1 << 22  # in one layer
 PATCHES = 4096  # that a layer's covariance is estimated from
+PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
 
 
 def observe(
@@ -39,6 +39,13 @@ def observe(
         return interpret(module, inputs, see_op)
 
 
+def parts(values: Array) -> Iterator[Array]:
+    """`[rows, values]` of some rows at a time. NumPy reduces long rows faster than channels."""
+    rows = values.reshape(-1, prod(values.shape[-2:]))
+    step = max(PART_VALUES // rows.shape[1], 1)
+    return (rows[first : first + step] for first in range(0, len(rows), step))
+
+
 class Extremes:
     """How far below and above zero each channel goes, in the few passes where it goes furthest."""
 
@@ -47,13 +54,15 @@ class Extremes:
         self._passes = 0
         self._rounded = np.ones(channels)  # how many values were not zero
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array, only_finite: bool = False) -> None:
         channels = self._peaks.shape[2]
-        # NumPy reduces long rows much faster than it does a few channels.
-        rows = values.reshape(-1, prod(values.shape[-2:]))
-        sides = np.stack([-rows.min(0), rows.max(0)]).reshape(2, -1, channels).max(1)
-        self._peaks = np.sort(np.concatenate([self._peaks, sides[None]]), axis=0)[:0:-1]
-        self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
+        peaks = np.zeros((2, channels))
+        for part in parts(values):
+            rows = np.where(np.isfinite(part), part, 0) if only_finite else part
+            sides = np.stack([-rows.min(0), rows.max(0)]).reshape(2, -1, channels).max(1)
+            peaks = np.maximum(peaks, sides)
+            self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
+        self._peaks = np.sort(np.concatenate([self._peaks, peaks[None]]), axis=0)[:0:-1]
         self._passes += 1
 
     @property
@@ -93,8 +102,10 @@ class Levels:
         self._values: Array | None = np.zeros(1, np.float32)
 
     def add(self, values: Array) -> None:
-        if self._values is not None:
-            merged = np.union1d(self._values, values)
+        for rows in parts(values):
+            if self._values is None:
+                return
+            merged = np.union1d(self._values, rows)
             self._values = merged if len(merged) <= 256 else None
 
     def exact_range(self) -> tuple[float, float] | None:
@@ -126,12 +137,14 @@ class Histogram:
     def add(self, values: Array, gains: Array) -> None:
         per_unit = BINS / max(self.high - self.low, 1e-30)
         first = np.float32(self.low * per_unit)
-        bins = values * (gains * per_unit).astype(np.float32) - first
-        counts = np.bincount(bins.clip(0, BINS - 1).astype(np.intp).ravel(), minlength=BINS)
-        zeros = int(np.count_nonzero(values == 0))
-        counts[min(int(-first), BINS - 1)] -= zeros
-        self.counts += counts
-        self.zeros += zeros
+        factors = (gains * per_unit).clip(max=np.finfo(np.float32).max).astype(np.float32)
+        factors = np.tile(factors, prod(values.shape[-2:]) // len(factors))
+        for rows in parts(values):
+            bins = (rows * factors - first).clip(0, BINS - 1)
+            self.counts += np.bincount(bins.astype(np.intp).ravel(), minlength=BINS)
+            zeros = int(np.count_nonzero(rows == 0))
+            self.counts[min(int(-first), BINS - 1)] -= zeros
+            self.zeros += zeros
 
     def share_outside(self, low: float, high: float) -> float:
         outside = self.counts[(self.centres < low) | (self.centres > high)].sum()
@@ -139,7 +152,7 @@ class Histogram:
 
 
 class Moments:
-    """The mean and covariance of the patches that a convolution reads.
+    """The mean and covariance of the patches that a convolution reads, after their gains.
 
     A patch is cut into blocks, each all the taps of some channels, and only values within a block
     are related.
@@ -158,10 +171,9 @@ class Moments:
         self._sums: Array = np.zeros(())
         self._products: Array | None = None
 
-    def add(self, x: Array) -> None:
-        view = patches(x, self.conv.window, (self._shape[1], self._shape[2]), 0)
-        chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
-        rows = view[np.unravel_index(chosen, self._shape)]
+    def add(self, x: Array, gains: Array) -> None:
+        rows = self._some_patches(x)
+        rows *= gains.astype(np.float32)  # first, so that float32 holds the squares
         if not self.count:
             self._centre = rows.mean(0)
         rows -= self._centre
@@ -175,6 +187,21 @@ class Moments:
             else:
                 self._products += products
 
+    def _some_patches(self, x: Array) -> Array:
+        chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
+        (image, *outputs), window = np.unravel_index(chosen, self._shape), self.conv.window
+        rows, columns = (
+            output[:, None] * stride - pad + np.arange(taps) * dilation
+            for output, taps, stride, dilation, pad in zip(
+                outputs, window.kernel, window.stride, window.dilation, window.pad, strict=True
+            )
+        )
+        rows, columns = rows[:, :, None], columns[:, None]
+        row, column = rows.clip(0, x.shape[1] - 1), columns.clip(0, x.shape[2] - 1)
+        found = x[image[:, None, None], row, column]
+        found[(row != rows) | (column != columns)] = 0
+        return found
+
     def to_blocks(self, rows: Array) -> Array:
         """`[rows, kernel rows, kernel columns, channels]` as `[blocks, rows, values]`."""
         split = rows.reshape(len(rows), self._taps, -1, self._width).transpose(2, 0, 1, 3)
@@ -184,15 +211,13 @@ class Moments:
         split = blocks.reshape(*blocks.shape[:2], *self.conv.window.kernel, self._width)
         return split.transpose(1, 2, 3, 0, 4).reshape(*split.shape[1:4], -1)
 
-    def mean(self, gains: Array) -> Array:
+    def mean(self) -> Array:
         """`[kernel rows, kernel columns, channels]`."""
-        return (self._sums / self.count + self._centre) * gains
+        return self._sums / self.count + self._centre
 
-    def covariance(self, gains: Array) -> Array | None:
+    def covariance(self) -> Array | None:
         """`[blocks, values, values]`, or None for a kernel too large to relate its taps."""
         if self._products is None:
             return None
-        mean = self.to_blocks(self._sums[None] / self.count)
-        scale = self.to_blocks(np.broadcast_to(gains, self._sums.shape)[None])
-        centred = self._products / self.count - mean * mean.swapaxes(1, 2)
-        return centred * scale * scale.swapaxes(1, 2)
+        mean = self.to_blocks(self._sums[None].astype(np.float64) / self.count)
+        return self._products.astype(np.float64) / self.count - mean * mean.swapaxes(1, 2)

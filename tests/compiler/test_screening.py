@@ -10,6 +10,7 @@ from onnx_graphs import Graph
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
+from npuc.compiler.calibration import learning
 from npuc.compiler.driver import prepare
 from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import QuantizationOptions, calibrate
@@ -158,3 +159,22 @@ def test_a_mask_in_a_few_samples_is_no_stray(hidden, bias):
 def test_data_near_the_ends_of_float32_is_refused(size, keep):
     with pytest.raises(npuc.Error, match=r"data for input 'x' reaches .* rescale it"):
         quantized(small_cnn(), np.abs(CALIB) * np.float32(size), keep_strays=keep)
+
+
+@pytest.mark.parametrize("precision", ["int8", "mixed"])
+def test_the_order_of_the_samples_changes_nothing(monkeypatch, precision):
+    monkeypatch.setattr(learning, "SECOND_PASS_MACS", 0)
+    g = Graph()  # with more patches than calibration takes
+    model = g.model(g.conv(g.Relu(g.conv(g.input(1, 3, 20, 20), 3, 8)), 8, 4))
+    calib = np.rint(noise(15, 3, 20, 20) * 9)
+    calib = np.concatenate([calib, calib[..., ::-1]])  # pairs that are equally loud
+    shuffled = np.random.default_rng(0).permutation(calib)
+    assert as_text(model, shuffled, precision) == as_text(model, calib, precision)
+
+
+@pytest.mark.parametrize("gain", [1e-30, 1e-24, 1e19, 1e24])
+def test_an_inner_tensor_may_be_too_small_or_large_to_square(gain):
+    g = Graph()
+    inner = g.Relu(g.Conv(g.input(1, 4, 8, 8), noise(8, 4, 3, 3) * gain))
+    model = g.model(g.Conv(inner, noise(4, 8, 3, 3) / gain))
+    assert accuracy(model, quantized(model, CALIB), CALIB[:4]) > 30
