@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects import func
@@ -13,10 +14,39 @@ from ..errors import Error
 
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
 
+BAND_VALUES = 1 << 21  # a larger feature map is computed in bands of rows, to bound the memory
+
 
 def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
-    tensor = op.tensor
-    return _on_grid(op.kernel.evaluate(operands, tensor), tensor)
+    kernel, tensor = op.kernel, op.tensor
+    largest = max([tensor.size, *(x.size for x in operands)])
+    if largest <= BAND_VALUES or len(tensor.shape) != 4 or not _keeps_rows(kernel):
+        return _on_grid(kernel.evaluate(operands, tensor), tensor)
+    result, height = np.empty(tensor.shape, tensor.dtype.numpy), tensor.shape[1]
+    step = max(height * BAND_VALUES // largest, 1)
+    for first in range(0, height, step):
+        band = result[:, first : first + step]
+        part, inputs = _for_rows(kernel, operands, first, band.shape[1])
+        band[...] = _on_grid(part.evaluate(inputs, replace(tensor, shape=band.shape)), tensor)
+    return result
+
+
+def _keeps_rows(kernel: nn.Kernel) -> bool:
+    is_map = isinstance(kernel, nn.Map) and kernel.axis != 1
+    return is_map or isinstance(kernel, nn.Conv | nn.Pool)
+
+
+def _for_rows(
+    kernel: nn.Kernel, operands: Sequence[Array], first: int, count: int
+) -> tuple[nn.Kernel, list[Array]]:
+    """The kernel and operands that give only these rows of the result."""
+    inputs = [x[:, first : first + count] if x.shape[1] > 1 else x for x in operands]
+    if not isinstance(kernel, nn.Conv | nn.Pool):
+        return kernel, inputs
+    window = kernel.window
+    top = first * window.stride[0] - window.pad[0]
+    inputs[0] = operands[0][:, max(top, 0) : max(top + window.extent(0, count), 0)]
+    return replace(kernel, window=replace(window, pad=(max(-top, 0), window.pad[1]))), inputs
 
 
 def _on_grid(values: Array, tensor: nn.Tensor) -> Array:

@@ -99,18 +99,16 @@ class Levels:
     """The distinct values of a tensor, as long as INT8 could tell them all apart."""
 
     def __init__(self) -> None:
-        self._values: Array | None = np.zeros(1, np.float32)
+        self._values: Array = np.zeros(1, np.float32)
 
     def add(self, values: Array) -> None:
         for rows in parts(values):
-            if self._values is None:
-                return
-            merged = np.union1d(self._values, rows)
-            self._values = merged if len(merged) <= 256 else None
+            if len(self._values) <= 256:
+                self._values = np.union1d(self._values, rows)[:257].copy()
 
     def exact_range(self) -> tuple[float, float] | None:
         """A range whose grid holds every value, as for pixels that were bytes."""
-        if self._values is None or len(self._values) < 64:
+        if not 64 <= len(self._values) <= 256:
             return None
         values = self._values.astype(np.float64)
         span = values[-1] - values[0]

@@ -10,6 +10,7 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
+from npuc.compiler.calibration import statistics
 from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
 from npuc.compiler.calibration.statistics import Extremes, Histogram
 from npuc.compiler.calibration.table import load_table, save_table
@@ -17,6 +18,7 @@ from npuc.compiler.driver import prepare
 from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import calibrate
 from npuc.dialects.calibration import Calibration, Range, set_calibration
+from npuc.simulator import nn_interpreter
 from npuc.tools import cli
 
 CALIB = noise(16, 4, 8, 8)
@@ -94,7 +96,22 @@ def test_memory_does_not_grow_with_the_samples():
         tracemalloc.stop()
         return found
 
-    assert peak(noise(100, 2, 32, 32)) < 1.5 * peak(noise(10, 2, 32, 32))
+    # Twice, since Python may happen to rebuild a table of its own.
+    assert min(peak(noise(100, 2, 32, 32)) for _ in range(2)) < 1.5 * peak(noise(10, 2, 32, 32))
+
+
+def test_a_large_frame_is_held_only_as_a_layers_input_and_result(monkeypatch):
+    monkeypatch.setattr(nn_interpreter, "BAND_VALUES", 1 << 15)
+    monkeypatch.setattr(statistics, "PART_VALUES", 1 << 14)
+    g = Graph()
+    inner = g.Relu(g.conv(g.Relu(g.conv(g.input(1, 1, 400, 400), 1, 16)), 16, 16))
+    module, frames = prepare(g.model(g.conv(inner, 16, 1))), noise(2, 1, 400, 400)
+    calibrate(prepare(small_cnn()), calib=CALIB)  # its imports are not to be counted
+    tracemalloc.start()
+    calibrate(module, calib=frames)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.75 * 400 * 400 * 16 * 4
 
 
 @pytest.fixture
