@@ -1,19 +1,20 @@
 """The bytes of a loadable file: a preamble, a JSON description, and the byte strings it lists.
 
-A record is a JSON object with all its fields, and a byte string is its length: the strings follow
-the description in the order in which it mentions them. Reading checks every value against its
-declared type, and builds nothing but the records that the declaration names.
+A record is a JSON object with all its fields, under the keys that the format gives them, and a byte
+string is its length: the strings follow the description in the order in which it mentions them.
+Reading checks every value against its declared type, and builds nothing but the format's records.
 """
 
 import json
 import math
 import struct
 import zlib
+from collections.abc import Mapping
 from enum import Enum
 from types import NoneType
 from typing import Any, TypeVar, get_args, get_origin
 
-from ..dialects.records import alternatives_of, is_record_type, record_fields
+from ..dialects.records import RecordField, alternatives_of, is_record_type, record_fields
 from ..errors import Error
 from ..targets import Target, validate_target
 
@@ -24,9 +25,14 @@ CHECKED_FROM = 16  # the checksum is the CRC-32 of all that follows it
 MAX_DESCRIPTION_BYTES = 32 << 20
 
 T = TypeVar("T")
+Keys = Mapping[type, tuple[str, str]]  # a record's tag in a union, and its fields' keys, in order
 
 
-def pack(record: Any) -> bytes:
+def _stored(kind: type, keys: Keys) -> list[tuple[str, RecordField]]:
+    return list(zip(keys[kind][1].split(), record_fields(kind), strict=True))
+
+
+def pack(record: Any, keys: Keys) -> bytes:
     strings: list[bytes] = []
 
     def plain(value: Any, hint: Any) -> Any:
@@ -37,8 +43,8 @@ def pack(record: Any) -> bytes:
             strings.append(value)
             return len(value)
         if is_record_type(kind := value.__class__):
-            fields = {f.name: plain(getattr(value, f.name), f.hint) for f in record_fields(kind)}
-            return {kind.__name__: fields} if len(types) > 1 else fields
+            fields = {key: plain(getattr(value, f.name), f.hint) for key, f in _stored(kind, keys)}
+            return {keys[kind][0]: fields} if len(types) > 1 else fields
         if kind is tuple:
             return [plain(item, get_args(types[0])[0]) for item in value]
         is_number = kind is not NoneType and types[0] in (int, float, bool)
@@ -56,7 +62,7 @@ def sealed(data: bytes) -> bytes:
     return data[: CHECKED_FROM - 4] + zlib.crc32(checked).to_bytes(4, "little") + checked
 
 
-def unpack(data: bytes, record_type: type[T]) -> T:
+def unpack(data: bytes, record_type: type[T], keys: Keys) -> T:
     if not data.startswith(MAGIC) or len(data) < PREAMBLE.size:
         raise Error("not a loadable; `npuc compile` makes one from a model")
     _, version, checksum, description_bytes, size = PREAMBLE.unpack_from(data)
@@ -68,7 +74,7 @@ def unpack(data: bytes, record_type: type[T]) -> T:
         raise damaged("its checksum is wrong")
     if description_bytes > MAX_DESCRIPTION_BYTES:
         raise damaged("its description is too long")
-    reader = _Reader(data, PREAMBLE.size + description_bytes)
+    reader = _Reader(data, PREAMBLE.size + description_bytes, keys)
     try:
         description = json.loads(data[PREAMBLE.size : reader.position].decode())
     except (ValueError, RecursionError):
@@ -84,8 +90,8 @@ def damaged(cause: str) -> Error:
 
 
 class _Reader:
-    def __init__(self, data: bytes, position: int):
-        self.data, self.position = data, position
+    def __init__(self, data: bytes, position: int, keys: Keys):
+        self.data, self.position, self.keys = data, position, keys
 
     def read(self, value: Any, hint: Any, name: str) -> Any:
         kind = value.__class__
@@ -94,8 +100,8 @@ class _Reader:
         hint, *others = alternatives_of(hint)
         if others:
             for choice in (hint, *others):
-                if kind is dict and list(value) == [choice.__name__]:
-                    return self.read(value[choice.__name__], choice, name)
+                if kind is dict and list(value) == [self.keys[choice][0]]:
+                    return self.read(value[self.keys[choice][0]], choice, name)
         elif get_origin(hint) is tuple:
             items = get_args(hint)
             if kind is list and (items[-1] is Ellipsis or len(value) == len(items)):
@@ -104,9 +110,9 @@ class _Reader:
             if kind is dict:
                 return validate_target(value, "its target")
         elif is_record_type(hint):
-            fields = record_fields(hint)
-            if kind is dict and set(value) == {field.name for field in fields}:
-                return hint(**{f.name: self.read(value[f.name], f.hint, f.name) for f in fields})
+            fields = _stored(hint, self.keys)
+            if kind is dict and set(value) == {key for key, _ in fields}:
+                return hint(**{f.name: self.read(value[key], f.hint, key) for key, f in fields})
         elif hint is bytes:
             if kind is int and 0 <= value <= len(self.data) - self.position:
                 self.position += value

@@ -8,9 +8,18 @@ from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
-from ..dialects.manifest import Manifest, NpuStep, Port, Signature
+from ..dialects.manifest import HostNode, HostStep, ImageFormat, Manifest, NpuStep, Port, Signature
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
-from ..dialects.npu import FINAL, Header, Placement, Program, ProgramOp, programs
+from ..dialects.npu import (
+    FINAL,
+    Header,
+    LayerDescriptor,
+    Operand,
+    Placement,
+    Program,
+    ProgramOp,
+    programs,
+)
 from ..dialects.npu.sections import Section, add_sections, sections_of
 from ..errors import Error
 from ..files import read_bytes, write_atomically
@@ -29,6 +38,24 @@ class Contents:
     headers: tuple[Header, ...]
     code: tuple[tuple[bytes, ...], ...]
     sections: tuple[Section, ...]
+
+
+# The file's own spellings. They stay as they are, whatever the classes and their fields are called.
+KEYS: container.Keys = {
+    Contents: ("", "target manifest headers code sections"),
+    Manifest: ("", "inputs outputs steps batch image"),
+    Signature: ("", "name shape dtype"),
+    NpuStep: ("NpuStep", "segment inputs outputs"),
+    Port: ("", "tensor split axes scale offset axis saturation"),
+    HostStep: ("HostStep", "inputs outputs nodes model batch"),
+    HostNode: ("", "node op_type reason"),
+    ImageFormat: ("", "mean std bgr"),
+    Header: ("", "name inputs outputs input_bytes output_bytes arena_bytes layers constants"),
+    Placement: ("", "operand shape dtype"),
+    Operand: ("", "memory address strides window register"),
+    LayerDescriptor: ("", "nodes kind macs dtype least_bytes group notes"),
+    Section: ("", "name content"),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +119,7 @@ class Loadable:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        parts = container.unpack(data, Contents)
+        parts = container.unpack(data, Contents, KEYS)
         sections = {section.name: section.content for section in parts.sections}
         try:
             return cls(parts.target, parts.manifest, parts.headers, parts.code, sections)
@@ -104,7 +131,7 @@ class Loadable:
     def to_bytes(self) -> bytes:
         sections = tuple(Section(*item) for item in sorted(self.sections.items()))
         parts = Contents(self.target, self.manifest, self.headers, self.code, sections)
-        return container.pack(parts)
+        return container.pack(parts, KEYS)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

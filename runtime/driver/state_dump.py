@@ -1,4 +1,7 @@
-"""The state of a device after a fault: a ZIP file of `state.json` and an image of each SRAM."""
+"""The state of a device after a fault: a ZIP file of `state.json` and an image of each SRAM.
+
+The aliases below are the file's keys, which stay as they are.
+"""
 
 import os
 import zipfile
@@ -6,8 +9,9 @@ import zlib
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, Engine, Program, as_bundle
@@ -26,27 +30,27 @@ MAX_DUMP_BYTES = 1 << 30  # more than the SRAMs of any target
 class CoreDump:
     """`program_counter` is the next bundle to issue. A queue lists bundles, a running one first."""
 
-    program_counter: int
-    events: list[int]
-    queues: dict[str, list[int]]
+    program_counter: Annotated[int, Field(alias="program_counter")]
+    events: Annotated[list[int], Field(alias="events")]
+    queues: Annotated[dict[str, list[int]], Field(alias="queues")]
 
 
 @dataclass(frozen=True)
 class Versioned:
-    format_version: int
+    format_version: Annotated[int, Field(alias="format_version")]
 
 
 @dataclass(frozen=True)
 class StateDump(Versioned):
     """`core`, `bundle` and `layer` are where the task stopped, if it did."""
 
-    target: str
-    program: str
-    cause: str
-    core: int | None = None
-    bundle: int | None = None
-    layer: str | None = None
-    cores: tuple[CoreDump, ...] = ()
+    target: Annotated[str, Field(alias="target")]
+    program: Annotated[str, Field(alias="program")]
+    cause: Annotated[str, Field(alias="cause")]
+    core: Annotated[int | None, Field(alias="core")] = None
+    bundle: Annotated[int | None, Field(alias="bundle")] = None
+    layer: Annotated[str | None, Field(alias="layer")] = None
+    cores: Annotated[tuple[CoreDump, ...], Field(alias="cores")] = ()
 
     def __str__(self) -> str:
         place = f", in bundle {self.bundle} of core {self.core}, layer {self.layer!r}"
@@ -79,7 +83,7 @@ def read_snapshot(snapshot: Array | None, target: str, program: Program, cause: 
 
 
 def pack_state_dump(state: StateDump, snapshot: Array | None) -> bytes:
-    members = {STATE: TypeAdapter(StateDump).dump_json(state, indent=1)}
+    members = {STATE: TypeAdapter(StateDump).dump_json(state, indent=1, by_alias=True)}
     for core, record in enumerate(
         [] if snapshot is None else snapshot["cores"][: len(state.cores)]
     ):
