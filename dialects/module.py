@@ -1,19 +1,27 @@
 """The attributes that a module carries through every dialect: its target and its manifest."""
 
 import ast
-from functools import lru_cache
+import json
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 
 from ..errors import Error
 from ..targets import BUILT_IN, Target, load_target, validate_target
 from .manifest import Manifest
-from .records import RecordAttr
+from .records import RecordAttr, format_field, parse_field
 
 TARGET = "npu.target"
 MANIFEST = "nn.manifest"
+
+_default_target = cache(load_target)
 
 
 @irdl_attr_definition
@@ -22,27 +30,83 @@ class ManifestAttr(RecordAttr[Manifest]):
     record_type = Manifest
 
 
+@irdl_attr_definition
+class TargetAttr(Data[Target]):
+    """A built-in target and the keys that differ: `<"edge32", cores = 2, array = <depth = 16>>`."""
+
+    name = TARGET
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Target:
+        start, keys = parser.pos, dict[str, object]()
+
+        def parse_key(section: str = "") -> None:
+            key = section + parser.parse_identifier()
+            parser.parse_punctuation("=")
+            if not section and parser.parse_optional_punctuation("<"):
+                parser.parse_comma_separated_list(
+                    parser.Delimiter.NONE, lambda: parse_key(f"{key}.")
+                )
+                parser.parse_punctuation(">")
+            elif key in keys:
+                parser.raise_error(f"{TARGET} gives {key} twice")
+            elif (value := parser.parse_optional_boolean()) is not None:
+                keys[key] = value
+            else:
+                value = parser.parse_optional_integer()
+                keys[key] = parse_field(parser, str) if value is None else value
+
+        with parser.in_angle_brackets():
+            if (base := parser.parse_optional_str_literal()) not in BUILT_IN:
+                parser.raise_error(f"{TARGET} starts with one of {json.dumps(BUILT_IN)}", start)
+            while parser.parse_optional_punctuation(","):
+                parse_key()
+        try:
+            return load_target(base, keys)
+        except Error as error:
+            parser.raise_error(str(error), start)
+
+    def print_parameter(self, printer: Printer) -> None:
+        fields = self.data.model_dump()
+        forms = (
+            [f'"{base}"', *_changes(load_target(base).model_dump(), fields)] for base in BUILT_IN
+        )
+        own = f'"{self.data.name}"'
+        parts = min(forms, key=lambda parts: (parts[0] != own, len("".join(parts[1:]))))
+        printer.print_string(f"<{', '.join(parts)}>")
+
+
+def _changes(base: dict[str, Any], fields: dict[str, Any]) -> Iterator[str]:
+    for key, value in fields.items():
+        if value != base[key]:
+            if isinstance(base[key], dict):
+                yield f"{key} = <{', '.join(_changes(base[key], value))}>"
+            else:
+                yield f"{key} = {format_field(value, value.__class__)}"
+
+
 def target_of(module: ModuleOp) -> Target:
-    """The module's target: a built-in name, or a whole description. edge32 by default."""
-    attribute = module.attributes.get(TARGET, StringAttr("edge32"))
-    return _described_by(attribute.data if isinstance(attribute, StringAttr) else "")
+    """edge32 by default."""
+    if (attribute := module.attributes.get(TARGET)) is None:
+        return _default_target()
+    if isinstance(attribute, TargetAttr):
+        return attribute.data
+    return _target_in_string(attribute.data if isinstance(attribute, StringAttr) else "")
 
 
 @lru_cache(maxsize=64)
-def _described_by(text: str) -> Target:
+def _target_in_string(text: str) -> Target:
+    """For compatibility: the attribute was once a built-in name, or a whole description."""
     if text in BUILT_IN:
         return load_target(text)
     try:
         return validate_target(dict(ast.literal_eval(text)), TARGET)
     except (ValueError, TypeError, SyntaxError):
-        raise Error(
-            f"{TARGET}: expected one of {', '.join(BUILT_IN)}, or a whole description"
-        ) from None
+        raise Error(f'{TARGET}: expected an attribute such as #{TARGET}<"edge32">') from None
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
-    built_in = target.name in BUILT_IN and target == _described_by(target.name)
-    module.attributes[TARGET] = StringAttr(target.name if built_in else ascii(target.model_dump()))
+    module.attributes[TARGET] = TargetAttr(target)
 
 
 def manifest_of(module: ModuleOp) -> Manifest | None:

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     ModuleOp,
+    StringAttr,
     UnitAttr,
     f64,
     i64,
@@ -21,7 +22,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.dialects import npu
+from npuc.dialects.module import set_target, target_of
 from npuc.dialects.npu import Memory, Operand
+from npuc.targets import load_target
 from npuc.transforms.npu import PASSES
 
 EVERY_INSTRUCTION = (Path(__file__).parents[1] / "fixtures" / "instructions-v1.mlir").read_bytes()
@@ -104,3 +107,11 @@ def test_an_unchanged_instruction_keeps_its_op_and_attributes():
     assert [*bundle.body.ops, *others] == [ops[0], *ops[2:]]
     assert "mine" in ops[0].attributes
     assert not changed.attributes
+
+
+def test_a_target_survives_printing_and_older_strings_are_read():
+    target = load_target("edge32x2", {"name": 'm"模\n', "dram.latency": 0, "array.depth": 16})
+    set_target(module := ModuleOp([]), target)
+    assert target_of(parse_module(print_module(module).encode())) == target
+    for text, meant in (("micro8", load_target("micro8")), (ascii(target.model_dump()), target)):
+        assert target_of(ModuleOp([], {"npu.target": StringAttr(text)})) == meant

@@ -1,6 +1,6 @@
 // RUN: npu-opt %s -p npu-avoid-dma-erratum --split-input-file | filecheck %s
 
-builtin.module attributes {npu.target = "edge32-a0"} {
+builtin.module attributes {npu.target = #npu.target<"edge32-a0">} {
   npu.program <name = "cut"> {
     npu.core {
       npu.load_act <source = input[0], destination = act[0], shape = [256]>
