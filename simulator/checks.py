@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import prod
 
 from ..backend.descriptors import region_bytes
+from ..backend.transfers import is_aligned
 from ..dialects.npu import (
     DRAM,
     SRAMS,
@@ -125,12 +126,6 @@ def _check_transfer(access: Access, target: Target) -> None:
     if len(access.shape) > target.dma.dimensions:
         detail = f"a transfer has at most {target.dma.dimensions} dimensions"
         raise Violation(FaultKind.MALFORMED, detail, str(operand))
-    runs_left, _ = access.runs()
-    misaligned = operand.address % beat
-    for count, stride in zip(access.shape, operand.strides, strict=False):
-        if runs_left > 1 and count > 1:  # further in, touching runs have joined into one
-            misaligned |= stride % beat
-            runs_left //= count
-    if misaligned:
+    if not is_aligned(access, target):
         detail = f"each run in DRAM must start on a multiple of {beat} bytes"
         raise Violation(FaultKind.MISALIGNED, detail, str(operand))

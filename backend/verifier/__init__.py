@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.module import target_of
-from ...dialects.npu import SRAMS, Instruction, Item, Program, as_bundle, programs
+from ...dialects.npu import FINAL, SRAMS, Instruction, Item, Program, as_bundle, programs
+from ...dialects.npu.program import awaits_events
 from ...errors import Error
 from ...targets import Target, load_target
 from ..encoding import encoding_of
@@ -45,10 +46,17 @@ def verify_program(program: Program, target: Target) -> None:
 
 
 def verify_unfinished(module: ModuleOp) -> None:
-    """Checks alone each instruction that has no bundle yet, so that passes can count on it."""
+    """Checks code before passes renumber its bundles, so that faults are named as in its text.
+
+    An instruction is checked alone while its core is yet to get its events.
+    """
     target = load_target(target_of(module), {"errata.dma_drops_last_beat": 0})  # a pass mends that
     encoding = encoding_of(target)
     for program in (op.program for op in programs(module)):
+        busy = [core for core in program.cores if any(as_bundle(item).slots for item in core)]
+        if busy and FINAL not in module.attributes and not any(map(awaits_events, busy)):
+            verify(Loadable.from_programs(target, [program]))
+            continue
         rules, layers = Rules(program.header, target), program.header.layers
         for core, items in enumerate(program.cores):
             for index, item in enumerate(items):

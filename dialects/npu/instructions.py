@@ -151,25 +151,30 @@ class Nop(Instruction):
 
 
 @dataclass(frozen=True)
-class LoadAct(Instruction):
-    """Copies from DRAM to activation SRAM. `shape` has up to four dimensions, the last in bytes."""
-
-    mnemonic = "load_act"
-    ENGINE = Engine.LOAD_ACT
-    source: Dram
+class Copy(Instruction):
+    source: Act
     destination: Act
     shape: Shape
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         return Access(self.source, self.shape), Access(self.destination, self.shape, True)
 
+    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
+        return reads
+
+
+@dataclass(frozen=True)
+class LoadAct(Copy):
+    """Copies from DRAM to activation SRAM. `shape` has up to four dimensions, the last in bytes."""
+
+    mnemonic = "load_act"
+    ENGINE = Engine.LOAD_ACT
+    source: Dram
+
     def timing(self, target: Target) -> Timing:
         source, destination = self.accesses(target)
         work = cost.stream_cycles(target, *destination.runs())
         return Timing(work, target.dram.latency, _bus_bytes(target, source))
-
-    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
-        return reads
 
 
 @dataclass(frozen=True)
@@ -213,25 +218,17 @@ class LoadWeight(Instruction):
 
 
 @dataclass(frozen=True)
-class Store(Instruction):
+class Store(Copy):
     """Copies from activation SRAM to DRAM or activation SRAM."""
 
     mnemonic = "store"
     ENGINE = Engine.STORE
-    source: Act
     destination: Destination
-    shape: Shape
-
-    def accesses(self, target: Target) -> tuple[Access, ...]:
-        return Access(self.source, self.shape), Access(self.destination, self.shape, True)
 
     def timing(self, target: Target) -> Timing:
         accesses = self.accesses(target)
         work = max(cost.stream_cycles(target, *access.runs()) for access in accesses)
         return _store_timing(target, work, accesses[1])
-
-    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
-        return reads
 
 
 @dataclass(frozen=True)
@@ -463,7 +460,7 @@ class Lrn(Instruction):
 
 
 @dataclass(frozen=True)
-class Move(Instruction):
+class Move(Copy):
     """A strided copy within activation SRAM: a load step and a store step for each register.
 
     Source strides may be zero or negative, so it also repeats, reverses and transposes.
@@ -471,20 +468,11 @@ class Move(Instruction):
 
     mnemonic = "move"
     ENGINE = Engine.VECTOR
-    source: Act
-    destination: Act
-    shape: Shape
-
-    def accesses(self, target: Target) -> tuple[Access, ...]:
-        return Access(self.source, self.shape), Access(self.destination, self.shape, True)
 
     def timing(self, target: Target) -> Timing:
         width = target.registers.vector_bits // 8
         steps = sum(cost.stream_cycles(target, *a.runs(), width) for a in self.accesses(target))
         return Timing(steps + target.engines.startup_cycles)
-
-    def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
-        return reads
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from ...dialects.npu import Barrier, Bundle, Engine, Instruction, Item, Program,
 from ...dialects.npu.footprint import ports
 from ...errors import Error
 from ...targets import Target
+from ...targets.bus import Bus
 from ..checks import check_instruction, memory_sizes, port_conflict
 from ..faults import Fault, FaultKind, Violation
 from ..timeline import Operation, Stall, Timeline
-from .bus import Bus
 from .fetch import InstructionBuffer
 
 JITTER_BITS = 13  # delays spread evenly over the powers of two up to this one
@@ -284,7 +284,7 @@ class Simulation:
         """Nothing is running, so whatever still waits will wait for ever."""
         for core in sorted(self._cores, key=lambda core: not core.heads):
             if core.heads:
-                job = core.heads[0]
+                job = min(core.heads, key=attrgetter("operation.bundle"))  # as the verifier does
                 event = next(e for e in job.wait if len(core.events[e]) < job.wait.count(e))
                 stuck = job.operation
                 detail = f"{stuck.engine} waits for event {event}, which nothing can signal"

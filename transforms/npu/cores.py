@@ -25,10 +25,6 @@ def accesses_of(item: Item, target: Target) -> tuple[Access, ...]:
     return item.accesses(target) if isinstance(item, Instruction) else ()
 
 
-def has_events(items: Iterable[Item]) -> bool:
-    return any(isinstance(item, Instruction) and (item.wait or item.signal) for item in items)
-
-
 def open_programs(module: ModuleOp) -> list[ProgramOp]:
     """The programs that passes may change: none, if the module is the dump of a loadable."""
     return [] if FINAL in module.attributes else programs(module)

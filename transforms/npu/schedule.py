@@ -13,9 +13,11 @@ from ...dialects import npu
 from ...dialects.module import target_of
 from ...dialects.npu import Engine, Timing
 from ...dialects.npu.footprint import ports
+from ...dialects.npu.program import awaits_events
 from ...targets import Target
+from ...targets.bus import Bus
 from .accumulators import Accumulators, Chain
-from .cores import has_events, is_straight, programs_once
+from .cores import programs_once
 from .joining import LoadJoiner
 from .precedence import EVERY_CORE, Precedence
 
@@ -31,9 +33,9 @@ class _Running:
 
     members: list[int]  # several, for loads that were joined
     ports: int
-    until: float
-    on_bus: float  # when its latency is over, and its bytes start to move
-    bytes_left: float
+    until: int
+    on_bus: int  # when its latency is over, and its bytes start to move; then -1
+    bus_bytes: int  # zero once they have moved
 
 
 class _Scheduler:
@@ -60,7 +62,7 @@ class _Scheduler:
         self.started = [False] * len(graph.items)
         self.ready = defaultdict[Unit, list[int]](list)
         self.running: dict[Unit, _Running] = {}
-        self.now = 0.0
+        self.bus, self.now = Bus[_Running](target), 0
         self.order: list[list[npu.Item]] = [[] for _ in cores]
 
     def _timing(self, item: npu.Item) -> Timing:
@@ -113,9 +115,7 @@ class _Scheduler:
             item = replace(item, sums=chain.sums)
         work, lead, bus_bytes = timing
         on_bus = self.now + lead
-        self.running[unit] = _Running(
-            members, needed_ports, until=on_bus + work, on_bus=on_bus, bytes_left=bus_bytes
-        )
+        self.running[unit] = _Running(members, needed_ports, on_bus + work, on_bus, bus_bytes)
         for member in members:
             self.ready[unit].remove(member)
             self.started[member] = True
@@ -143,16 +143,19 @@ class _Scheduler:
 
     def _advance(self) -> None:
         """Moves on to the next time at which something changes."""
-        running = self.running.values()
-        moving = [work for work in running if work.bytes_left and work.on_bus <= self.now]
-        rate = self.target.dram.bytes_per_cycle / max(len(moving), 1)
-        moved_by = [self.now + work.bytes_left / rate for work in moving]
-        reach_bus = [work.on_bus for work in running if work.bytes_left and work.on_bus > self.now]
-        ends = [work.until for work in running if not work.bytes_left]
-        then = min(moved_by + reach_bus + ends)
-        for work, done in zip(moving, moved_by, strict=True):
-            work.bytes_left = 0 if done <= then else work.bytes_left - (then - self.now) * rate
-        self.now = then
+        changes: list[int] = []
+        for work in self.running.values():
+            if not work.bus_bytes:
+                changes.append(work.until)
+            elif work.on_bus > self.now:
+                changes.append(work.on_bus)
+            elif work.on_bus >= 0:
+                self.bus.join(self.now, work.bus_bytes, work)
+                work.on_bus = -1
+        finish = self.bus.next_finish
+        self.now = min(changes if finish is None else [*changes, finish])
+        for work in self.bus.take_finished(self.now) if self.now == finish else ():
+            work.bus_bytes = 0
 
     def _finish(self, index: int) -> None:
         if (chain := self.chain_of.get(index)) and index == chain.members[-1]:
@@ -170,7 +173,7 @@ class _Scheduler:
         while self.running:
             self._advance()
             for unit, work in list(self.running.items()):
-                if not work.bytes_left and work.until <= self.now:
+                if not work.bus_bytes and work.until <= self.now:
                     for index in self.running.pop(unit).members:
                         self._finish(index)
             self._start_idle_engines()
@@ -210,7 +213,7 @@ def _awaits_order(cores: Sequence[tuple[npu.Item, ...]]) -> bool:
     """Whether the code is straight, has no events, and all cores meet at each of its barriers."""
     barriers = [[item for item in core if isinstance(item, npu.Barrier)] for core in cores]
     return (
-        all(is_straight(core) and not has_events(core) for core in cores)
+        all(map(awaits_events, cores))
         and len(set(map(len, barriers))) == 1
         and all(barrier == npu.FULL_BARRIER for own in barriers for barrier in own)
     )

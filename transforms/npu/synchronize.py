@@ -13,8 +13,9 @@ from xdsl.passes import ModulePass
 
 from ...dialects import npu
 from ...dialects.npu import Engine
+from ...dialects.npu.program import awaits_events
 from ...targets import Target
-from .cores import accesses_of, has_events, is_straight, rewrite_cores
+from .cores import accesses_of, rewrite_cores
 from .dependences import dependences
 
 Clock = dict[Engine, int]  # for each engine, its latest instruction that is known to have finished
@@ -102,7 +103,7 @@ def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> lis
         *early, wait = _batches(sorted(waits[index]), target.events.max_waits)
         signal, *late = _batches(signals[index], target.events.max_signals)
         result += (npu.Nop(item.engine, wait=events, layer=item.layer) for events in early)
-        result.append(replace(item, wait=wait, signal=signal))
+        result.append(replace(item, wait=wait, signal=signal) if wait or signal else item)
         result += (npu.Nop(item.engine, signal=events, layer=item.layer) for events in late)
     return result
 
@@ -125,7 +126,6 @@ class SynchronizePass(ModulePass):
         def synchronized(
             items: tuple[npu.Item, ...], _: npu.Header, target: Target
         ) -> list[npu.Item] | None:
-            is_due = is_straight(items) and not has_events(items)
-            return _synchronize(items, target, self.serial) if is_due else None
+            return _synchronize(items, target, self.serial) if awaits_events(items) else None
 
         rewrite_cores(op, synchronized)

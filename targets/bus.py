@@ -5,8 +5,8 @@ from itertools import count
 from math import lcm
 from typing import Generic, TypeVar
 
-from ...targets import Target
-from ...targets.cost import ceil_div
+from .cost import ceil_div
+from .schema import Target
 
 T = TypeVar("T")
 
