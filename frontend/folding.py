@@ -1,18 +1,26 @@
 """Computes the nodes whose outputs are known at compile time."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+
 import numpy as np
-from onnx import numpy_helper
+import onnx
+from onnx import helper, numpy_helper
 
 from ..dialects.arithmetic import Array
-from .host_models import refusal, session_for
+from ..dialects.host import open_session
+from ..errors import Error
+from .host_models import host_outputs, refusal, wrap
 from .node import Node, subgraphs
-from .operators.quantized import dequantize_constant
+from .operators.quantized import MICROSOFT, dequantize_constant
 from .registry import convert
-from .values import Value, constant
+from .values import Value, check_size, constant
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 # Their importers take constants too, and keep the scales of dequantized weights.
 _REARRANGEMENTS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+_OPSET_WITH_4_BITS = 21
 
 
 def can_fold(node: Node) -> bool:
@@ -25,11 +33,19 @@ def can_fold(node: Node) -> bool:
     if node.op_type == "DequantizeLinear":  # onnxruntime has one too, for which ONNX infers nothing
         return True
     return (
-        bool(node.inferred)
-        and all(v.host_type and v.host_type.HasField("tensor_type") for v in node.inferred.values())
+        bool(outputs := folded_outputs(node))
+        and all(v.host_type and v.host_type.HasField("tensor_type") for v in outputs.values())
         and not node.op_type.startswith(_RANDOM)
         and not any(True for _ in subgraphs(node.proto))  # a loop may never end
     )
+
+
+def folded_outputs(node: Node) -> Mapping[str, Value]:
+    """The types of the outputs. Those of onnxruntime's own operators, only it can tell."""
+    if node.proto.domain == MICROSOFT:
+        with suppress(Error):
+            return host_outputs(node)
+    return node.inferred
 
 
 def _gives_nothing(node: Node) -> bool:
@@ -50,6 +66,8 @@ def fold(node: Node) -> list[Value]:
             return [constant(np.zeros(value.shape, value.dtype)) for value in outputs]
         case "Constant" if "value" in node.attributes:
             return [constant(numpy_helper.to_array(node.attributes["value"]))]
+        case "Constant" if "sparse_value" in node.attributes:
+            return [constant(_dense(node.attributes["sparse_value"]))]
         case "DequantizeLinear":
             return [dequantize_constant(node)]
         case op_type if op_type in _REARRANGEMENTS and node.inputs[0].steps is not None:
@@ -58,9 +76,49 @@ def fold(node: Node) -> list[Value]:
             return [constant(array) for array in _evaluate(node)]
 
 
+def _dense(sparse: onnx.SparseTensorProto) -> Array:
+    """Each index is a flat position, or a row of coordinates."""
+    check_size(shape := tuple(sparse.dims))
+    values = numpy_helper.to_array(sparse.values)
+    dense = np.zeros(prod(shape), values.dtype)
+    if values.size:
+        indices = numpy_helper.to_array(sparse.indices)
+        axes = shape if indices.ndim == 2 else dense.shape
+        dense[np.ravel_multi_index(tuple(indices.reshape(len(values), -1).T), axes)] = values
+    return dense.reshape(shape)
+
+
+def _is_narrow(x: Value | Array) -> bool:
+    """bfloat16, float8, int4 and the like. float32 holds all their values."""
+    return x.dtype.type.__module__ == "ml_dtypes"
+
+
 def _evaluate(node: Node) -> list[Array]:
-    session = session_for(node)
+    """onnxruntime has few kernels for narrow types and cannot return them, so it sees float32."""
+    proto = onnx.NodeProto()
+    proto.CopyFrom(node.proto)
+    # These inputs are there for their type.
+    typed = {"QuantizeLinear": proto.input[2:], "BitCast": proto.input}.get(node.op_type, ())
+    reads = {
+        name: constant(x.array.astype(np.float32)) if _is_narrow(x) and name not in typed else x
+        for name, x in node.reads.items()
+    }
+    for entry in proto.attribute:
+        if entry.HasField("t") and _is_narrow(array := numpy_helper.to_array(entry.t)):
+            entry.t.CopyFrom(numpy_helper.from_array(array.astype(np.float32)))
+    narrow = {name: x.dtype for name, x in folded_outputs(node).items() if _is_narrow(x)}
+    names = list(filter(None, proto.output))
+    results = [f"{name} as float32" if name in narrow else name for name in names]
+    casts = [
+        helper.make_node("Cast", [name], [result], to=onnx.TensorProto.FLOAT)
+        for name, result in zip(names, results, strict=True)
+        if name in narrow
+    ]
+    opsets = {**node.opsets, "": _OPSET_WITH_4_BITS} if proto.domain else node.opsets
     try:
-        return session.run(None, {})
+        arrays = open_session(wrap([proto, *casts], reads, results, opsets)).run(None, {})
     except Exception as error:
         raise refusal(error) from None
+    return [
+        x.astype(narrow.get(k, x.dtype), copy=False) for k, x in zip(names, arrays, strict=True)
+    ]

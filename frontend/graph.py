@@ -2,19 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
 
 import onnx
-import onnx.inliner
 from onnx import helper
 
 from ..errors import Error
-from ..limits import MAX_NODES
+from .functions import inlined_nodes, opsets_of, standard_domain
 from .node import defined_in, names_read, nested_nodes
-from .registry import find_operator
 
 OLDEST_OPSET = 7
 
@@ -32,17 +29,16 @@ class Graph:
 
 def tidy(model: onnx.ModelProto, cut: Sequence[str] | None) -> Graph:
     """The part of `model` that computes its outputs, or else the tensors that `cut` names."""
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = opsets_of(model)
     newest = onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= opsets.setdefault("", OLDEST_OPSET) <= newest:
         raise Error(f"has opset {opsets['']}; export it with one from {OLDEST_OPSET} to {newest}")
-    if model.graph.sparse_initializer:
-        raise Error("has sparse initializers; export it with dense weights")
-    graph = _inline_functions(model).graph
+    graph, sparse = model.graph, _sparse_constants(model.graph)
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in stored]
+    constants = {*stored, *(proto.output[0] for proto in sparse)}
+    inputs = [value for value in graph.input if value.name not in constants]
     nodes: list[onnx.NodeProto] = []
-    for proto in named_copies(graph.node):
+    for proto in named_copies([*inlined_nodes(model, opsets), *sparse]):
         if proto.op_type == "Constant" and [entry.name for entry in proto.attribute] == ["value"]:
             stored |= dict.fromkeys(proto.output, proto.attribute[0].t)
         else:
@@ -55,35 +51,12 @@ def tidy(model: onnx.ModelProto, cut: Sequence[str] | None) -> Graph:
     return Graph(nodes, {k: v for k, v in stored.items() if k in read}, inputs, outputs, opsets)
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Inlines the model's own functions, but those that a plug-in imports."""
-    bodies = {
-        (function.domain, function.name): function.node
-        for function in model.functions
-        if not find_operator(function.domain, function.name)
-    }
-
-    @cache
-    def inlined_size(key: tuple[str, str]) -> int:
-        return size(bodies[key]) if key in bodies else 1
-
-    def size(nodes: Iterable[onnx.NodeProto]) -> int:
-        return sum(inlined_size((n.domain, n.op_type)) for top in nodes for n in nested_nodes(top))
-
-    try:
-        check_node_count(size(model.graph.node))
-        return onnx.inliner.inline_selected_functions(model, list(bodies)) if bodies else model
-    except (RuntimeError, onnx.checker.ValidationError) as error:  # recursion is a RuntimeError
-        raise Error(f"its functions cannot be inlined: {str(error).splitlines()[0]}") from None
-
-
-def check_node_count(count: int) -> None:
-    if count > MAX_NODES:
-        raise Error(f"exceeds the limit of {MAX_NODES:,} nodes")
+def _sparse_constants(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Sparse initializers as Constant nodes, which folding makes dense."""
+    return [
+        helper.make_node("Constant", [], [tensor.values.name], sparse_value=tensor)
+        for tensor in graph.sparse_initializer
+    ]
 
 
 def named_copies(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -97,7 +70,7 @@ def named_copies(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             raise Error(f"is damaged: a name in node {position} is not UTF-8")
         copy = onnx.NodeProto()
         copy.CopyFrom(proto)
-        copy.domain = _domain(proto.domain)
+        copy.domain = standard_domain(proto.domain)
         if proto.name in seen:
             copy.name = f"{proto.name or proto.op_type}_{position}"
             while copy.name in taken:
@@ -152,7 +125,7 @@ def inline_branch(proto: onnx.NodeProto, condition: bool) -> list[onnx.NodeProto
     wanted = "then_branch" if condition else "else_branch"
     branch = next(entry.g for entry in proto.attribute if entry.name == wanted)
     nodes = [helper.make_node("Constant", [], [t.name], value=t) for t in branch.initializer]
-    nodes = named_copies([*nodes, *branch.node])
+    nodes = named_copies([*nodes, *_sparse_constants(branch), *branch.node])
     # Branches of other nodes may use the same names for their own tensors.
     renamed = {name: f"{proto.name}/{name}" for name in defined_in(branch) if name}
     for top in nodes:

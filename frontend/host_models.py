@@ -46,7 +46,7 @@ def refusal(error: Exception) -> Error:
     return Error(f"onnxruntime cannot run it: {detail[:300]}")
 
 
-def session_for(node: Node) -> Any:
+def _session_for(node: Node) -> Any:
     model = wrap([node.proto], node.reads, filter(None, node.proto.output), node.opsets)
     try:
         return open_session(model)
@@ -58,7 +58,7 @@ def host_outputs(node: Node) -> dict[str, Value]:
     """The node's outputs on the host. Refuses a node that onnxruntime cannot run."""
     if not node.inferred and (kernel := _host_kernel(node)):
         return _tried_on_zeros(node, kernel)
-    outputs = session_for(node).get_outputs()
+    outputs = _session_for(node).get_outputs()
     return {found.name: node.inferred.get(found.name) or _value(found) for found in outputs}
 
 

@@ -19,7 +19,9 @@ npuc reads ONNX models from opset {oldest} on. Each node is folded, runs on the 
 
 A node whose inputs are all constant is computed at compile time, unless it is random or a loop. So are
 Shape and Size. An If with a constant condition becomes its branch, CastLike becomes Cast, and a
-model's own functions are inlined. An initializer that is also listed as an input is a constant.
+model's own functions are inlined, after ONNX's converter has brought them to the model's opset. An
+initializer that is also listed as an input is a constant. Sparse constants become dense. Those of
+bfloat16, float8 or int4 are computed in float32, and each result is rounded to its own type.
 
 ## On the NPU
 
@@ -76,9 +78,9 @@ whose size depends on the data, and for a model that has a fixed batch other tha
 | Bytes of DRAM for one segment's constants, arena, inputs and outputs | {limits.MAX_DRAM_BYTES:,} |
 | Instructions that one core executes in one segment | {limits.MAX_EXECUTED_INSTRUCTIONS:,} |
 
-External weights must lie within the model's folder. Sparse initializers, and inputs or outputs
-that are not tensors of numbers, are refused. An input may be empty along any axis but its first, as
-the cache of a decoder's first step is.
+The paths that a model gives for external weights must stay within its folder, where they may be
+symbolic links to anywhere. Inputs or outputs that are not tensors of numbers are refused. An input
+may be empty along any axis but its first, as the cache of a decoder's first step is.
 """
 
 

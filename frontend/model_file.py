@@ -1,14 +1,18 @@
 """Reads an ONNX file with its external weights, and says what a file that is no model is."""
 
+import os
+from math import prod
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
 
 from ..dialects.host import stored_tensors
 from ..dialects.metadata import ModelMetadata
 from ..errors import Error
-from .graph import check_node_count
+from .functions import check_node_count
 
 # What people pass for a model: an offset, the bytes found there, and the way out.
 _OTHER_FORMATS = [
@@ -66,19 +70,26 @@ def _load_external(tensor: onnx.TensorProto, folder: Path) -> None:
     location = entries.get("location", "")
     weights = f"its external weights {location!r}"
     try:
-        path = (folder / location).resolve()
+        # Only the name is the model's doing. Links are the user's, as in Hugging Face's cache.
+        path = Path(os.path.normpath(folder.resolve() / location))
         if not path.is_relative_to(folder.resolve()):
             raise Error(f"{weights} lie outside its folder; copy them beside the model")
         if not path.is_file():
             raise Error(f"{weights} are missing; put them beside the model")
         size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
+        length = int(entries.get("length", 0)) or _stored_bytes(tensor)
         if not 0 <= offset <= offset + length <= size:
             raise Error(f"{weights} are truncated, or a Git LFS pointer; download them again")
         with path.open("rb") as file:
             file.seek(offset)
             tensor.raw_data = file.read(length)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError) as error:
         raise Error(f"{weights} cannot be read: {error}") from None
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
+
+
+def _stored_bytes(tensor: onnx.TensorProto) -> int:
+    """Types narrower than a byte are packed: eight values take as many bytes as one has bits."""
+    eight = np.zeros(8, helper.tensor_dtype_to_np_dtype(tensor.data_type))
+    return -(-prod(tensor.dims) * len(numpy_helper.from_array(eight).raw_data) // 8)

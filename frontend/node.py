@@ -33,7 +33,8 @@ def nested_nodes(proto: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 
 
 def defined_in(graph: onnx.GraphProto) -> set[str]:
-    names = {value.name for value in (*graph.input, *graph.initializer)}
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    names = {value.name for value in (*graph.input, *graph.initializer, *sparse)}
     return names | {name for proto in graph.node for name in proto.output}
 
 

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from ..dialects import nn
 from ..errors import Error
 from ..limits import MAX_FOLDED_BYTES
-from .folding import can_fold, fold
+from .folding import can_fold, fold, folded_outputs
 from .graph import Graph, inline_branch
 from .host_models import host_outputs
 from .indices import computes_with, indices_among
@@ -114,7 +114,7 @@ class Translation:
         return not value.kernel and (value.name in self.makers or not value.is_float)
 
     def _fold(self, node: Node) -> None:
-        made = sum(max(v.size, 0) * v.dtype.itemsize for v in node.inferred.values())
+        made = sum(max(v.size, 0) * v.dtype.itemsize for v in folded_outputs(node).values())
         self._folded_bytes += max(0, made - sum(v.size * v.dtype.itemsize for v in node.inputs))
         if self._folded_bytes > MAX_FOLDED_BYTES:
             raise Error(f"computed constants exceed the limit of {MAX_FOLDED_BYTES:,} bytes")

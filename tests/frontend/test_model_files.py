@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -63,17 +64,43 @@ def test_external_weights_that_are_short_or_missing(tmp_path):
         import_model(path)
 
 
-@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+@pytest.mark.parametrize("way", ["relative", "absolute"])
 def test_external_weights_outside_the_folder(tmp_path, way):
     path = save_with_external_weights(tmp_path / "model" / "net.onnx")
     outside = (path.parent / "weights.bin").rename(tmp_path / "weights.bin")
-    (path.parent / "link.bin").symlink_to(outside)
     model = onnx.load(path, load_external_data=False)
-    locations = {"relative": "../weights.bin", "absolute": str(outside), "link": "link.bin"}
+    locations = {"relative": "../weights.bin", "absolute": str(outside)}
     model.graph.initializer[0].external_data[0].value = locations[way]
     path.write_bytes(model.SerializeToString())
     with pytest.raises(Error, match="outside its folder"):
         import_model(path)
+
+
+def test_a_model_and_its_weights_may_be_links_into_a_cache(tmp_path):
+    blobs = save_with_external_weights(tmp_path / "blobs" / "net.onnx").parent
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for number, name in enumerate(("net.onnx", "weights.bin")):
+        (blobs / name).rename(blobs / str(number))
+        (snapshot / name).symlink_to(f"../blobs/{number}")
+    assert str(import_model(snapshot / "net.onnx")) == str(import_model(small_model()))
+
+
+@pytest.mark.parametrize("length", [None, "0"])
+def test_external_weights_need_no_length(tmp_path, length):
+    def build(g, x):
+        codes = g.constant([[[[-8]], [[7]]]] * 3, ml_dtypes.int4)
+        odd = g.DequantizeLinear(g.constant([[[-3]], [[2]], [[5]]], ml_dtypes.int4), 0.25)
+        return g.conv(g.Add(g.Conv(x, g.DequantizeLinear(codes, 0.5)), odd), 3, 4)
+
+    expected = str(import_model(model := model_of((1, 2, 5, 5), build, opset=21)))
+    onnx.save(model, path := tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        assert tensor.external_data.pop().key == "length"
+        if length:
+            tensor.external_data.add(key="length", value=length)
+    path.write_bytes(model.SerializeToString())
+    assert str(import_model(path)) == expected
 
 
 def test_initializers_listed_as_inputs_and_nodes_out_of_order():
