@@ -83,7 +83,7 @@ def _read(source: str | Path) -> Fields:
         ) from None
     except UnicodeDecodeError:
         raise Error(f"{source}: not UTF-8 text; save the target file as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise Error(f"{source}: not valid TOML: {error}") from None
     if (base := fields.pop("extends", None)) is None:
         return fields

@@ -39,7 +39,7 @@ def field_value(text: str) -> object:
     """A number or a boolean as TOML spells it; anything else is text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text.strip()
 
 

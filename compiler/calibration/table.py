@@ -118,7 +118,7 @@ def load_table(path: str | Path) -> Calibration:
         raise Error(
             f"{path}: is neither samples (.npy, .npz, an image) nor a calibration table in UTF-8"
         ) from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise Error(f"{path}: is not a calibration table: {error}") from None
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:

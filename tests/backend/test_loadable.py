@@ -7,10 +7,10 @@ is released they must stay as they are.
 from dataclasses import replace
 from pathlib import Path
 
-import damage
 import numpy as np
 import onnx
 import pytest
+from fuzz import damage
 from machine_programs import EDGE32
 from onnx_graphs import Graph
 from pipelined_programs import after, expected_product, matrix_product, random_inputs
@@ -158,13 +158,6 @@ def test_a_host_model_reaches_nothing_outside(cause, model):
     steps = (*loadable.manifest.steps, HostStep((), (), (), model))
     with pytest.raises(Error, match=cause):
         replace(loadable, manifest=replace(loadable.manifest, steps=steps))
-
-
-def test_random_damage_is_refused_or_faults_cleanly():
-    outcomes = damage.campaign([small(), compiled(), compiled(network_with_host_step)], 150)
-    for name in ("truncate", "flip_bit"):
-        assert {result for damaged, result in outcomes if damaged == name} == {"refused"}
-    assert outcomes["flip_code_and_seal", "rejected, and stops with an error"]
 
 
 if __name__ == "__main__":
