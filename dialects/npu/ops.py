@@ -12,9 +12,17 @@ npu.program <name = "main", ...> {
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
-from xdsl.dialects.builtin import FusedLoc, LocationAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.dialects.builtin import (
+    UNKNOWN_LOC,
+    FusedLoc,
+    LocationAttr,
+    ModuleOp,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
 from xdsl.ir import Block, Operation, Region
 from xdsl.irdl import IRDLOperation, irdl_op_definition, lazy_traits_def, region_def, traits_def
 from xdsl.parser import Parser
@@ -121,7 +129,7 @@ def _location(nodes: tuple[str, ...]) -> LocationAttr | None:
     return FusedLoc(names, NoneAttr()) if names[1:] else next(iter(names), None)
 
 
-INSTRUCTION_OPS: dict[type[Instruction | Scalar], type[InstructionOp]] = {}
+INSTRUCTION_OPS: dict[type, type[InstructionOp]] = {}
 
 
 def _define_op(kind: type[Instruction | Scalar], dialect: str = "npu") -> type[InstructionOp]:
@@ -188,9 +196,7 @@ def op_for(item: Item) -> Operation:
     """A new op for an instruction, a scalar or a bundle."""
     if isinstance(item, Bundle):
         return BundleOp.holding(map(op_for, item.parts))
-    op = INSTRUCTION_OPS[type(item)].create()
-    op.record = item
-    return op
+    return INSTRUCTION_OPS[type(item)].of_record(item)
 
 
 class ContainerOp(IRDLOperation):
@@ -201,7 +207,7 @@ class ContainerOp(IRDLOperation):
 
     @classmethod
     def holding(cls, ops: Iterable[Operation]) -> Self:
-        return cls.create(regions=[Region(Block(ops))])
+        return cls.create(regions=[Region(Block(ops))], location=UNKNOWN_LOC)
 
     def require_children(self, *kinds: type[Operation]) -> None:
         for op in self.body.ops:
@@ -264,23 +270,41 @@ class CoreOp(ContainerOp):
         return cls.holding(map(op_for, items))
 
     def refill(self, items: Iterable[Item]) -> None:
-        """Replaces the code. What is unchanged keeps its op, and so its attributes."""
-        old = defaultdict[Item, list[Operation]](list)
-        for op in reversed(list(self.body.ops)):
-            old[_item_of(op)].append(self.body.block.detach_op(op))
-            for part in list(op.regions[0].ops) if op.regions else ():
-                old[_item_of(part)].append(op.regions[0].block.detach_op(part))
+        """Replaces the code. What is unchanged keeps its op, and so its attributes.
+
+        Building an op is slow, and so is comparing instructions. So they are told by identity,
+        unless their ops have attributes, and the ops that are left over take the new ones.
+        """
+        items = list(items)
+        staying = {id(part) for i in items for part in (i.parts if type(i) is Bundle else (i,))}
+        marked, old = defaultdict[Item, list[Any]](list), defaultdict[object, list[Any]](list)
+
+        def take_apart(block: Block) -> None:
+            while op := block.last_op:
+                block.detach_op(op)
+                if op.attributes:
+                    marked[_item_of(op)].append(op)
+                elif not op.regions and id(item := _item_of(op)) in staying:
+                    old[id(item)].append(op)
+                else:
+                    op.location = UNKNOWN_LOC
+                    old[type(op)].append(op)
+                if op.regions:
+                    take_apart(op.regions[0].block)
 
         def op_of(item: Item) -> Operation:
-            same = old.get(item)
+            kind = INSTRUCTION_OPS.get(type(item), BundleOp)
+            found = old.get(id(item)) or (marked.get(item) if marked else None) or old.get(kind)
             if isinstance(item, Bundle):
-                op = same.pop() if same else BundleOp.holding(())
+                op = found.pop() if found else BundleOp.holding(())
                 op.regions[0].block.add_ops(map(op_of, item.parts))
+            elif found:
+                (op := found.pop()).record = item
             else:
-                op = cast(InstructionOp, same.pop()) if same else op_for(item)
-                cast(InstructionOp, op).record = item  # 0.0 and -0.0 are equal
+                op = op_for(item)
             return op
 
+        take_apart(self.body.block)
         self.body.block.add_ops(map(op_of, items))
 
 
@@ -317,10 +341,10 @@ class ProgramOp(ContainerOp, RecordOp):
         return op
 
 
-def _item_of(op: Operation) -> Item:
+def _item_of(op: Any) -> Item:
     if not op.regions:
-        return cast(InstructionOp, op).record
-    parts = [cast(InstructionOp, part).record for part in op.regions[0].ops]
+        return op.record
+    parts = [part.record for part in op.regions[0].ops]
     slots = tuple(part for part in parts if isinstance(part, Instruction))
     return Bundle(slots, next((part for part in parts if isinstance(part, Scalar)), None))
 

@@ -137,6 +137,19 @@ class RecordOp(IRDLOperation):
     RECORD: ClassVar[type]
     FORMS: ClassVar[dict[str, _Form]]
 
+    @classmethod
+    def of_record(cls, record: Any) -> Self:
+        op = cls.__new__(cls)
+        op._record = record
+        Operation.__init__(op, location=builtin.UNKNOWN_LOC)
+        return op
+
+    def __post_init__(self) -> None:
+        if "_record" in self.__dict__:
+            self._properties = None
+        else:
+            super().__post_init__()  # which fills in the defaults
+
     @property
     def properties(self) -> dict[str, Attribute]:
         if self._properties is None:

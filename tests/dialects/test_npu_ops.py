@@ -115,3 +115,10 @@ def test_a_target_survives_printing_and_older_strings_are_read():
     assert target_of(parse_module(print_module(module).encode())) == target
     for text, meant in (("micro8", load_target("micro8")), (ascii(target.model_dump()), target)):
         assert target_of(ModuleOp([], {"npu.target": StringAttr(text)})) == meant
+
+
+def test_an_attribute_stays_on_its_own_of_two_equal_instructions():
+    core = npu.CoreOp.of([npu.Nop(npu.Engine.MAC), npu.Nop(npu.Engine.MAC)])
+    core.body.block.last_op.attributes["mine"] = UnitAttr()
+    core.refill(core.items)
+    assert [list(op.attributes) for op in core.body.ops] == [[], ["mine"]]

@@ -33,9 +33,17 @@ def _pays(data: bytes, target: Target) -> bool:
     return max(packed, cost.expand_cycles(target, len(data))) < plain
 
 
+def _may_read_dram(item: npu.Item) -> bool:
+    return (
+        isinstance(item, npu.LoadAct | npu.LoadWeight) or getattr(item, "OPCODE", None) is not None
+    )
+
+
 def _still_read(items: Iterable[npu.Item], target: Target) -> list[tuple[int, int]]:
     """The stretches of the constants that `items` read, in order and disjoint."""
-    accesses = (access for item in items for access in accesses_of(item, target))
+    accesses = (
+        access for item in filter(_may_read_dram, items) for access in accesses_of(item, target)
+    )
     reads = (access for access in accesses if access.operand.memory is Memory.CONSTANTS)
     stretches: list[tuple[int, int]] = []
     for start, stop in sorted(footprint(read)[:2] for read in reads):
@@ -79,13 +87,16 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
     starts = [start for start, _ in stretches]
     moved_to = [append(old[start:stop]) for start, stop in stretches]
 
-    def moved(operand: Operand) -> Operand:
+    def shifted(operand: Operand) -> Operand:
         if operand.memory is not Memory.CONSTANTS:
             return operand
         stretch = bisect_right(starts, operand.address) - 1
         return operand.shifted(moved_to[stretch] - starts[stretch])
 
-    cores = tuple(tuple(form or with_operands(item, moved) for item, form in c) for c in forms)
+    def moved(item: npu.Item) -> npu.Item:
+        return with_operands(item, shifted) if _may_read_dram(item) else item
+
+    cores = tuple(tuple(form or moved(item) for item, form in core) for core in forms)
     return npu.Program(replace(program.header, constants=bytes(new)), cores)
 
 
