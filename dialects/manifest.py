@@ -143,7 +143,7 @@ def check_manifest(manifest: Manifest) -> None:
         is_fixed = -1 not in shape and tensor.dtype in NUMBER_TYPES
         _require(is_fixed, f"input {name} needs a fixed shape and a type of numbers")
         _require(
-            (shape[0] if shape else 1) % batch == 0,
+            (rows := shape[0] if shape else 1) and rows % batch == 0,
             f"input {name} has shape {list(shape)}, which cannot hold a batch of {batch}",
         )
     _check_steps(manifest)

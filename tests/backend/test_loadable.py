@@ -115,6 +115,7 @@ PORT = "manifest.steps.0.NpuStep.inputs.0"
         ("headers.0.name", "other", "no program 'main'"),
         ("manifest.batch", 0, "batch of 0"),
         ("manifest.batch", 5, "cannot hold a batch of 5"),
+        ("manifest.inputs.0.shape", [0, 4], "cannot hold a batch of 1"),
         ("manifest.inputs.0.shape", [-1], "needs a fixed shape"),
         ("manifest.image.mean", [0.0, 0.0], "one value or three"),
         ("manifest.image.std", [0.0], "non-zero std"),
