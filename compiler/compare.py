@@ -28,8 +28,8 @@ from ..simulator.interpreter import interpret, manifest_for
 from ..simulator.nn_interpreter import evaluate
 from ..transforms.quantize import AbsorbRounding, Quantize
 from ..transforms.quantize.encoding import Encoding
-from ..transforms.quantize.graph import input_ports, kernel_ops
-from ..transforms.quantize.quantize import RECIPE, Lowering, Recipe
+from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, kernel_ops
+from ..transforms.quantize.quantize import Lowering, Recipe
 from .calibration.digest import model_digest
 from .calibration.statistics import observe
 from .distance import Distance
@@ -44,11 +44,15 @@ MISMATCH = "the loadable was not compiled from this model by this version of npu
 
 @dataclass
 class Layer:
-    """`own` compares the layer with its float nodes, when both read the compiled model's values."""
+    """`own` compares the layer with its float nodes, when both read the compiled model's values.
+
+    `remedy` are the nodes to keep in FP16, to be rid of that error.
+    """
 
     tensor: str
     nodes: tuple[str, ...]
     encoding: Encoding
+    remedy: tuple[str, ...] = ()
     accumulated: Distance = field(default_factory=Distance)
     own: Distance = field(default_factory=Distance)
     values: int = 0
@@ -87,7 +91,10 @@ class Comparison:
 
         def pair(stored: SSAValue, real: SSAValue, nodes: tuple[str, ...]) -> None:
             self._twins[stored] = real
-            self._layers[real] = Layer(lowering.names[real], nodes, lowering.encodings[real])
+            remedy = _remedy(lowering, real, nodes) if recipe.calibration else ()
+            self._layers[real] = Layer(
+                lowering.names[real], nodes, lowering.encodings[real], remedy
+            )
 
         ports = input_ports(module)
         for new, old in zip(segments(self._quantized), segments(module), strict=True):
@@ -162,6 +169,16 @@ def original_of(model: str | Path, loadable: Loadable) -> ModuleOp:
     )
     module = read()
     return module if manifest_for(module).inputs == manifest.inputs else read(uint8_input=True)
+
+
+def _remedy(lowering: Lowering, value: SSAValue, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    """A product rounds its result for its readers, so those must move with it."""
+    ops = [op for op in lowering.storage.integer if op.origin.nodes[:1] == nodes[:1]]
+    if lowering.encodings[value].dtype is DType.I8:
+        op = value.owner
+        is_own = isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Map | nn.Pool | nn.Lrn)
+        ops += [op] if isinstance(op, nn.KernelOp) and is_own else computing_readers(value)
+    return tuple(dict.fromkeys(node for op in ops for node in op.origin.nodes[:1]))
 
 
 def _from(known: Mapping[SSAValue, Array], value: SSAValue) -> Array:

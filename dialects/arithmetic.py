@@ -18,6 +18,7 @@ Array = NDArray[Any]
 MANTISSA_BITS = 22
 MAX_SHIFT = 127
 FRACTION_BITS = 16  # kept by both terms when a residual is added on the way to INT8
+FP16_HOLDS = (2.0**-17, 65504.0)  # the sizes that keep seven bits or more
 PARAMETER_BYTES = 8  # a channel's bias and multiplier
 
 

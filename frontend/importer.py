@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnx
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
 from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep, check_manifest
 from ..dialects.metadata import METADATA
-from ..dialects.module import set_manifest
+from ..dialects.module import EXACT, set_manifest
 from ..dialects.npu.sections import add_sections
 from ..errors import Error
 from .frames import take_raw_frames
@@ -62,6 +62,9 @@ def import_model(
                 raise Error(f"the output {output.name!r} is not a tensor of numbers; use --outputs")
         check_manifest(manifest)
         module = ModuleOp([*segments], {SOURCE_PRECISION: StringAttr(translation.precision)})
+        results = (name for stage in stages if stage.on_npu for name in stage.outputs)
+        if exact := [StringAttr(name) for name in results if name in translation.exact]:
+            module.attributes[EXACT] = ArrayAttr(exact)
         set_manifest(module, take_raw_frames(manifest) if uint8_input else manifest)
         add_sections(module, {METADATA: metadata_of(proto).to_bytes()})
     except Error as error:

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from ..dialects import nn
 from ..errors import Error
 from ..limits import MAX_FOLDED_BYTES
+from .exactness import exact_names, without_rounding
 from .folding import can_fold, fold, folded_outputs
 from .graph import Graph, inline_branch
 from .host_models import host_outputs
@@ -62,6 +63,7 @@ class Translation:
         self.graph = graph
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
+        self.exact = exact_names(graph.nodes)
         self._folded_bytes = 0
         self._indices: set[str] = set()
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
@@ -130,6 +132,7 @@ class Translation:
                 raise Unsupported(f"The NPU does not compute its output {name!r}.")
         work = Work(node, self._earliest(node) | 1)
         for name, value in zip(node.proto.output, results, strict=False):
+            value = without_rounding(value) if name in self.exact else value
             if value.is_constant:
                 self.values[name] = value
             elif name:

@@ -1,6 +1,7 @@
 """Runs a compiled model, with the calls of an onnxruntime session."""
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -10,6 +11,8 @@ from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from ..backend.loadable import Loadable
 from ..dialects.arithmetic import Array
@@ -119,6 +122,8 @@ class Session:
         passes = self._stream(watched())
         outputs = samples.join(list(track(passes, "Running", len(samples)) if progress else passes))
         watch.warn(self._warned_of)
+        for name in (name for name in names if np.isnan(outputs[name]).any()):
+            warnings.warn(f"output {name!r} holds NaN; npuc compare shows where", stacklevel=2)
         return [outputs[name] for name in names]
 
     def submit(self, output_names: Sequence[str] | None, input_feed: Data) -> Future[list[Array]]:

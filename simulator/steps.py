@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dialects.arithmetic import Array, DType
+from ..dialects.arithmetic import FP16_HOLDS, Array, DType
 from ..dialects.manifest import HostStep, Manifest, NpuStep, Port
 from ..errors import Error
 from .host import run_host_step
@@ -55,6 +55,8 @@ def to_arguments(step: NpuStep, forms: Sequence[Form], passes: Sequence[Tensors]
     ]
     for port, values in zip(step.inputs, arguments, strict=True):
         _warn_of_overflow(port.tensor.name, values, passes)
+        if values.dtype == np.float16 and not (np.abs(values) >= FP16_HOLDS[0]).any():
+            _warn_of_underflow(port, passes)
     return arguments
 
 
@@ -88,4 +90,12 @@ def _warn_of_overflow(name: str, converted: Array, passes: Sequence[Tensors]) ->
     infinities = np.isinf(converted).sum() if converted.dtype == np.float16 else 0
     if infinities and infinities > sum(np.isinf(tensors[name]).sum() for tensors in passes):
         message = f"FP16 overflow in {name!r}: it enters the NPU with values beyond 65504"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _warn_of_underflow(port: Port, passes: Sequence[Tensors]) -> None:
+    name, least = port.tensor.name, FP16_HOLDS[0]
+    unrounded = (port.to_device(_tensor_for(port, x), (-1,), DType.F32) for x in passes)
+    if 0 < max(float(np.abs(values).max()) for values in unrounded) < least:
+        message = f"FP16 underflow in {name!r}: it enters the NPU with no value over {least:.1g}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -22,7 +22,7 @@ def add_quantization_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--symmetric", action="store_true", help="activations without zero points")
     for flag, purpose in (
         ("--fp16", "keep this ONNX node's layer in FP16"),
-        ("--int8", "keep this ONNX node's layer in INT8 under mixed precision"),
+        ("--int8", "never move this ONNX node's layer from INT8 to FP16"),
     ):
         group.add_argument(flag, action="append", default=[], metavar="NODE", help=purpose)
     group.add_argument(

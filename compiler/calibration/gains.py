@@ -52,6 +52,8 @@ def choose_gains(
             need = 2 ** np.ceil(np.log2(size.max() / np.clip(size.max(), *COMFORTABLE)))
             labels = classes[value]
             np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
+            # It may share its gains with a far smaller INT8 tensor, such as its residual.
+            np.maximum.at(needs, labels, size / COMFORTABLE[1])
     gains = _gains(needs)
     listed = gains == 1
     entries: list[Gains] = []

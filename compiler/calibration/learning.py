@@ -23,9 +23,10 @@ from ...transforms.quantize.encoding import calibrated_encodings, channel_gains,
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
 from ...transforms.quantize.storage import calibrated_storage
 from .digest import model_digest
+from .finite import warn_if_not_finite
 from .gains import choose_gains, unlike_operands
 from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
-from .rounding import correct
+from .rounding import correct, must_keep_zero
 from .statistics import Extremes, Histogram, Levels, Moments, observe
 
 Passes = Sequence[Mapping[str, Array]]
@@ -62,7 +63,8 @@ class _Learner:
 
     def learn(self, passes: Passes) -> Calibration:
         for inputs in track(passes, "Finding ranges", len(passes)):
-            observe(self.module, inputs, self._see_extremes)
+            outputs = observe(self.module, inputs, self._see_extremes)
+            warn_if_not_finite(self.module, inputs, outputs)
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
         headrooms = {value: self.extremes[value].headroom for value in magnitudes}
         gains = choose_gains(
@@ -197,8 +199,8 @@ class _Learner:
             x, seen = encodings[op.inputs[0]], moments.pop(op)
             filters = weights.filters_of(seen.conv, x.gains, encodings[op.result].gains)
             if filters.rows.shape[1] <= weights.DEEPEST:
-                name = self.names[op.result]
-                corrections.append(correct(name, filters, seen, x, self.scheme.per_tensor))
+                name, per_tensor = self.names[op.result], self.scheme.per_tensor
+                corrections.append(correct(name, filters, seen, x, per_tensor, must_keep_zero(op)))
         return tuple(corrections)
 
 

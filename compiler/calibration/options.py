@@ -14,9 +14,9 @@ class QuantizationOptions:
     """How a float model goes to INT8.
 
     `per_tensor` weights and `symmetric` activations also apply when the target demands them.
-    The layers of the ONNX nodes in `fp16` stay in FP16. Mixed precision never moves those in
-    `int8`, and aims for a signal-to-noise ratio of `goal_db` at the worst output. With
-    `keep_strays`, samples that are far larger than the rest set the ranges too.
+    The layers of the ONNX nodes in `fp16` stay in FP16. Calibration never moves those in
+    `int8`. Mixed precision aims for a signal-to-noise ratio of `goal_db` at the worst output.
+    With `keep_strays`, samples that are far larger than the rest set the ranges too.
     """
 
     calibrator: str = "auto"

@@ -6,9 +6,12 @@ before it, by the covariance of their inputs. This is the method of GPTQ, in its
 
 import numpy as np
 
-from ...dialects.arithmetic import Array
+from ...dialects import nn
+from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Correction
+from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.encoding import Encoding
+from ...transforms.quantize.graph import kernel_of
 from ...transforms.quantize.weights import (
     LARGEST_CODE,
     Filters,
@@ -27,8 +30,21 @@ COVERAGES = (2.0 ** (-np.arange(33) / 4)).round(4)
 SATURATION_WEIGHT = 4  # an input may vary more than it did in the samples
 
 
+def must_keep_zero(op: nn.KernelOp) -> bool:
+    """Whether a layer may take zeros to zeros. On padding, a normalization magnifies any bias."""
+    assert isinstance(op.kernel, nn.Conv)
+    source = kernel_of(op.inputs[0])
+    has_bias = op.kernel.parameters(op.tensor.shape[-1], DType.F32)[0].any()
+    return not has_bias and not (source and is_softmax(source))
+
+
 def correct(
-    name: str, real: Filters, moments: Moments, x: Encoding, per_tensor: bool
+    name: str,
+    real: Filters,
+    moments: Moments,
+    x: Encoding,
+    per_tensor: bool,
+    keeps_zero: bool = False,
 ) -> Correction:
     """The correction of a layer whose input has these `moments`, and is stored as `x`."""
     filters, groups, coverage = in_code_units(real, x.scale, per_tensor), moments.conv.groups, 1.0
@@ -39,7 +55,6 @@ def correct(
         filters = in_code_units(real, x.scale, per_tensor, coverage)
     weights = filters.weights
     codes = nearest = nearest_codes(weights)
-    keeps_zero = not real.bias.any()  # a normalization would magnify any bias, on padding
     if covariance is not None:
         if keeps_zero:  # so the weights must also make up for the mean error
             mean = moments.to_blocks(moments.mean()[None])

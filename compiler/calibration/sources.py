@@ -18,11 +18,14 @@ from ...samples import SUFFIXES, Data, Samples, load_samples
 from ...simulator.interpreter import manifest_for
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
 from ...transforms.quantize.quantize import demanded_scheme
-from ...transforms.quantize.storage import FP16_MAX, given_storage, overflows_fp16
+from ...transforms.quantize.storage import given_storage
+from ...transforms.quantize.width import FP16_MAX, overflows_fp16
 from .digest import model_digest
+from .finite import warn_if_not_finite
 from .learning import Passes, learn
 from .mixed import calibrate_mixed
 from .options import QuantizationOptions
+from .rescue import Check, unfit_for_int8
 from .screening import screened
 from .statistics import observe
 
@@ -60,12 +63,17 @@ def from_samples(
     )
 
     def learn_from(passes: Passes) -> Calibration:
-        return _pinned(learn(module, passes, scheme, options.calibrator), options)
+        found = learn(module, passes, scheme, options.calibrator)
+        return _pinned(replace(found, fp16=tuple(unfit_for_int8(module))), options)
 
     passes = screened(module, samples, options.keep_strays)
-    if not mixed:
-        return learn_from(passes)
-    return calibrate_mixed(module, passes, learn_from, options.goal_db, options.int8)
+    if mixed:
+        found = calibrate_mixed(module, passes, learn_from, options.goal_db, options.int8)
+    else:
+        found = learn_from(passes)
+    if options.goal_db is not None:  # it has been met, or warned of
+        return found
+    return Check(module, passes).rescued(found, options.int8)
 
 
 def from_table(
@@ -104,4 +112,6 @@ def require_fp16_range(module: ModuleOp, samples: Samples) -> None:
             )
 
     for inputs in track(samples, "Checking FP16's range", len(samples)):
-        observe(module, inputs, see)
+        warn_if_not_finite(module, inputs, observe(module, inputs, see))
+    check = Check(module, samples)
+    check.warn_if_ruined(None, check.sqnr_db(None))

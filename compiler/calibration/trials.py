@@ -49,9 +49,9 @@ class Trials:
         """Relative to the signal, at the worst result."""
         return self._worst([_run(self._module, x, observe) for x in self._passes])
 
-    def sqnr_db(self, calibration: Calibration) -> float:
+    def sqnr_db(self, calibration: Calibration | None) -> float:
         quantized = quantized_copy(self._module, calibration)
-        encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
+        encodings = Lowering(self._module, Recipe(not calibration, calibration)).encodings
         forms = [encodings[value] for value in _results(self._module)]
         runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
         real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]

@@ -31,7 +31,7 @@ def run_routine(routine: Routine, reads: Sequence[Array]) -> list[Array]:
     """The bytes of the spill area, if there is one, and of the output. It must be sound."""
     streams = zip(reads, routine.inputs, strict=True)
     engine = _Engine(routine, [data.view(stream.dtype.numpy)[..., 0] for data, stream in streams])
-    with np.errstate(all="ignore"):
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):  # underflow is watched
         for step in routine.steps:
             engine.run(step)
     return [engine.spill_area(), engine.output] if routine.spill_bytes else [engine.output]

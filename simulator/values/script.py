@@ -17,6 +17,7 @@ from ..faults import Fault, FaultKind, Violation, layer_name
 from ..timeline import Operation, Timeline
 from .memory import POISON, Location, locate
 from .overflow import overflowed
+from .underflow import UnderflowWatch
 
 Memories = Sequence[Mapping[Memory, Array]]  # what each core sees: its own SRAMs, and all DRAM
 Log = dict[int, list[Array]]
@@ -52,7 +53,8 @@ class Script:
     ) -> None:
         """Runs through the cycle `until`. `log` gets the bytes that each of `tasks` leaves."""
         results: dict[int, list[Array]] = {}
-        with np.errstate(all="ignore"):
+        watch = UnderflowWatch(self._header)
+        with np.errstate(all="ignore", under="call", call=watch.note):
             for cycle, starts, index in self._moments:
                 if until is not None and cycle > until:
                     return
@@ -60,11 +62,14 @@ class Script:
                 memory = memories[task.operation.core]
                 if starts:
                     results[index] = self._compute(task, memory)
+                    for result in results[index][-1:]:
+                        watch.observe(task.operation.layer, task.instruction, result)
                     continue
                 for location, data in zip(task.writes, results.pop(index), strict=True):
                     _write(task, location, memory[location.memory], data)
                 if log is not None:
                     log[index] = [at.read(memory[at.memory]).copy() for at in task.writes]
+        watch.warn()
 
     def _task(self, operation: Operation, instruction: Instruction) -> Task:
         accesses = instruction.accesses(self._target)

@@ -210,7 +210,7 @@ def test_mixed_precision_moves_the_layer_that_loses_most(caplog):
     model = g.model(g.conv(g.Relu(g.conv(difference, 4, 16, name="sturdy")), 16, 16))
     with caplog.at_level("INFO", "npuc"):
         module = quantized(model, CALIB, "mixed", goal_db=22)
-    assert accuracy(model, quantized(model, CALIB), CALIB) < 10
+    assert accuracy(model, quantized(model, CALIB, int8=("diff",)), CALIB) < 10
     assert accuracy(model, module, CALIB) > 22
     assert [DType.of(c.weights) for c in kernels(module, nn.Conv)] == ["f16", "f16", "i8", "i8"]
     assert "'diff'" in caplog.text and "'sturdy'" not in caplog.text

@@ -1,6 +1,7 @@
 """Checks the random programs of a range of seeds: `PYTHONPATH=tests python -m fuzz 0 5000`.
 
-With one seed, it shrinks a failure and prints the case that is left.
+With one seed, it shrinks a failure and prints the case that is left. With `--ranges`, it checks
+values of extreme sizes instead of the lowering.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import onnx
 
 from .cases import random_case
 from .checks import check
+from .ranges import check_range, random_range_case
 from .shrinking import shrink
 
 PATIENCE_SECONDS = 30  # of processor time
@@ -25,7 +27,7 @@ def check_in_time(case):
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)
     try:
-        return check(case)
+        return check_range(case) if args.ranges else check(case)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
@@ -33,7 +35,7 @@ def check_in_time(case):
 def survey(seeds):
     kinds = defaultdict(list)
     for seed in seeds:
-        if failure := check_in_time(random_case(seed)):
+        if failure := check_in_time(draw(seed)):
             if failure.kind not in kinds:
                 print(f"seed {seed}: {failure.kind}", flush=True)
             kinds[failure.kind].append(seed)
@@ -44,8 +46,8 @@ def survey(seeds):
 
 
 def explain(seed, path):
-    case = random_case(seed)
-    if failure := check_in_time(case):
+    case = draw(seed)
+    if (failure := check_in_time(case)) and not args.ranges:
 
         def still_fails(smaller):
             return (found := check_in_time(smaller)) and found.kind == failure.kind
@@ -62,7 +64,9 @@ parser = argparse.ArgumentParser("fuzz", description=__doc__)
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("stop", type=int, nargs="?", help="one past the last seed")
 parser.add_argument("-o", "--output", type=Path, help="with one seed, where to save its model")
+parser.add_argument("--ranges", action="store_true", help="draw inputs from 1e-12 to 1e6")
 args = parser.parse_args()
+draw = random_range_case if args.ranges else random_case
 if args.stop is None:
     sys.exit(explain(args.first, args.output))
 sys.exit(survey(range(args.first, args.stop)))

@@ -5,6 +5,7 @@ Errors are signal-to-noise ratios, so lower is worse. `accumulated` is against t
 """
 
 import argparse
+import shlex
 from typing import TYPE_CHECKING
 
 from ...errors import Error
@@ -91,6 +92,9 @@ def _print(comparison: "Comparison") -> None:
             f"{rank}. {_nodes(layer)} (tensor {printable(layer.tensor)}): "
             f"{layer.own.sqnr_db:.1f} dB, {layer.saturated / layer.values:.2%} saturated"
         )
+    for layer in comparison.most_at_fault(1):
+        if flags := " ".join(f"--fp16={shlex.quote(node)}" for node in layer.remedy):
+            print(f"To keep the first out of INT8, compile with {printable(flags)}")
     print("\naccumulated       own  saturated  type  nodes -> tensor")
     for layer in comparison.layers:
         print(

@@ -4,11 +4,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
+from ...dialects.arithmetic import FP16_HOLDS
 from ...dialects.expressions import Primitive
 from .linear import Linear, as_linear
 from .rewriting import is_private, kernel_of, users
 
-FP16_HOLDS = (2.0**-17, 65504.0)  # with seven bits or more
 UNLIKE_SCALES = 2  # the ratio of two features' factors, from which they lose a bit to one range
 FAR_SHIFT = 4  # standard deviations, which likewise cost a bit
 

@@ -12,12 +12,17 @@ from xdsl.utils.hints import isa
 from ...dialects import nn
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments
+from ...dialects.npu.sections import sections_of
 from ...dialects.windows import PoolKind
 from ...errors import Error
 
+RECIPE = "quantization"  # the section that `nn-quantize` leaves
+
 
 def is_quantized(module: ModuleOp) -> bool:
-    """Whether the module is past `nn-quantize`, which leaves no segment a float32 result."""
+    """Whether the module is past `nn-quantize`, which leaves its recipe and few float32 results."""
+    if RECIPE in sections_of(module):
+        return True
     results = (kind for segment in segments(module) for kind in segment.function_type.outputs)
     return not any(isa(kind, TensorType) and kind.element_type == f32 for kind in results)
 
@@ -43,6 +48,18 @@ def keeps_values(kernel: nn.Kernel | None) -> bool:
     if isinstance(kernel, nn.Pool):
         return kernel.kind is PoolKind.MAX and kernel.rescale.multiplier == 1
     return isinstance(kernel, nn.Move | nn.Reshape)
+
+
+def computing_readers(value: SSAValue) -> list[nn.KernelOp]:
+    """The ops that compute with `value`, or with any rearrangement of it."""
+    found: list[nn.KernelOp] = []
+    pending = [value]
+    while pending:
+        for op in dict.fromkeys(use.operation for use in pending.pop().uses):
+            if isinstance(op, nn.KernelOp) and op not in found:
+                found.append(op)
+                pending += [op.result] * isinstance(op.kernel, nn.Move | nn.Reshape)
+    return [op for op in found if not isinstance(op.kernel, nn.Move | nn.Reshape)]
 
 
 def is_join(op: object) -> bool:

@@ -24,12 +24,11 @@ from ...targets import Target
 from .absorb_rounding import AbsorbRounding
 from .encoding import Encoding, calibrated_encodings, given_encodings
 from .fuse_write_back import FuseWriteBack
-from .graph import describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
+from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
-from .storage import Storage, calibrated_storage, given_storage, overflows_fp16
+from .storage import Storage, calibrated_storage, given_storage
 from .tabulate import Tabulate
-
-RECIPE = "quantization"
+from .width import overflows_fp16
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,21 +15,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array, DType
-from ...dialects.module import manifest_of, segments
+from ...dialects.arithmetic import DType
+from ...dialects.module import manifest_of
 from .graph import (
-    input_ports,
+    computing_readers,
     is_join,
     is_one_input_chain,
     keeps_values,
     kernel_of,
     kernel_ops,
-    results_of,
     tensors,
 )
+from .width import LOUD, SMALL, feeds_reduction, float32_tensors, has_huge_constant
 
-FP16_MAX = float(np.finfo(np.float16).max)
-SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
 CHEAP_OUTPUT = 1 << 16  # values in a sample that may always leave as FP16
 MACS_PER_OUTPUT = 256  # beyond that, an FP16 output must be paid for by this much work a value
 UNLIKE_FACTORS = 64  # the ratio of two channels' factors, beyond which an output is not INT8
@@ -42,7 +40,6 @@ class Use(Flag):
     INTEGER = auto()  # an INT8 layer or a table reads it
     HALF = auto()  # it leads straight to an FP16 layer
     PRECISE = auto()  # a reduction, an FP16 join or the residual of an FP16 layer reads it
-    STORED = auto()  # something other than a map reads it, so float32 will not do
     INNER = auto()  # a matrix product depends on it
 
 
@@ -57,18 +54,14 @@ class Storage:
         return [value for value, dtype in self.dtypes.items() if dtype is DType.I8]
 
 
-def overflows_fp16(values: Array) -> bool:
-    return bool(((np.abs(values) > FP16_MAX) & np.isfinite(values)).any())
-
-
 def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     """INT8, but for the layers of the nodes `fp16`. Those only ever turn INT8 tensors to FP16."""
     ops = kernel_ops(module)
-    pinned = {op for op in ops if any(node in fp16 for node in op.origin.nodes)}
+    pinned = _pinned(ops, fp16)
     integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
     batch = _batch(module)
     cheap = max(CHEAP_OUTPUT * batch, sum(op.origin.macs for op in ops) // MACS_PER_OUTPUT)
-    uses, unlike = _result_uses(module), _with_unlike_parts(ops)
+    uses, unlike = defaultdict[SSAValue, Use](lambda: Use.NONE), _with_unlike_parts(ops)
     for value in _beside_reductions(ops):
         uses[value] |= Use.PRECISE
     narrow: set[SSAValue] = set()
@@ -83,7 +76,8 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     for op in ops:
         if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
             narrow.add(op.result)
-    return Storage(_element_types(module, narrow, uses), integer)
+    # Gains keep an FP16 tensor's largest values within its range.
+    return Storage(_element_types(module, narrow, uses, pinned, loud=1), integer)
 
 
 def given_storage(module: ModuleOp, keep_grids: bool) -> Storage:
@@ -91,20 +85,40 @@ def given_storage(module: ModuleOp, keep_grids: bool) -> Storage:
     narrow = {value for value in tensors(module) if keep_grids and nn.Tensor.of(value).quantization}
     ops = kernel_ops(module)
     integer = frozenset(op for op in ops if keep_grids and _has_integer_factors(op))
-    uses = _result_uses(module)
+    uses = defaultdict[SSAValue, Use](lambda: Use.NONE)
     for op in reversed(ops):
         _pass_on(op, uses, op in integer, op.result in narrow)
-    return Storage(_element_types(module, narrow, uses), integer)
+    return Storage(_element_types(module, narrow, uses, (), LOUD), integer)
+
+
+def _pinned(ops: list[nn.KernelOp], nodes: Collection[str]) -> set[nn.KernelOp]:
+    """The layers of `nodes`, and the products that would round the result of any but a product."""
+    pinned = {op for op in ops if any(node in nodes for node in op.origin.nodes)}
+    others = set(nodes).difference(*(op.origin.nodes for op in ops if _is_product(op)))
+    sources = [op.result for op in pinned if not others.isdisjoint(op.origin.nodes)]
+    return pinned.union(*(filter(_is_product, computing_readers(value)) for value in sources))
+
+
+def _is_product(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Product)
+
+
+def _element_types(
+    module: ModuleOp,
+    narrow: set[SSAValue],
+    uses: dict[SSAValue, Use],
+    pinned: Collection[nn.KernelOp],
+    loud: float,
+) -> dict[SSAValue, DType]:
+    requantized = {value for value, use in uses.items() if Use.INTEGER in use}
+    wide = float32_tensors(module, narrow, requantized, pinned, SMALL * _batch(module), loud)
+    floats = {value: DType.F32 if value in wide else DType.F16 for value in tensors(module)}
+    return floats | dict.fromkeys(narrow, DType.I8)
 
 
 def _batch(module: ModuleOp) -> int:
     manifest = manifest_of(module)
     return manifest.batch if manifest else 1
-
-
-def _result_uses(module: ModuleOp) -> defaultdict[SSAValue, Use]:
-    results = (value for segment in segments(module) for value in results_of(segment))
-    return defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.STORED))
 
 
 def _with_unlike_parts(ops: list[nn.KernelOp]) -> set[SSAValue]:
@@ -135,7 +149,7 @@ def _beside_reductions(ops: list[nn.KernelOp]) -> set[SSAValue]:
     found: set[SSAValue] = set()
     for op in ops:
         is_move = isinstance(op.kernel, nn.Move | nn.Reshape)
-        if is_move and any(x in found or _feeds_reduction(x) for x in op.inputs):
+        if is_move and any(x in found or feeds_reduction(x) for x in op.inputs):
             found.add(op.result)
     return found
 
@@ -146,7 +160,7 @@ def _wants_int8(value: SSAValue, use: Use, unlike: bool, small: int, cheap: int)
         return Use.HALF not in use
     if Use.PRECISE in use or size <= small or isinstance(kernel_of(value), nn.Constant):
         return False
-    if isinstance(op, nn.KernelOp) and _has_huge_constant(op):
+    if isinstance(op, nn.KernelOp) and has_huge_constant(op):
         return False
     is_table = isinstance(op, nn.KernelOp) and is_one_input_chain(op)
     return Use.INNER in use or (not unlike and (is_table or size > cheap))
@@ -158,11 +172,11 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
     asked = use & (Use.HALF | Use.INNER)
     match kernel:
         case nn.Product():
-            asked = Use.STORED | Use.INNER | (Use.NONE if integer else Use.PRECISE)
+            asked = Use.INNER | (Use.NONE if integer else Use.PRECISE)
             for factor in op.inputs[: kernel.factors]:
                 uses[factor] |= Use.INTEGER if integer else Use.HALF
         case nn.Pool():
-            asked |= Use.STORED | Use.INTEGER  # integer sums do not depend on the tiling
+            asked |= Use.INTEGER  # integer sums do not depend on the tiling
         case nn.Move() | nn.Reshape():
             asked = use | (Use.INTEGER if narrow else Use.PRECISE)
         case nn.Map() if kernel.axis is not None:
@@ -170,56 +184,9 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
         case nn.Map():
             asked |= Use.INTEGER if narrow and is_one_input_chain(op) else use & Use.PRECISE
         case _:
-            asked |= Use.STORED
+            pass
     for operand in op.inputs:
         uses[operand] |= asked
-
-
-def _has_huge_constant(op: nn.KernelOp) -> bool:
-    """As in an attention mask."""
-    kernel = op.kernel
-    scalars = [term.value for term in kernel.body] if isinstance(kernel, nn.Map) else []
-    arrays = [k.value for k in map(kernel_of, op.inputs) if isinstance(k, nn.Constant)]
-    return any(map(overflows_fp16, [np.array(scalars), *arrays]))
-
-
-def _element_types(
-    module: ModuleOp, narrow: set[SSAValue], uses: dict[SSAValue, Use]
-) -> dict[SSAValue, DType]:
-    """What is not INT8 is FP16, or float32 if only maps read it and FP16 might spoil it."""
-    dtypes: dict[SSAValue, DType] = {}
-    small = SMALL * _batch(module)
-    host_types = {x: np.dtype(port.tensor.dtype) for x, port in input_ports(module).items()}
-
-    def is_wide(value: SSAValue) -> bool:
-        op, is_small = value.owner, nn.Tensor.of(value).size <= small
-        if not isinstance(op, nn.KernelOp):
-            host = host_types.get(value, DType.F32.numpy)
-            rounded_twice = Use.INTEGER in uses[value]
-            return is_small or rounded_twice or (host.kind in "iu" and host.itemsize > 1)
-        match kernel := op.kernel:
-            case nn.Constant():
-                return kernel.value.size <= SMALL or overflows_fp16(kernel.value)
-            case nn.Map():
-                return is_small or _feeds_reduction(value) or _has_huge_constant(op)
-            case nn.Move() | nn.Reshape():
-                computed = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
-                return _has_huge_constant(op) or all(dtypes[x] is DType.F32 for x in computed)
-            case _:
-                return False
-
-    for value in tensors(module):
-        if value in narrow:
-            dtypes[value] = DType.I8
-        else:
-            wide = Use.STORED not in uses[value] and is_wide(value)
-            dtypes[value] = DType.F32 if wide else DType.F16
-    return dtypes
-
-
-def _feeds_reduction(value: SSAValue) -> bool:
-    readers = (kernel_of(use.operation) for use in value.uses)
-    return any(isinstance(kernel, nn.Map) and kernel.axis is not None for kernel in readers)
 
 
 def _has_integer_factors(op: nn.KernelOp) -> bool:

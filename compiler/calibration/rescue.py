@@ -1,0 +1,132 @@
+"""Keeps out of INT8 what it would ruin, and warns of a quantized model that is wrong even so."""
+
+import logging
+import warnings
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import nn
+from ...dialects.arithmetic import Array
+from ...dialects.calibration import Calibration
+from ...simulator.interpreter import interpret, manifest_for
+from ...transforms.nn.fragile import is_softmax
+from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
+from ...transforms.quantize.width import exact_values
+from ..distance import Distance
+from .finite import first_not_finite
+from .learning import Passes, spread
+from .trials import Trials, quantized_copy
+
+MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
+POOR_DB = 20  # a cheap model under this is searched for a few layers to blame
+RUINED_DB = 6  # any model under this is, and gets a warning if it stays there
+GOAL_DB = 26
+FEW_LAYERS = 4  # may always move; more must each gain
+GAIN_PER_LAYER_DB = 2
+MOST_LAYERS = 12
+CHEAP_VALUES = 2_000_000  # that one trial computes, or holds as weights
+MOST_PASSES = 8
+# After these, a small error may change which values an output holds.
+CHOICES = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK", "Compress", "Unique"}
+
+log = logging.getLogger("npuc")
+
+
+def unfit_for_int8(module: ModuleOp) -> list[str]:
+    """The nodes that compute indices and angles, and the products with a long softmax's result."""
+    ops, exact = kernel_ops(module), exact_values(module)
+    unfit = [op for op in ops if op.result in exact and _computes(op)]
+    for op in ops:
+        axis = op.kernel.axis if isinstance(op.kernel, nn.Map) else None
+        if axis is not None and op.tensor.shape[axis] > MANY_KEYS and is_softmax(op.kernel):
+            readers = computing_readers(op.result)
+            unfit += [reader for reader in readers if isinstance(reader.kernel, nn.Product)]
+    return _nodes(unfit)
+
+
+def _computes(op: nn.KernelOp) -> bool:
+    return not isinstance(op.kernel, nn.Constant | nn.Move | nn.Reshape)
+
+
+def _nodes(ops: Iterable[nn.KernelOp]) -> list[str]:
+    return list(dict.fromkeys(node for op in ops for node in op.origin.nodes[:1]))
+
+
+class Check:
+    """Runs a few samples through the float model, and through quantized forms of it."""
+
+    def __init__(self, module: ModuleOp, passes: Passes) -> None:
+        self._module, ops = module, kernel_ops(module)
+        weights = sum(op.kernel.weights.size for op in ops if isinstance(op.kernel, nn.Conv))
+        values = max(sum(op.tensor.size for op in ops), 1)
+        count = int(np.clip(CHEAP_VALUES // 2 // values, 1, MOST_PASSES))
+        self._is_cheap = values + weights <= CHEAP_VALUES
+        self._passes = [passes[index] for index in spread(len(passes), count)]
+        chooses = any(node.op_type in CHOICES for node in manifest_for(module).host_nodes)
+        self._trials = Trials(module, self._passes) if chooses else None
+        self._expected = [] if chooses else [_outputs(module, x) for x in self._passes]
+
+    def sqnr_db(self, calibration: Calibration | None) -> float:
+        """At the worst output of floats; or at the worst result, if the host chooses among them."""
+        if self._trials:
+            return self._trials.sqnr_db(calibration)
+        quantized, distances = quantized_copy(self._module, calibration), dict[str, Distance]()
+        for inputs, expected in zip(self._passes, self._expected, strict=True):
+            for name, actual in _outputs(quantized, inputs).items():
+                if actual.dtype.kind == "f" and actual.shape == expected[name].shape:
+                    distances.setdefault(name, Distance()).add(expected[name], actual)
+        return min((d.sqnr_db for d in distances.values() if d.signal), default=np.inf)
+
+    def rescued(self, calibration: Calibration, keep_int8: Collection[str]) -> Calibration:
+        """With the few layers in FP16, if there are such, that ruin the outputs in INT8."""
+
+        @cache
+        def accuracy(*nodes: str) -> float:
+            return self.sqnr_db(replace(calibration, fp16=(*calibration.fp16, *nodes)))
+
+        before, chosen = accuracy(), list[str]()
+        if before >= (POOR_DB if self._is_cheap else RUINED_DB):
+            return calibration
+        layers = filter(_computes, kernel_ops(self._module))
+        nodes = _nodes(op for op in layers if set(op.origin.nodes).isdisjoint(keep_int8))
+        goal = min(GOAL_DB, accuracy(*nodes) - 1)
+        most = np.clip((goal - before) / GAIN_PER_LAYER_DB, FEW_LAYERS, MOST_LAYERS)
+        # The shortest run of layers that meets the goal ends in one that it needs.
+        while goal - before >= RUINED_DB and accuracy(*chosen) < goal and len(chosen) + 1 <= most:
+            ends = range(1, len(nodes))
+            last = bisect_left(ends, True, key=lambda n: accuracy(*chosen, *nodes[:n]) >= goal)
+            chosen.append(nodes[last])
+            del nodes[last:]
+        if not chosen or accuracy(*chosen) < goal:
+            self.warn_if_ruined(calibration, before)
+            return calibration
+        log.info(
+            f"INT8 gives {before:.1f} dB on the samples. With {', '.join(map(repr, chosen[::-1]))} "
+            f"in FP16 it gives {accuracy(*chosen):.1f} dB, so that is done; --int8 NODE forbids it."
+        )
+        calibration = replace(calibration, fp16=(*calibration.fp16, *chosen[::-1]))
+        self.warn_if_ruined(calibration, accuracy(*chosen))
+        return calibration
+
+    def warn_if_ruined(self, calibration: Calibration | None, sqnr_db: float) -> None:
+        if sqnr_db >= (RUINED_DB if calibration else POOR_DB):
+            return
+        quantized = quantized_copy(self._module, calibration)
+        culprit = next(filter(None, (first_not_finite(quantized, x) for x in self._passes)), None)
+        found = (
+            f"{describe(culprit)} gives NaN or infinity once the model is quantized"
+            if culprit
+            else f"the quantized model reaches only {sqnr_db:.1f} dB on the calibration samples"
+        )
+        advice = "--precision mixed" if calibration else "--precision mixed, which scales tensors"
+        warnings.warn(f"{found}; npuc compare shows where, or try {advice}", stacklevel=1)
+
+
+def _outputs(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return interpret(module, inputs)

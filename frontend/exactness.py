@@ -1,0 +1,70 @@
+"""Finds the floats that end as an index or an angle, and so must not be rounded on the way.
+
+FP16 holds whole numbers only up to 2,048, and an angle of 1,000 only to half a radian.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx
+from onnx import TensorProto
+
+from ..dialects import nn
+from ..dialects.arithmetic import DType
+from ..dialects.windows import Window
+from .formulas import Formula, compute, total
+from .node import names_read, nested_nodes
+from .values import Value, apply, constant, reshape, upstream
+
+SHALLOW = 8  # terms in a sum of products that the vector engine takes, as for a point's coordinates
+_EXACT_READERS = {"Sin", "Cos", "Tan", "Floor", "Ceil", "Mod", "Equal", "OneHot", "Range"}
+_WHOLE = (TensorProto.INT64, TensorProto.INT32, TensorProto.INT16, TensorProto.UINT16)
+# Their results take nothing from the last bits of their inputs.
+_BARRIERS = {"Shape", "Size", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "QuantizeLinear"}
+_PRODUCTS = {"Conv", "Einsum", "Gemm", "MatMul"}
+
+
+def _reads_exactly(proto: onnx.NodeProto) -> bool:
+    if proto.op_type == "Cast":
+        return any(entry.name == "to" and entry.i in _WHOLE for entry in proto.attribute)
+    return proto.op_type in _EXACT_READERS
+
+
+def exact_names(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The tensors on the way to such a use, back to the results of the last products."""
+    found: set[str] = set()
+    for proto in reversed(nodes):
+        passes_on = proto.op_type not in _BARRIERS | _PRODUCTS and found.intersection(proto.output)
+        if passes_on or any(map(_reads_exactly, nested_nodes(proto))):
+            found.update(names_read(proto))
+    return found
+
+
+def without_rounding(result: Value) -> Value:
+    """A node's result, with its shallow products as maps: the array would round their factors."""
+    twins: dict[Value, Value] = {}
+    for value in upstream([result], lambda made: bool(made.kernel) and not made.origin):
+        assert value.kernel
+        operands = [twins.get(x, x) for x in value.operands]
+        same = apply(value.kernel, operands, value.shape, grid=value.grid)
+        twins[value] = _as_map(same) or replace(value, operands=same.operands, serial=same.serial)
+    return twins.get(result, result)
+
+
+def _as_map(value: Value) -> Value | None:
+    kernel, a = value.kernel, value.operands[0]
+    if not isinstance(kernel, nn.Product) or a.shape[-1] > SHALLOW or a.grid or value.grid:
+        return None
+    if not isinstance(kernel, nn.Conv):
+        b = reshape(value.operands[1], (*a.shape[:2], 1, -1, a.shape[-1]))
+    elif (kernel.window, kernel.groups, value.shape[:3]) == (Window(), 1, a.shape[:3]):
+        b = constant(kernel.weights[:, 0, 0])
+    else:
+        return None
+    bias, scales = (constant(v[:, None]) for v in kernel.parameters(value.shape[-1], DType.F32))
+
+    def body(x: Formula, y: Formula, bias: Formula, scale: Formula) -> Formula:
+        return (total(x * y) + bias) * scale
+
+    rows = reshape(a, (*a.shape[:3], 1, -1))
+    return reshape(compute(body, rows, b, bias, scales, axis=4), value.shape)

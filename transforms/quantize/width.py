@@ -1,0 +1,214 @@
+"""Chooses between FP16 and float32 for the tensors that are not INT8.
+
+Only maps, moves and pools take float32, and it costs twice the traffic. So it goes to what is
+small, and to what FP16 would spoil. A map shows which it does by its results on a few probes.
+"""
+
+from collections.abc import Collection, Sequence, Set
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.ir import SSAValue
+from xdsl.utils.hints import isa
+
+from ...dialects import expressions, nn
+from ...dialects.arithmetic import FP16_HOLDS, Array, DType
+from ...dialects.module import EXACT, segments
+from ...dialects.windows import PoolKind
+from ..nn.fragile import is_softmax
+from .graph import input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
+
+FP16_LEAST, FP16_MAX = FP16_HOLDS
+SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
+MOST_PROBED = 5  # operands whose probes vary independently
+LOUD = 1000.0  # what an FP16 tensor may well hold, when no samples say otherwise
+FLUSHED = 1e-8  # becomes zero in FP16
+MAGNIFIED = 1000  # the gain on it, from which its loss shows
+EXTREMES = (1e-12, -1e12)  # stand for a tensor that FP16 cannot hold
+
+
+def overflows_fp16(values: Array) -> bool:
+    return bool(((np.abs(values) > FP16_MAX) & np.isfinite(values)).any())
+
+
+def has_huge_constant(op: nn.KernelOp) -> bool:
+    """As in an attention mask."""
+    kernel = op.kernel
+    scalars = [term.value for term in kernel.body] if isinstance(kernel, nn.Map) else []
+    arrays = [k.value for k in map(kernel_of, op.inputs) if isinstance(k, nn.Constant)]
+    return any(map(overflows_fp16, [np.array(scalars), *arrays]))
+
+
+def feeds_reduction(value: SSAValue) -> bool:
+    readers = (kernel_of(use.operation) for use in value.uses)
+    return any(isinstance(kernel, nn.Map) and kernel.axis is not None for kernel in readers)
+
+
+def exact_values(module: ModuleOp) -> set[SSAValue]:
+    """What the host goes on to use as an index or an angle, back to the last products' results."""
+    listed, steps = module.attributes.get(EXACT), npu_steps(module)
+    names = [name.data for name in listed] if isa(listed, ArrayAttr[StringAttr]) else []
+    found = {
+        value
+        for segment in segments(module)
+        if (step := steps.get(segment.sym_name.data))
+        for value, port in zip(results_of(segment), step.outputs, strict=True)
+        if port.tensor.name in names
+    }
+    for op in reversed(kernel_ops(module)):
+        if op.result in found and _takes_float32(op):
+            found.update(op.inputs)
+    return found
+
+
+def float32_tensors(
+    module: ModuleOp,
+    narrow: Set[SSAValue],
+    requantized: Set[SSAValue],
+    pinned: Collection[nn.KernelOp],
+    small: int,
+    loud: float,
+) -> set[SSAValue]:
+    """`narrow` are INT8, and `requantized` become so for some reader. `loud` bounds FP16 values."""
+    ops, exact = kernel_ops(module), exact_values(module)
+    wide = _unbounded(ops, narrow, loud)
+    results = {value for segment in segments(module) for value in results_of(segment)}
+    barred, pooled = results - wide - exact, set[SSAValue]()
+    for op in reversed(ops):
+        if _is_move(op):
+            for asked in (barred, pooled):
+                asked.update(op.inputs if op.result in asked else ())
+        elif not isinstance(op.kernel, nn.Map):
+            (pooled if _is_sum(op) else barred).update(op.inputs)
+    barred = narrow | (barred - set(filter(_can_be_converted, exact)))
+    wide |= exact | _sensitive(ops, barred, pinned, loud)
+    found = set[SSAValue]()
+    host_types = {x: np.dtype(port.tensor.dtype) for x, port in input_ports(module).items()}
+
+    def is_wide(value: SSAValue) -> bool:
+        op, is_small = value.owner, nn.Tensor.of(value).size <= small
+        if value in pooled and value not in wide:
+            return False
+        if not isinstance(op, nn.KernelOp):
+            host = host_types.get(value, DType.F32.numpy)
+            is_long_integer = host.kind in "iu" and host.itemsize > 1
+            return value in wide or is_small or value in requantized or is_long_integer
+        match op.kernel:
+            case nn.Constant():
+                return value in wide or op.tensor.size <= SMALL
+            case nn.Map():
+                return value in wide or is_small or feeds_reduction(value)
+            case nn.Move() | nn.Reshape():
+                computed = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
+                merged = any if value in wide else all
+                return has_huge_constant(op) or merged(x in found for x in computed)
+            case _:
+                return value in wide and _is_sum(op)
+
+    for value in tensors(module):
+        if value not in barred and is_wide(value):
+            found.add(value)
+    return found
+
+
+def _can_be_converted(value: SSAValue) -> bool:
+    """Whether each reader takes float32, or can be given a rounded copy."""
+    return all(
+        _takes_float32(op) or (isinstance(op.kernel, nn.Product) and use.index < op.kernel.factors)
+        for use in value.uses
+        if isinstance(op := use.operation, nn.KernelOp)
+    )
+
+
+def _takes_float32(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Map) or _is_move(op) or _is_sum(op)
+
+
+def _is_move(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Move | nn.Reshape)
+
+
+def _is_sum(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Pool) and op.kernel.kind is not PoolKind.MAX
+
+
+def _unbounded(ops: Sequence[nn.KernelOp], narrow: Set[SSAValue], loud: float) -> set[SSAValue]:
+    """What may lie outside FP16's range: squares, epsilons, masks, and what is made of those."""
+    found: set[SSAValue] = set()
+    for op in ops:
+        inherits = not found.isdisjoint(op.inputs)
+        match kernel := op.kernel:
+            case nn.Constant():
+                peak = np.abs(kernel.value[np.isfinite(kernel.value)]).max(initial=0)
+                leaves = _is_outside(peak)
+            case nn.Map():
+                probes = [(0, 1, loud, -loud, *(EXTREMES * (x in found))) for x in op.inputs]
+                leaves = has_huge_constant(op) or _is_outside(_probe(op, probes))
+            case nn.Pool(kind=PoolKind.SUM):
+                leaves = inherits or loud * np.prod(kernel.window.kernel) > FP16_MAX
+            case _:
+                leaves = inherits and (_is_move(op) or _is_sum(op))
+        if leaves and op.result not in narrow:
+            found.add(op.result)
+    return found
+
+
+def _sensitive(
+    ops: Sequence[nn.KernelOp],
+    barred: Set[SSAValue],
+    pinned: Collection[nn.KernelOp],
+    loud: float,
+) -> set[SSAValue]:
+    """What a later map would magnify the rounding of, back to the last product."""
+    found, scores = set[SSAValue](), set[SSAValue]()
+    for op in reversed(ops):
+        if not _takes_float32(op):
+            continue
+        computed = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
+        if is_softmax(op.kernel) or op.result in scores:
+            scores.update(computed)
+            if len(computed) > 1 and isinstance(op.kernel, nn.Map):  # one may be a mask
+                found.update((*computed, op.result))
+        if op.result in found and op.result not in barred and not is_softmax(op.kernel):
+            found.update(op.inputs)
+        elif isinstance(op.kernel, nn.Map):
+            found.update(x for x in computed if op in pinned or _magnifies(op, x, loud))
+    return found
+
+
+def _magnifies(op: nn.KernelOp, operand: SSAValue, loud: float) -> bool:
+    """Whether the map tells apart values that FP16 does not, as a logarithm or a quotient does.
+
+    An input also counts if the map scales it so far that it may lie outside FP16's range.
+    """
+
+    def at(*probes: float) -> Array:
+        return _probe(op, [probes if x is operand else (0, 1) for x in op.inputs])
+
+    with np.errstate(all="ignore"):
+        is_steep = (np.abs(at(FLUSHED) - at(0)) > MAGNIFIED * FLUSHED).any()
+    return bool(is_steep) or (_is_input(operand) and _is_outside(at(1, loud)))
+
+
+def _is_input(value: SSAValue) -> bool:
+    """Or a rearrangement of inputs."""
+    op = value.owner
+    return not isinstance(op, nn.KernelOp) or (_is_move(op) and all(map(_is_input, op.inputs)))
+
+
+def _probe(op: nn.KernelOp, probes: Sequence[Sequence[float]]) -> Array:
+    """The map's results on all combinations of its operands' probes, or a constant's extremes."""
+    assert isinstance(op.kernel, nn.Map)
+    axes: list[Array] = []
+    for value, values in zip(op.inputs[:MOST_PROBED], probes, strict=False):
+        known = kernel_of(value)
+        ends = (known.value.min(), known.value.max()) if isinstance(known, nn.Constant) else values
+        axes.append(np.array(ends, np.float32))
+    grids = [grid.reshape(-1, 1) for grid in np.meshgrid(*axes)]
+    grids += grids[-1:] * (len(op.inputs) - len(grids))
+    return expressions.evaluate(op.kernel.body, grids, 1)
+
+
+def _is_outside(values: Array) -> bool:
+    sizes = np.abs(values)
+    return bool(((sizes > FP16_MAX) | ((sizes > 0) & (sizes < FP16_LEAST))).any())
