@@ -30,6 +30,7 @@ def load(entry: EntryPoint) -> Any:
 
 @cache
 def load_all() -> None:
+    """Imports each plug-in's module, which registers what it adds."""
     for entry in registered(PLUGINS).values():
         load(entry)
 

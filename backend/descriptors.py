@@ -1,15 +1,21 @@
 """Checks that a loadable's descriptors agree with each other, so that its users can trust them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ..dialects.manifest import HostStep, Manifest, NpuStep, check_manifest
-from ..dialects.npu import Header, Memory, Placement
+from ..dialects.module import manifest_of, segments
+from ..dialects.nn import Tensor
+from ..dialects.npu import Header, Memory, Placement, programs
 from ..errors import Error
 from ..limits import MAX_DRAM_BYTES
 from ..targets import Target
 from .messages import require
+
+Sides = Sequence[Sequence[Placement | Tensor]]
 
 FILE_READING_OPERATORS = ("EPContext", "PythonOp", "ATen")
 
@@ -25,12 +31,29 @@ def check_descriptors(
             _check_header(header, target)
         except Error as error:
             raise Error(f"program {header.name!r}: {error}") from None
+    _check_steps(manifest, {header.name: (header.inputs, header.outputs) for header in headers})
+
+
+def check_module(module: ModuleOp) -> None:
+    """The same for the manifest of IR, at any stage."""
+    if manifest := manifest_of(module):
+        tensors: dict[str, Sides] = {
+            op.header.name: (op.header.inputs, op.header.outputs) for op in programs(module)
+        }
+        for segment in segments(module):
+            sides = (segment.function_type.inputs, segment.function_type.outputs)
+            tensors[segment.sym_name.data] = [list(map(Tensor.of, side)) for side in sides]
+        _check_steps(manifest, tensors)
+
+
+def _check_steps(manifest: Manifest, tensors: Mapping[str, Sides]) -> None:
+    """`tensors` has the arguments and the results of each segment."""
     for step in manifest.steps:
         if isinstance(step, HostStep):
             _check_host_model(step.model)
         else:
-            require(step.segment in by_name, f"there is no program {step.segment!r}")
-            _check_ports(step, by_name[step.segment])
+            require(step.segment in tensors, f"there is no program {step.segment!r}")
+            _check_ports(step, tensors[step.segment])
     check_manifest(manifest)
 
 
@@ -76,10 +99,10 @@ def _lies_in(tensor: Placement, memory: Memory, size: int) -> bool:
     )
 
 
-def _check_ports(step: NpuStep, header: Header) -> None:
-    for ports, tensors in ((step.inputs, header.inputs), (step.outputs, header.outputs)):
+def _check_ports(step: NpuStep, sides: Sides) -> None:
+    for ports, tensors in zip((step.inputs, step.outputs), sides, strict=True):
         as_many = len(ports) == len(tensors)
-        require(as_many, f"program {header.name!r} has other tensors than ports")
+        require(as_many, f"program {step.segment!r} has other tensors than ports")
         for port, tensor in zip(ports, tensors, strict=True):
             fits = prod(port.tensor.shape) == prod(tensor.shape)
             require(fits, f"the port of {port.tensor.name!r} does not fit its tensor")

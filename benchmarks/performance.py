@@ -31,6 +31,7 @@ from npuc.targets import cost
 
 SAMPLES = 4
 T = TypeVar("T")
+UNOPTIMIZED = pipelines.Optimizations(frozenset(pipelines.OPTIMIZATIONS))
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
@@ -97,7 +98,7 @@ def measure(model: onnx.ModelProto, target: str, gains: bool) -> tuple[list[str]
     figures = [
         f"{cycles:,}",
         f"{cycles / roofline(module):.2f}",
-        f"{simulated_cycles(module, pipelines.UNOPTIMIZED) / cycles:.2f}",
+        f"{simulated_cycles(module, UNOPTIMIZED) / cycles:.2f}",
         f"{report['dram_bytes'] / 1e6:.1f}",
         f"{estimated_cycles(module) / cycles - 1:+.0%}",
         f"{quantizing:.1f}",
@@ -105,7 +106,9 @@ def measure(model: onnx.ModelProto, target: str, gains: bool) -> tuple[list[str]
         f"{1000 * running / SAMPLES:.0f}",
         f"{1000 * onnxruntime_seconds(model, inputs):.1f}",
     ]
-    without = [pipelines.Schedule(frozenset({name})) for name in pipelines.OPTIMIZATIONS if gains]
+    without = [
+        pipelines.Optimizations(frozenset({name})) for name in pipelines.OPTIMIZATIONS if gains
+    ]
     return figures, [f"{simulated_cycles(module, s) / cycles - 1:+.1%}" for s in without]
 
 

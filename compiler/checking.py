@@ -11,6 +11,7 @@ from ..errors import Error
 from ..samples import Data, load_samples
 from ..simulator.interpreter import interpret, manifest_for
 from ..transforms import quantize
+from ..transforms.quantize.graph import kernel_ops
 from .quantization import is_quantized
 
 FLOAT_TOLERANCE = 0.01  # of an output's largest magnitude: a pass may reorder float sums
@@ -79,6 +80,5 @@ def _may_reorder_float_sums(module: ModuleOp) -> bool:
     """In `tile` and `npu` the order is already fixed."""
     return not is_quantized(module) or any(
         isinstance(op.kernel, nn.Product) and not nn.Tensor.of(op.inputs[0]).dtype.is_integer
-        for op in module.walk()
-        if isinstance(op, nn.KernelOp)
+        for op in kernel_ops(module)
     )

@@ -43,7 +43,7 @@ MISMATCH = "the loadable was not compiled from this model by this version of npu
 
 
 @dataclass
-class Layer:
+class LayerNoise:
     """`own` compares the layer with its float nodes, when both read the compiled model's values.
 
     `remedy` are the nodes to keep in FP16, to be rid of that error.
@@ -87,12 +87,12 @@ class Comparison:
         lowering = Lowering(module, recipe)
         by_name = {name: value for value, name in lowering.names.items()}
         self._twins: dict[SSAValue, SSAValue] = {}
-        self._layers: dict[SSAValue, Layer] = {}
+        self._layers: dict[SSAValue, LayerNoise] = {}
 
         def pair(stored: SSAValue, real: SSAValue, nodes: tuple[str, ...]) -> None:
             self._twins[stored] = real
             remedy = _remedy(lowering, real, nodes) if recipe.calibration else ()
-            self._layers[real] = Layer(
+            self._layers[real] = LayerNoise(
                 lowering.names[real], nodes, lowering.encodings[real], remedy
             )
 
@@ -108,12 +108,12 @@ class Comparison:
         self.first_tensors: dict[str, Array] = {}
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LayerNoise]:
         """Without the moves that the compiler added, which no node names and which lose nothing."""
         seen = (layer for layer in self._layers.values() if layer.values)
         return [layer for layer in seen if layer.nodes or layer.own.noise]
 
-    def most_at_fault(self, count: int) -> list[Layer]:
+    def most_at_fault(self, count: int) -> list[LayerNoise]:
         noisy = (layer for layer in self.layers if layer.own.noise)
         return sorted(noisy, key=lambda layer: layer.own.sqnr_db)[:count]
 

@@ -5,28 +5,29 @@ import math
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
-from .. import plugins
 from ..backend.loadable import Loadable
-from ..backend.verifier import verify, verify_unfinished
+from ..backend.verifier import verify_unfinished
 from ..dialects.calibration import calibration_of
 from ..dialects.manifest import ImageFormat
 from ..dialects.module import set_target
+from ..dialects.nn.constraints import CONSTRAINTS, ConstraintsAttr, constraints_of
 from ..errors import Error
 from ..samples import Data
 from ..targets import Target, load_target
-from .ir import is_ir_file, read_module
-from .pipelines import PIPELINES, Schedule, finish, run_passes
+from .backends import Backend, Edge, find_backend
+from .ir import is_ir_file, read_module, verify_module
+from .pipelines import Optimizations, optimize, run_passes
 from .quantization import QuantizationOptions, is_quantized, quantize
-from .tuning import fastest_schedule
+from .tuning import fastest
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -49,19 +50,24 @@ def compile_model(
     quantization: QuantizationOptions = QuantizationOptions(),
     disable: str | Iterable[str] = (),
     tune: bool = False,
-) -> Loadable:
+    backend: str = "edge",
+) -> Any:
     """Compiles an ONNX model, or finishes a `.mlir` file from any stage, into a verified program.
 
     `calib` is samples or a calibration table. `target` is edge32 unless a `.mlir` file names its
-    own. The keywords are the flags of `npuc compile`.
+    own. The keywords are the flags of `npuc compile`. The result is a `Loadable` or, from another
+    `backend`, the bytes of its file.
     """
-    schedule = Schedule(frozenset([disable] if isinstance(disable, str) else disable))
+    optimizations = Optimizations(frozenset([disable] if isinstance(disable, str) else disable))
+    writer = find_backend(backend)
     module = quantize_model(
         model,
         calib,
         precision,
         target,
         quantization,
+        backend=writer,
+        optimizations=optimizations,
         input_shapes=input_shapes,
         batch=batch,
         outputs=[outputs] if isinstance(outputs, str) else outputs,
@@ -72,7 +78,7 @@ def compile_model(
         uint8_input=uint8_input,
     )
     with naming(model):
-        return build(module, schedule, tune)
+        return finish(module, writer, optimizations, tune)
 
 
 @contextmanager
@@ -124,16 +130,26 @@ def load_model(
 
 
 def prepare(
-    model: "str | Path | ModelProto", target: str | Path | Target | None = None, **options: Any
+    model: "str | Path | ModelProto",
+    target: str | Path | Target | None = None,
+    backend: Backend = Edge(),
+    optimizations: Optimizations = Optimizations(),
+    **options: Any,
 ) -> ModuleOp:
     """The model on its target, with the graph optimized and ready to quantize."""
     machine = None if target is None else load_target(target)
     module = load_model(model, **options)
     if machine:
         set_target(module, machine)
+    constraints = replace(backend.constraints(module), backend=backend.name)
+    if constraints != constraints_of(module):
+        module.attributes[CONSTRAINTS] = ConstraintsAttr(constraints)
+        if is_ir_file(model):
+            verify_module(module)
     # A calibration describes the graph as it stands.
     if not is_quantized(module) and calibration_of(module) is None:
-        run_passes(module, [*plugin_lowerings(), *PIPELINES["nn-optimize"]()])
+        with naming(model):
+            run_passes(module, optimize(optimizations))
     return module
 
 
@@ -152,6 +168,9 @@ def quantize_model(
         single = partial(prepare, model, target, **options | {"batch": None})
         with naming(model):
             quantize(module, precision, calib, quantization, single if is_batched else None)
+            run_passes(
+                module, options.get("optimizations", Optimizations()).at("after-quantization")
+            )
     elif is_ir_file(model) and (
         precision or calib is not None or quantization != QuantizationOptions()
     ):
@@ -172,17 +191,25 @@ def _collecting_rarely() -> Generator[None]:
 
 
 @_collecting_rarely()
-def build(module: ModuleOp, schedule: Schedule = Schedule(), tune: bool = False) -> Loadable:
-    """Schedules a quantized module, and verifies the program that its bytes decode to."""
-    finish(module, fastest_schedule(module, schedule) if tune else schedule)
-    loadable = Loadable.from_module(module)
-    verify(loadable)
-    return loadable
+def finish(
+    module: ModuleOp,
+    backend: Backend,
+    optimizations: Optimizations = Optimizations(),
+    tune: bool = False,
+) -> Loadable | bytes:
+    """Takes a quantized module, from any stage, through a back end."""
+    if tune and not isinstance(backend, Edge):
+        raise Error(
+            f"--tune times schedules on the simulator, and the {backend.name} back end has none"
+        )
+    run_passes(module, backend.passes(fastest(module, optimizations) if tune else optimizations))
+    return backend.write(module)
 
 
-def plugin_lowerings() -> list[ModulePass]:
-    """The passes by which other packages lower their own ops to `nn`, in order of their names."""
-    return [plugins.load(entry)() for entry in plugins.registered(plugins.LOWERINGS).values()]
+def build(
+    module: ModuleOp, optimizations: Optimizations = Optimizations(), tune: bool = False
+) -> Loadable:
+    return cast(Loadable, finish(module, Edge(), optimizations, tune))
 
 
 def _image_format(

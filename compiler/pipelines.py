@@ -1,14 +1,18 @@
-"""The way of a model from quantized `nn` to bundles, as lists of named passes."""
+"""The way of a model from float `nn` to bundles, as lists of named passes."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from .. import plugins
 from ..errors import Error
 from ..transforms import nn, npu, quantize, tile, vector
+
+P = TypeVar("P", bound=type[ModulePass])
 
 OPTIMIZATIONS = {
     "residency": "keep whole tensors in SRAM between groups",
@@ -20,61 +24,106 @@ OPTIMIZATIONS = {
     "compression": "compress sparse weights",
     "loops": "roll repeating bundles into scalar loops",
 }
-DATAFLOWS = ("auto", "weight", "input", "output")
 PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding")
+POINTS = {
+    "after-import": "float nn, as the importer made it",
+    "before-quantization": "float nn, optimized",
+    "after-quantization": "quantized nn, before the back end's own passes",
+    "before-planning": "quantized nn of rank 4, in its final order",
+    "after-tiling": "tile loops",
+    "before-ordering": "npu instructions in program order, with no events",
+}
+_inserted: dict[str, list[type[ModulePass]]] = {point: [] for point in POINTS}
+
+
+def runs_at(point: str) -> Callable[[P], P]:
+    """Has a plug-in's pass run at one of `POINTS`, with its default options."""
+    if point not in POINTS:
+        raise Error(f"no point of the pipeline is called {point!r}; use {', '.join(POINTS)}")
+
+    def insert(kind: P) -> P:
+        _inserted[point].append(kind)
+        return kind
+
+    return insert
+
+
+def inserted(point: str) -> list[type[ModulePass]]:
+    """The passes of plug-ins, in the order that they run."""
+    plugins.load_all()
+    entries = plugins.registered(plugins.LOWERINGS).values() if point == "after-import" else ()
+    return [*map(plugins.load, entries), *_inserted[point]]
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """The choices that change a program's speed, and never its INT8 results."""
+class Optimizations:
+    """Which optimizations and plug-ins' passes run. Ours change speed, and never INT8 results."""
 
     disabled: frozenset[str] = frozenset()
     dataflow: str = "auto"
     variant: int = 0  # which of the cost model's candidates to take
 
     def __post_init__(self) -> None:
-        for name in self.disabled - OPTIMIZATIONS.keys():
-            raise Error(f"no optimization is called {name!r}; use {', '.join(OPTIMIZATIONS)}")
+        if unknown := self.disabled - OPTIMIZATIONS.keys():
+            known = [*OPTIMIZATIONS, *(kind.name for point in POINTS for kind in inserted(point))]
+            for name in unknown.difference(known):
+                raise Error(f"no optimization is called {name!r}; use {', '.join(known)}")
+
+    def unless(self, optimization: str, step: ModulePass) -> list[ModulePass]:
+        return [] if optimization in self.disabled else [step]
+
+    def at(self, point: str) -> list[ModulePass]:
+        return [kind() for kind in inserted(point) if kind.name not in self.disabled]
 
 
-UNOPTIMIZED = Schedule(frozenset(OPTIMIZATIONS))
+def optimize(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
+    """From an imported graph to one that is ready to quantize."""
+    return [*chosen.at("after-import"), *nn.OPTIMIZE, *chosen.at("before-quantization")]
 
 
-def _unless(schedule: Schedule, optimization: str, step: ModulePass) -> list[ModulePass]:
-    return [] if optimization in schedule.disabled else [step]
-
-
-def to_tile(schedule: Schedule = Schedule()) -> list[ModulePass]:
-    """From quantized `nn` to rolled `tile` loops."""
-    allowed = {name: name not in schedule.disabled for name in PLANNER_OPTIMIZATIONS}
+def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
+    """From quantized `nn` to the same with a schedule on each op."""
+    allowed = {name: name not in chosen.disabled for name in PLANNER_OPTIMIZATIONS}
     return [
         vector.SplitReductions(),
         *nn.LEGALIZE,
         tile.SplitPoolsPass(),
-        *_unless(schedule, "fusion", tile.SubsamplePass()),
-        tile.GroupPass(**allowed, dataflow=schedule.dataflow, variant=schedule.variant),
+        *chosen.unless("fusion", tile.SubsamplePass()),
+        *chosen.at("before-planning"),
+        tile.PlanPass(**allowed, dataflow=chosen.dataflow, variant=chosen.variant),
     ]
 
 
-def to_npu(schedule: Schedule = Schedule()) -> list[ModulePass]:
+def to_tile(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
+    """From quantized `nn` to `tile` loops."""
+    return [*plan(chosen), tile.GroupPass(), *chosen.at("after-tiling")]
+
+
+def to_npu(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
     """From `tile` to instructions in program order."""
-    return [tile.UnrollPass(), tile.AllocatePass(), tile.LowerPass()]
+    return [tile.UnrollPass(), tile.AllocatePass(), tile.LowerPass(), *chosen.at("before-ordering")]
 
 
-def to_bundles(schedule: Schedule = Schedule()) -> list[ModulePass]:
+def to_bundles(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
     """From instructions in program order to the code that is encoded."""
     return [
-        *_unless(schedule, "overlap", npu.SchedulePass()),
-        *_unless(schedule, "compression", npu.CompressPass()),
+        *chosen.unless("overlap", npu.SchedulePass()),
+        *chosen.unless("compression", npu.CompressPass()),
         npu.AvoidDmaErratumPass(),
-        npu.SynchronizePass(serial="overlap" in schedule.disabled),
+        npu.SynchronizePass(serial="overlap" in chosen.disabled),
         npu.BundlePass(),
-        *_unless(schedule, "loops", npu.RollPass()),
+        *chosen.unless("loops", npu.RollPass()),
     ]
+
+
+def to_machine(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
+    """From any stage after quantization to the end. Each pass leaves alone what is past it."""
+    return [*to_tile(chosen), *to_npu(chosen), *to_bundles(chosen)]
 
 
 PIPELINES: dict[str, Callable[[], Iterable[ModulePass]]] = {
-    "nn-optimize": lambda: nn.OPTIMIZE,
+    "nn-optimize": optimize,
+    "nn-to-planned": plan,
     "nn-to-tile": to_tile,
     "tile-to-npu": to_npu,
     "npu-to-bundles": to_bundles,
@@ -88,11 +137,3 @@ def all_passes() -> list[type[ModulePass]]:
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
     for step in passes:
         step.apply(Context(), module)
-
-
-def finish(module: ModuleOp, schedule: Schedule = Schedule()) -> None:
-    """Takes a quantized module, from any stage, to its final `npu` form.
-
-    Each pass leaves alone what is already past it.
-    """
-    run_passes(module, [*to_tile(schedule), *to_npu(schedule), *to_bundles(schedule)])

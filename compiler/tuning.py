@@ -8,19 +8,19 @@ from ..dialects import npu
 from ..dialects.module import target_of
 from ..progress import track
 from ..transforms.tile.planning.model import TUNINGS
-from .pipelines import Schedule, finish
+from .pipelines import Optimizations, run_passes, to_machine
 
 
-def simulated_cycles(module: ModuleOp, schedule: Schedule) -> int:
-    """The cycles of a quantized module under `schedule`. The module is left as it is."""
+def simulated_cycles(module: ModuleOp, chosen: Optimizations) -> int:
+    """The cycles of a quantized module under `chosen`. The module is left as it is."""
     from ..simulator.timing import simulate_timing  # an ordinary compile needs no simulator
 
     trial = module.clone()
-    finish(trial, schedule)
+    run_passes(trial, to_machine(chosen))
     return sum(simulate_timing(op.program, target_of(trial)).cycles for op in npu.programs(trial))
 
 
-def fastest_schedule(module: ModuleOp, schedule: Schedule) -> Schedule:
+def fastest(module: ModuleOp, chosen: Optimizations) -> Optimizations:
     """The fastest candidate. The default is one of them, so tuning never loses."""
-    candidates = [replace(schedule, variant=variant) for variant in range(len(TUNINGS))]
+    candidates = [replace(chosen, variant=variant) for variant in range(len(TUNINGS))]
     return min(track(candidates, "Tuning"), key=lambda trial: simulated_cycles(module, trial))

@@ -95,6 +95,12 @@ class Rescale:
     multiplier: float = 1.0
     zero_point: int = 0
 
+    def to_real(self, stored: Array) -> Array:
+        return (stored.astype(np.float32) - self.zero_point) * np.float32(self.multiplier)
+
+    def to_stored(self, real: Array, dtype: DType) -> Array:
+        return convert(real / np.float32(self.multiplier), dtype, self.zero_point)
+
 
 @dataclass(frozen=True)
 class WriteBack:

@@ -1,20 +1,19 @@
 """The scalar expressions that `nn.map` computes, and the meaning of each primitive.
 
-An expression is a list of terms. Each refers to earlier ones by position, and the last is the
-result: `[input(0), constant(0.5), mul(0, 1)]`. All values are float32.
+An expression is a map's body as a plain list of terms. Each refers to earlier ones by position,
+and the last is the result: `[input(0), constant(0.5), mul(0, 1)]`. All values are float32.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self, cast
+from typing import cast
 
 import numpy as np
-from xdsl.parser import AttrParser
 
 from .arithmetic import Array
-from .records import format_float, parse_float
+from .records import format_float
 
 LANES = 16  # float32 values in a register pair
 
@@ -94,15 +93,6 @@ class Term:
         if self.primitive is Primitive.CONSTANT:
             return f"constant({format_float(np.float32(self.value))})"
         return f"{self.primitive}({', '.join(map(str, self.operands))})"
-
-    @classmethod
-    def parse(cls, parser: AttrParser) -> Self:
-        primitive = Primitive(parser.parse_keyword_in(list(Primitive)))
-        if primitive in (Primitive.INPUT, Primitive.CONSTANT):
-            with parser.in_parens():
-                return cls(primitive, value=float(np.float32(parse_float(parser))))
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_integer)
-        return cls(primitive, tuple(operands))
 
 
 Expression = tuple[Term, ...]

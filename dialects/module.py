@@ -1,20 +1,19 @@
 """The attributes that a module carries through every dialect: its target and its manifest."""
 
-import ast
 import json
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..errors import Error
-from ..targets import BUILT_IN, Target, load_target, validate_target
+from ..targets import BUILT_IN, Target, load_target
 from .manifest import Manifest
 from .records import RecordAttr, format_field, parse_field
 
@@ -90,20 +89,9 @@ def target_of(module: ModuleOp) -> Target:
     """edge32 by default."""
     if (attribute := module.attributes.get(TARGET)) is None:
         return _default_target()
-    if isinstance(attribute, TargetAttr):
-        return attribute.data
-    return _target_in_string(attribute.data if isinstance(attribute, StringAttr) else "")
-
-
-@lru_cache(maxsize=64)
-def _target_in_string(text: str) -> Target:
-    """For compatibility: the attribute was once a built-in name, or a whole description."""
-    if text in BUILT_IN:
-        return load_target(text)
-    try:
-        return validate_target(dict(ast.literal_eval(text)), TARGET)
-    except (ValueError, TypeError, SyntaxError):
-        raise Error(f'{TARGET}: expected an attribute such as #{TARGET}<"edge32">') from None
+    if not isinstance(attribute, TargetAttr):
+        raise Error(f'{TARGET}: expected an attribute such as #{TARGET}<"edge32">')
+    return attribute.data
 
 
 def set_target(module: ModuleOp, target: Target) -> None:

@@ -1,16 +1,15 @@
 """Attributes that wrap a frozen dataclass, with a syntax derived from its type hints.
 
-One attribute for all of an op's parameters is several times cheaper to build than a property
-for each, and lets passes work on plain Python values. A record prints as `name = value` pairs,
-leaving out fields at their default:
+They hold what has a structure of its own, such as a manifest, a buffer or a schedule. A record
+prints as `name = value` pairs, leaving out fields at their default:
 
-    <stride = [2, 2], write_back = <zero_point = -3>, bias = array<i32 [2] [7, -1]>>
+    <layout = NHWC, quantization = <scale = 0.5, zero_point = -3>>
 """
 
 import dataclasses
 import math
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from enum import Enum
 from functools import cache
@@ -27,6 +26,7 @@ from xdsl.printer import Printer
 from .arithmetic import Array, DType
 
 SPELLED_OUT = 16  # longer arrays print as hexadecimal
+LONGEST_NAME = 80  # when eliding
 _eliding = ContextVar("eliding", default=False)
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 @contextmanager
 def elided_constants() -> Generator[None]:
-    """Prints large arrays and byte strings as `elided`, which does not parse again."""
+    """Prints large arrays and byte strings as `elided`, which does not parse, and cuts names."""
     token = _eliding.set(True)
     try:
         yield
@@ -43,16 +43,25 @@ def elided_constants() -> Generator[None]:
 
 
 class RecordAttr(Data[T], Generic[T]):
-    """Base of attributes that hold one `record_type`."""
+    """Base of attributes that hold one `record_type`: a record, an enum or a tuple."""
 
-    record_type: ClassVar[type]
+    record_type: ClassVar[Any]
+
+    def spelling(self) -> str:
+        return _format(self.data, self.record_type)
+
+    @classmethod
+    def parse_spelling(cls, parser: AttrParser) -> T:
+        return _parse(parser, cls.record_type)
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> T:
-        return parse_record(parser, cls.record_type)
+        with nullcontext() if is_record_type(cls.record_type) else parser.in_angle_brackets():
+            return cls.parse_spelling(parser)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(format_record(self.data))
+        with nullcontext() if is_record_type(self.record_type) else printer.in_angle_brackets():
+            printer.print_string(self.spelling())
 
 
 def record_attribute(name: str, record_type: type[T]) -> type[RecordAttr[T]]:
@@ -131,11 +140,7 @@ def _format(value: Any, hint: Any) -> str:
         case Enum():
             return str(value.value)
         case str():
-            escaped = (
-                chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"
-                for byte in value.encode()
-            )
-            return f'"{"".join(escaped)}"'
+            return quoted(value)
         case bytes():
             return "elided" if _eliding.get() and len(value) > 32 else f'"0x{value.hex().upper()}"'
         case np.ndarray():
@@ -146,18 +151,36 @@ def _format(value: Any, hint: Any) -> str:
             return format_float(float(value)) if hint is float else str(int(value))
 
 
+def quoted(text: str) -> str:
+    if _eliding.get() and len(text) > LONGEST_NAME:
+        text = f"{text[: LONGEST_NAME - 3]}..."
+    if text.isprintable() and not {'"', "\\"} & set(text):
+        return f'"{text}"'
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"
+        for byte in text.encode()
+    )
+    return f'"{"".join(escaped)}"'
+
+
 def format_float(value: float | np.floating[Any]) -> str:
     mantissa, e, exponent = str(value).partition("e")
     return mantissa + (".0" if math.isfinite(value) and "." not in mantissa else "") + e + exponent
 
 
+def format_values(array: Array) -> str:
+    """As nested lists or, if they are many or not finite, in hexadecimal."""
+    if array.size > SPELLED_OUT and _eliding.get():
+        return "elided"
+    if array.size > SPELLED_OUT or not np.isfinite(array).all():
+        return f'"0x{array.tobytes().hex().upper()}"'
+    if array.ndim:
+        return f"[{', '.join(format_values(np.asarray(row)) for row in array)}]"
+    return format_float(array[()]) if array.dtype.kind == "f" else str(array)
+
+
 def _format_array(array: Array) -> str:
-    if array.size > SPELLED_OUT:
-        content = "elided" if _eliding.get() else _format(array.tobytes(), bytes)
-    else:
-        spell = format_float if array.dtype.kind == "f" else str
-        content = f"[{', '.join(map(spell, array.flat))}]"
-    return f"array<{DType.of(array).value} {list(array.shape)} {content}>"
+    return f"array<{DType.of(array).value} {list(array.shape)} {format_values(array.ravel())}>"
 
 
 def _parse(parser: AttrParser, hint: Any) -> Any:

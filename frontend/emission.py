@@ -8,7 +8,6 @@ from xdsl.dialects import func
 from xdsl.ir import Block, Region, SSAValue
 
 from ..dialects import nn
-from ..dialects.nn.ops import OriginAttr
 from .values import Value, upstream
 
 
@@ -21,7 +20,7 @@ def emit_segment(name: str, arguments: Sequence[Value], results: Sequence[Value]
     built: dict[Value, SSAValue] = dict(zip(arguments, block.args, strict=True))
     for value in upstream(results, lambda value: value not in built and not value.is_constant):
         assert value.kernel and value.origin
-        if value.kernel == nn.Reshape() and _tensor(value) == _tensor(value.operands[0]):
+        if isinstance(value.kernel, nn.Reshape) and _tensor(value) == _tensor(value.operands[0]):
             built[value] = _credited(built[value.operands[0]], value.origin)
             continue
         for operand in value.operands:
@@ -31,7 +30,8 @@ def emit_segment(name: str, arguments: Sequence[Value], results: Sequence[Value]
                 block.add_op(op := nn.build(kernel, [], _tensor(operand)))
                 built[operand] = op.result
         operands = [built[operand] for operand in value.operands]
-        block.add_op(op := nn.build(value.kernel, operands, _tensor(value), value.origin))
+        constants, op = nn.ops_for(value.kernel, operands, _tensor(value), value.origin)
+        block.add_ops([*constants, op])
         built[value] = op.result
     returned = [built[value] for value in results]
     block.add_op(func.ReturnOp(*returned))
@@ -42,5 +42,5 @@ def _credited(result: SSAValue, origin: nn.Origin) -> SSAValue:
     """Adds a node that changes nothing, such as DequantizeLinear, to the op before it."""
     if isinstance(op := result.owner, nn.KernelOp):
         fused = nn.Origin.fused([op.origin, origin])
-        op.source = OriginAttr(replace(fused, tensor=op.origin.tensor or origin.tensor))
+        op.origin = replace(fused, tensor=op.origin.tensor or origin.tensor)
     return result

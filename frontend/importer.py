@@ -16,7 +16,7 @@ from ..errors import Error
 from .frames import take_raw_frames
 from .graph import tidy
 from .model_file import metadata_of, read_model
-from .partition import Stage, constants_step, find_stages, host_step, npu_step, signature
+from .partition import Partition, constants_step, find_partitions, host_step, npu_step, signature
 from .signature import Shapes, copies_for, input_values
 from .translation import Translation, describe
 
@@ -46,10 +46,10 @@ def import_model(
         inputs = input_values(graph.inputs, input_shapes or {})
         copies = copies_for(batch, inputs)
         translation = Translation(graph, inputs)
-        stages = find_stages(translation)
+        partitions = find_partitions(translation)
         if no_host:
-            _refuse_host_work(stages)
-        steps, segments = _build_steps(translation, stages, copies)
+            _refuse_host_work(partitions)
+        steps, segments = _build_steps(translation, partitions, copies)
         manifest = Manifest(
             tuple(signature(name, value, copies) for name, value in inputs.items()),
             tuple(signature(name, translation.values[name], copies) for name in graph.outputs),
@@ -62,7 +62,9 @@ def import_model(
                 raise Error(f"the output {output.name!r} is not a tensor of numbers; use --outputs")
         check_manifest(manifest)
         module = ModuleOp([*segments], {SOURCE_PRECISION: StringAttr(translation.precision)})
-        results = (name for stage in stages if stage.on_npu for name in stage.outputs)
+        results = (
+            name for partition in partitions if partition.on_npu for name in partition.outputs
+        )
         if exact := [StringAttr(name) for name in results if name in translation.exact]:
             module.attributes[EXACT] = ArrayAttr(exact)
         set_manifest(module, take_raw_frames(manifest) if uint8_input else manifest)
@@ -74,8 +76,8 @@ def import_model(
     return module
 
 
-def _refuse_host_work(stages: Sequence[Stage]) -> None:
-    if left := [work for stage in stages for work in stage.work if work.reason]:
+def _refuse_host_work(partitions: Sequence[Partition]) -> None:
+    if left := [work for partition in partitions for work in partition.work if work.reason]:
         more = f" {len(left) - 1} more nodes need it too." if len(left) > 1 else ""
         raise Error(
             f"{describe(left[0].node.proto)} needs the host. {left[0].reason}{more}\n"
@@ -84,18 +86,18 @@ def _refuse_host_work(stages: Sequence[Stage]) -> None:
 
 
 def _build_steps(
-    translation: Translation, stages: Sequence[Stage], copies: int
+    translation: Translation, partitions: Sequence[Partition], copies: int
 ) -> tuple[list[NpuStep | HostStep], list[func.FuncOp]]:
     values = translation.values
     steps: list[NpuStep | HostStep] = []
     segments: list[func.FuncOp] = []
-    for stage in stages:
-        if stage.on_npu:
-            step, segment = npu_step(f"segment{len(segments)}", stage, values, copies)
+    for partition in partitions:
+        if partition.on_npu:
+            step, segment = npu_step(f"segment{len(segments)}", partition, values, copies)
             steps.append(step)
             segments.append(segment)
         else:
-            steps.append(host_step(stage, copies))
+            steps.append(host_step(partition, copies))
     if constants := [k for k in dict.fromkeys(translation.graph.outputs) if values[k].is_constant]:
         steps.append(constants_step(constants, values, copies))
     return steps, segments

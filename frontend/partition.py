@@ -1,4 +1,4 @@
-"""Turns a translation's stages into NPU segments and host steps, with ports between them."""
+"""Turns a translation's partitions into NPU segments and host steps, with ports between them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,15 +18,15 @@ from .values import Value, check_size, upstream
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The nodes that run together, and the tensors that they give to later stages or the user."""
+class Partition:
+    """Nodes that run together, and the tensors that they give to later ones or the user."""
 
     work: list[Work]
     outputs: list[str]
 
     @property
     def on_npu(self) -> bool:
-        return self.work[0].stage % 2 == 1
+        return self.work[0].partition % 2 == 1
 
     @property
     def reads(self) -> dict[str, Value]:
@@ -35,30 +35,34 @@ class Stage:
         return {k: v for work in self.work for k, v in work.node.reads.items() if k not in made}
 
 
-def find_stages(translation: Translation) -> list[Stage]:
+def find_partitions(translation: Translation) -> list[Partition]:
     """The work that the outputs still need, now that shapes are folded."""
     makers = translation.makers
     wanted = dict.fromkeys(translation.graph.outputs)
-    by_stage: dict[int, list[Work]] = defaultdict(list)
+    by_partition: dict[int, list[Work]] = defaultdict(list)
     needed = set(wanted)
     for work in reversed(dict.fromkeys(makers.values())):
         if needed.intersection(work.node.proto.output):
             needed.update(work.node.reads)
-            by_stage[work.stage].append(work)
-    groups = _merge_host_stages([by_stage[stage][::-1] for stage in sorted(by_stage)])
-    stages: list[Stage] = []
+            by_partition[work.partition].append(work)
+    groups = _merge_host_stages(
+        [by_partition[partition][::-1] for partition in sorted(by_partition)]
+    )
+    partitions: list[Partition] = []
     for group in reversed(groups):
         made = (name for work in group for name in work.node.proto.output)
-        stages.append(Stage(group, [name for name in made if name in wanted and name in makers]))
-        wanted |= dict.fromkeys(stages[-1].reads)
-    return stages[::-1]
+        partitions.append(
+            Partition(group, [name for name in made if name in wanted and name in makers])
+        )
+        wanted |= dict.fromkeys(partitions[-1].reads)
+    return partitions[::-1]
 
 
 def _merge_host_stages(groups: list[list[Work]]) -> list[list[Work]]:
-    """A first host stage that the NPU does not wait for joins the next. It waits for all others."""
-    if len(groups) > 2 and groups[0][0].stage == 0:
+    """A first host partition that the NPU does not wait for joins the next."""
+    if len(groups) > 2 and groups[0][0].partition == 0:
         made = {name for work in groups[0] for name in work.node.proto.output}
-        if made.isdisjoint(Stage(groups[1], []).reads):
+        if made.isdisjoint(Partition(groups[1], []).reads):
             return [groups[1], groups[0] + groups[2], *groups[3:]]
     return groups
 
@@ -79,10 +83,10 @@ def _port(value: Value, copies: int) -> Port:
 
 
 def npu_step(
-    name: str, stage: Stage, values: Mapping[str, Value], copies: int
+    name: str, partition: Partition, values: Mapping[str, Value], copies: int
 ) -> tuple[NpuStep, func.FuncOp]:
-    results = [values[output] for output in stage.outputs]
-    outside = dict.fromkeys(value for value in stage.reads.values() if not value.is_constant)
+    results = [values[output] for output in partition.outputs]
+    outside = dict.fromkeys(value for value in partition.reads.values() if not value.is_constant)
     used = {x for made in upstream(results, lambda x: x not in outside) for x in made.operands}
     arguments = [value for value in outside if value in used]
     ports = (tuple(_port(value, copies) for value in side) for side in (arguments, results))
@@ -92,16 +96,16 @@ def npu_step(
     return step, emit_segment(name, arguments, results)
 
 
-def host_step(stage: Stage, copies: int) -> HostStep:
-    nodes, reads = [work.node for work in stage.work], stage.reads
+def host_step(partition: Partition, copies: int) -> HostStep:
+    nodes, reads = [work.node for work in partition.work], partition.reads
     inputs = [
         signature(k, value, copies).name for k, value in reads.items() if not value.is_constant
     ]
     reported = (
-        HostNode(w.node.proto.name, w.node.op_type, w.reason) for w in stage.work if w.reason
+        HostNode(w.node.proto.name, w.node.op_type, w.reason) for w in partition.work if w.reason
     )
-    model = wrap([node.proto for node in nodes], reads, stage.outputs, nodes[0].opsets)
-    return HostStep(tuple(inputs), tuple(stage.outputs), tuple(reported), model, copies)
+    model = wrap([node.proto for node in nodes], reads, partition.outputs, nodes[0].opsets)
+    return HostStep(tuple(inputs), tuple(partition.outputs), tuple(reported), model, copies)
 
 
 def constants_step(names: Sequence[str], values: Mapping[str, Value], copies: int) -> HostStep:

@@ -93,13 +93,14 @@ def operator(
 
 @cache
 def _load_plug_ins() -> None:
+    plugins.load_all()
     for entry in plugins.registered(plugins.OPERATORS).values():
         plugins.load(entry)
 
 
 def find_operator(domain: str, op_type: str) -> Operator | None:
-    if (domain, op_type) not in OPERATORS:
-        _load_plug_ins()
+    """Plug-ins come first, since one may replace a built-in operator."""
+    _load_plug_ins()
     return OPERATORS.get((domain, op_type))
 
 

@@ -31,10 +31,10 @@ _MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    """A node that runs. Even stages run on the host, and odd ones on the NPU."""
+    """A node that runs. Even partitions run on the host, and odd ones on the NPU."""
 
     node: Node
-    stage: int
+    partition: int
     reason: str = ""  # why it is on the host, unless it only renames a tensor there
 
 
@@ -56,7 +56,7 @@ def describe(proto: onnx.NodeProto) -> str:
 class Translation:
     """The `values` of a graph's tensors, and the `makers` of those that are computed when it runs.
 
-    Each node takes the earliest stage that its inputs allow, which gives the fewest NPU segments.
+    Each node takes the earliest partition that its inputs allow, for the fewest NPU segments.
     """
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Value]) -> None:
@@ -82,7 +82,7 @@ class Translation:
 
     @property
     def precision(self) -> SourcePrecision:
-        on_npu = [(self.values[k], w.node) for k, w in self.makers.items() if w.stage % 2]
+        on_npu = [(self.values[k], w.node) for k, w in self.makers.items() if w.partition % 2]
         if any(value.grid and node.op_type.startswith(QUANTIZED) for value, node in on_npu):
             return "quantized"
         return "float16" if any(value.dtype == np.float16 for value, _ in on_npu) else "float32"
@@ -123,7 +123,7 @@ class Translation:
         self.values |= zip(filter(None, node.proto.output), fold(node), strict=True)
 
     def _earliest(self, node: Node) -> int:
-        return max((self.makers[k].stage for k in node.reads if k in self.makers), default=0)
+        return max((self.makers[k].partition for k in node.reads if k in self.makers), default=0)
 
     def _place_on_npu(self, node: Node) -> None:
         results = convert(node)
@@ -147,10 +147,10 @@ class Translation:
                 f"runs neither on the NPU nor on the host.\nNPU: {reason}\nHost: {error}\n"
                 "Cut the model before it with --outputs, or add the operator by a plug-in."
             ) from None
-        stage = self._earliest(node)
+        partition = self._earliest(node)
         self._define_on_host(outputs)
         self._indices |= indices_among(outputs, node, self._indices)
-        self.makers |= dict.fromkeys(outputs, Work(node, stage + stage % 2, reason))
+        self.makers |= dict.fromkeys(outputs, Work(node, partition + partition % 2, reason))
 
     def _define_on_host(self, values: Mapping[str, Value]) -> None:
         for name, value in values.items():

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
+from xdsl.ir import Attribute
 
 from ..dialects import nn
 from ..dialects.arithmetic import Array
@@ -108,15 +109,18 @@ def constant(content: ArrayLike, steps: Array | None = None) -> Value:
 
 
 def apply(
-    kernel: nn.Kernel,
+    kernel: nn.Kernel | type[nn.KernelOp],
     operands: Sequence[Value],
     shape: Sequence[int],
     *,
     grid: Quantization | None = None,
     macs: int = 0,
+    **properties: Attribute,
 ) -> Value:
-    """The result of an `nn` kernel, which has `shape`."""
+    """The result, which has `shape`, of a kernel or of a plug-in's op with `properties`."""
     check_size(shape)
+    if isinstance(kernel, type):
+        kernel = nn.Custom(kernel.create(properties=properties))
     return Value(
         tuple(map(int, shape)), grid=grid, kernel=kernel, operands=tuple(operands), macs=macs
     )

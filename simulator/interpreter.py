@@ -11,8 +11,9 @@ from xdsl.utils.exceptions import VerifyException
 from ..backend.loadable import default_manifest
 from ..dialects.arithmetic import Array
 from ..dialects.manifest import Manifest
-from ..dialects.module import manifest_of, segments, target_of
+from ..dialects.module import segments, target_of
 from ..dialects.nn import Tensor
+from ..dialects.nn.ports import stored_manifest
 from ..dialects.npu import Header, Memory, Operand, Placement, programs
 from ..errors import Error
 from ..targets import Target
@@ -40,7 +41,7 @@ def manifest_for(module: ModuleOp) -> Manifest:
         except VerifyException as error:
             raise Error(f"cannot run a function with such arguments or results: {error}") from None
 
-    if manifest := manifest_of(module):
+    if manifest := stored_manifest(module):
         return manifest
     headers = [
         Header(f.sym_name.data, tensors(f.function_type.inputs), tensors(f.function_type.outputs))

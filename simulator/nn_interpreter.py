@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
-from ..errors import Error
+from ..dialects.locations import refusal
 
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
 
@@ -66,17 +66,19 @@ def run_nn(
         argument: _on_grid(x, nn.Tensor.of(argument))
         for argument, x in zip(block.args, inputs, strict=True)
     }
-    uses_left = Counter(operand for op in block.ops for operand in op.operands)
-    for op in block.ops:
-        operands = [values[operand] for operand in op.operands]
+    ops = [op for op in block.ops if not (isinstance(op, nn.ConstantOp) and op.is_parameter)]
+    reads = {op: op.inputs if isinstance(op, nn.KernelOp) else op.operands for op in ops}
+    uses_left = Counter(operand for read in reads.values() for operand in read)
+    for op, read in reads.items():
+        operands = [values[operand] for operand in read]
         if isinstance(op, func.ReturnOp):
             return operands
         if not isinstance(op, nn.KernelOp):
-            raise Error(f"{op.name} has no interpreter; lower it to nn ops first")
+            raise refusal(op, f"{op.name} has no interpreter; lower it to nn ops first")
         values[op.result] = evaluate(op, operands)
         if observe and (replaced := observe(op, operands, values[op.result])) is not None:
             values[op.result] = replaced
-        for operand in op.operands:
+        for operand in read:
             uses_left[operand] -= 1
             if not uses_left[operand]:
                 del values[operand]

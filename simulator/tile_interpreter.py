@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -10,20 +11,18 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn, windows
 from ..dialects.arithmetic import Array, write_back
+from ..dialects.syntax import plain
 from ..dialects.tile import ops, weights
 from ..dialects.tile.blocks import Block, flat_index
 from ..dialects.tile.boxes import Box, size_of
 from ..dialects.tile.buffers import buffer_of
 from ..dialects.tile.layers import (
     ConvLayer,
-    LookupLayer,
-    LrnLayer,
-    MapLayer,
     PoolLayer,
     ProductLayer,
     RearrangingLayer,
 )
-from ..dialects.tile.unrolling import unroll
+from ..dialects.tile.unrolling import new_rings, unroll
 from ..targets import Target
 
 POISON = 85  # in every new buffer, so that a read of what nothing wrote shows
@@ -31,7 +30,7 @@ POISON = 85  # in every new buffer, so that a read of what nothing wrote shows
 
 class _Interpreter:
     def __init__(self, segment: func.FuncOp, inputs: Sequence[Array], target: Target) -> None:
-        self.target, self.layers = target, ops.layers_of(segment.body.block)
+        self.target, self.layer = target, cache(ops.layer_of)
         self.values: dict[SSAValue, Array] = dict(zip(segment.args, inputs, strict=True))
 
     def index(self, value: SSAValue, positions: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
@@ -51,93 +50,91 @@ class _Interpreter:
 
     def run(self, body: Iterable[Operation]) -> None:
         for op in body:
-            if isinstance(op, ops.TileOp) and (result := self.execute(op)) is not None:
+            if (result := self.execute(op)) is not None:
                 self.values[op.results[0]] = result
 
-    def execute(self, op: ops.TileOp) -> Array | None:
-        operands = op.operands
-        match fields := op.fields:
-            case ops.Input():
-                return self.values[operands[0]].reshape(buffer_of(op.results[0]).extent)
-            case ops.Output():
-                return self.values[operands[0]].reshape(nn.Tensor.of(op.results[0]).shape)
-            case ops.Constant(value):
-                return value.reshape(buffer_of(op.results[0]).extent)
-            case ops.Alloc():
-                buffer = buffer_of(op.results[0])
+    def execute(self, op: Operation) -> Array | None:
+        match op:
+            case nn.ConstantOp():
+                return op.kernel.value
+            case ops.InputOp() | ops.ConstantOp():
+                return self.values[op.tensor].reshape(buffer_of(op.result).extent)
+            case ops.OutputOp():
+                return self.values[op.buffer].reshape(nn.Tensor.of(op.result).shape)
+            case ops.AllocOp():
+                buffer = buffer_of(op.result)
                 return np.full(buffer.extent, POISON, buffer.dtype.numpy)
-            case ops.Loop():
-                self.run(unroll(op, self.layers, self.target))
-            case ops.Unrolled():
+            case ops.LoopOp():
+                self.run(child for child in op.body.ops if isinstance(child, ops.AllocOp))
+                self.execute(unrolled := unroll(op, self.target, new_rings(self.target)))
+                unrolled.drop_all_references()
+            case ops.UnrolledOp():
                 for region in op.regions:
                     self.run(region.ops)
-            case ops.Copy(_, box):
-                self.write(operands[1], box, self.read(operands[0], box))
-            case ops.Weights():
-                return self.weights(fields, operands)
-            case ops.Multiply(box):
-                return self.multiply(box, operands)
-            case ops.WriteBack(box):
-                self.write_back(box, operands)
-            case ops.Compute():
-                self.compute(fields, operands)
+            case ops.CopyOp():
+                self.write(op.destination, plain(op.box), self.read(op.source, plain(op.box)))
+            case ops.WeightsOp():
+                return self.weights(op)
+            case ops.MultiplyOp():
+                return self.multiply(op)
+            case ops.WriteBackOp():
+                self.write_back(op)
+            case ops.ComputeOp():
+                self.compute(op)
             case _:
                 pass
         return None
 
-    def weights(self, fields: ops.Weights, operands: Sequence[SSAValue]) -> Array:
-        if operands:
-            box = ((fields.row, fields.row + 1), fields.channels, fields.part[2])
-            return self.read(operands[0], box)[0, :, None, None]
-        layer = cast(ConvLayer, self.layers[fields.layer])
-        depthwise = weights.runs_depthwise(layer, fields.fold)
-        tile = layer.weights(fields.channels, fields.part, fields.term, depthwise)
-        return weights.folded_weights(tile, layer.window, fields.fold)
+    def weights(self, op: ops.WeightsOp) -> Array:
+        channels, part, row = plain(op.channels), op.part.data, plain(op.row)
+        if op.source:
+            return self.read(op.source, ((row, row + 1), channels, part[2]))[0, :, None, None]
+        layer = cast(ConvLayer, self.layer(op.layer))
+        return weights.weight_tile(layer, channels, part, plain(op.term), plain(op.fold))
 
-    def multiply(self, box: Box, operands: Sequence[SSAValue]) -> Array:
-        tile = cast(ops.Weights, ops.fields_of(operands[1].owner))
-        layer, size = cast(ProductLayer, self.layers[tile.layer]), size_of(box)
-        depthwise = weights.runs_depthwise(layer, tile.fold)
+    def multiply(self, op: ops.MultiplyOp) -> Array:
+        load, box = cast(ops.WeightsOp, op.weights.owner), op.box.data
+        layer, size = cast(ProductLayer, self.layer(load.layer)), size_of(box)
+        part, fold = load.part.data, plain(load.fold)
+        depthwise = weights.runs_depthwise(layer, fold)
         convolve = windows.convolve_depthwise if depthwise else windows.convolve
         sums = convolve(
-            self.read(operands[0], layer.reads(0, box, tile.part)),
-            self.values[operands[1]],
-            weights.folded_window(layer.local_window(box, tile.part), tile.fold),
-            (size[0], size[1] // tile.fold),
+            self.read(op.source, layer.reads(0, box, part)),
+            self.values[op.weights],
+            weights.folded_window(layer.local_window(box, part), fold),
+            (size[0], size[1] // fold),
             layer.pad_value,
         ).reshape(size)
-        return sums + self.values.pop(operands[2]) if operands[2:] else sums
+        return sums + self.values.pop(op.onto) if op.onto else sums
 
-    def write_back(self, box: Box, operands: Sequence[SSAValue]) -> None:
-        sums, parameters, *residual, output = operands
-        tile = cast(ops.Parameters, ops.fields_of(parameters.owner))
-        layer = cast(ProductLayer, self.layers[tile.layer])
+    def write_back(self, op: ops.WriteBackOp) -> None:
+        load, box = cast(ops.ParametersOp, op.parameters.owner), op.box.data
+        layer, channels = cast(ProductLayer, self.layer(load.layer)), slice(*plain(load.channels))
         bias, multipliers = layer.kernel.parameters(layer.extent[2], layer.operands[0].dtype)
         values = write_back(
-            self.values.pop(sums),
-            bias[slice(*tile.channels)],
-            multipliers[slice(*tile.channels)],
+            self.values.pop(op.sums),
+            bias[channels],
+            multipliers[channels],
             layer.kernel.write_back,
             layer.result.dtype,
-            self.read(residual[0], box) if residual else None,
+            self.read(op.residual, box) if op.residual else None,
             layer.kernel.table,
         )
-        self.write(output, box, values)
+        self.write(op.destination, box, values)
 
-    def compute(self, fields: ops.Compute, operands: Sequence[SSAValue]) -> None:
-        layer, box, output = self.layers[fields.layer], fields.box, operands[-1]
+    def compute(self, op: ops.ComputeOp) -> None:
+        layer, box, output = self.layer(op.layer), plain(op.box), op.destination
         if isinstance(layer, RearrangingLayer):
-            if fields.first and layer.fill is not None:
+            if not op.later and layer.fill is not None:
                 self.write(output, box, layer.fill)
-            for operand in range(len(layer.operands)):
-                for block in layer.blocks(operand, box, fields.part):
-                    self.copy_block(block, layer, operands[operand], output)
+            for operand, source in enumerate(op.sources):
+                for block in layer.blocks(operand, box, plain(op.part)):
+                    self.copy_block(block, layer, source, output)
             return
-        kernel = cast(PoolLayer | LrnLayer | LookupLayer | MapLayer, layer).kernel
+        kernel = layer.kernel
         if isinstance(layer, PoolLayer):
             kernel = replace(layer.kernel, window=layer.local_window(box))
-        reads = [layer.reads(operand, box) or box for operand in range(len(layer.operands))]
-        tiles = [self.read(value, read)[None] for value, read in zip(operands, reads, strict=False)]
+        tiles = [self.read(x, layer.reads(k, box) or box)[None] for k, x in enumerate(op.sources)]
         result = nn.Tensor((1, *size_of(box)), layer.result.dtype)
         self.write(output, box, kernel.evaluate(tiles, result)[0])
 
@@ -159,7 +156,6 @@ class _Interpreter:
 
 def run_tile(segment: func.FuncOp, inputs: Sequence[Array], target: Target) -> list[Array]:
     """The segment's results. A rolled loop runs the tiles that it would unroll to."""
-    segment = segment.clone()  # unrolling takes a loop's buffers out of it
     interpreter = _Interpreter(segment, inputs, target)
     *body, end = segment.body.ops
     interpreter.run(body)

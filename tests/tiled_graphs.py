@@ -9,7 +9,7 @@ from npuc.backend.loadable import Loadable
 from npuc.backend.verifier import verify
 from npuc.compiler import pipelines
 from npuc.compiler.driver import build
-from npuc.compiler.pipelines import Schedule
+from npuc.compiler.pipelines import Optimizations
 from npuc.dialects import nn, npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack, multipliers
 from npuc.dialects.expressions import Primitive, Term
@@ -113,14 +113,14 @@ def module_of(network, target="micro8", overrides=None):
     return module
 
 
-def figures(module, schedule=Schedule(), tune=False):
+def figures(module, schedule=Optimizations(), tune=False):
     return report(build(module.clone(), schedule, tune))
 
 
 class Descent:
     """Compiles a module, requires the bits of `nn` at each level, and keeps what it saw there."""
 
-    def __init__(self, module, schedule=Schedule(), jitter=None):
+    def __init__(self, module, schedule=Optimizations(), jitter=None):
         rng, (segment,) = np.random.default_rng(1), module.ops
         self.feeds = {
             f"input{index}": rng.integers(-128, 128, shape(x), np.int8)

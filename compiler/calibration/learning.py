@@ -15,9 +15,9 @@ from xdsl.ir import BlockArgument, SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Calibration, Correction, Range, Scheme
+from ...dialects.nn.rewriting import users
 from ...errors import Error
 from ...progress import track
-from ...transforms.nn.rewriting import users
 from ...transforms.quantize import graph, weights
 from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from math import inf, prod
+from math import inf
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -21,15 +21,14 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.calibration import Calibration
-from ...dialects.module import target_of
 from ...errors import Error
 from ...progress import track
-from ...targets import Target, cost
 from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
-from ..pipelines import Schedule
+from ..backends import find_backend
+from ..pipelines import Optimizations
 from ..tuning import simulated_cycles
 from .learning import Passes, spread
 from .trials import Trials, in_int8, quantized_copy
@@ -147,7 +146,10 @@ def _within_budget(ranked: Choice, noise: Mapping[_Candidate, float]) -> list[Ch
 
 
 def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candidate]:
-    ops, target = kernel_ops(lowering.module), target_of(lowering.module)
+    ops, backend = (
+        kernel_ops(lowering.module),
+        find_backend(nn.constraints_of(lowering.module).backend),
+    )
     group_of = {value: group[0] for group in range_groups(lowering.storage) for value in group}
     readers = defaultdict[SSAValue, list[nn.KernelOp]](list)
     for op in ops:
@@ -165,29 +167,11 @@ def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candida
         _Candidate(
             tuple(layers),
             tuple(map(own_node, layers)),
-            sum(_cycles(target, op, DType.F16) - _cycles(target, op, DType.I8) for op in layers),
+            sum(backend.cost(op, DType.F16) - backend.cost(op, DType.I8) for op in layers),
         )
         for layers in movable
         if layers
     ]
-
-
-def _cycles(target: Target, op: nn.KernelOp, dtype: DType) -> int:
-    """A layer's time on the array, or for its weights to arrive."""
-    kernel, (*pixels, channels) = op.kernel, op.tensor.shape
-    if not isinstance(kernel, nn.Conv):
-        depth = nn.Tensor.of(op.inputs[0]).shape[-1] * dtype.bytes
-        passes = cost.conv_passes(target, (1, 1), depth, channels, spans=True)
-        return prod(pixels[:2]) * cost.conv_cycles(target, passes, pixels[2])
-    window, depth = kernel.window, kernel.weights.shape[3] * dtype.bytes
-    if kernel.is_depthwise:
-        size, pitch = channels * dtype.bytes, target.array.depth
-        array = prod(pixels) * cost.depthwise_pixel_cycles(target, window.kernel, size, pitch, 1)
-    else:
-        spans = kernel.groups == window.dilation[1] == 1
-        passes = cost.conv_passes(target, window.kernel, depth, channels // kernel.groups, spans)
-        array = cost.conv_cycles(target, kernel.groups * passes, prod(pixels))
-    return max(array, cost.bus_cycles(target, kernel.weights.size * dtype.bytes))
 
 
 def _print_choice(module: ModuleOp, chosen: Choice, headroom: int) -> None:
@@ -204,6 +188,6 @@ def _print_cost(module: ModuleOp, int8: Calibration, mixed: Calibration) -> None
     costs: list[str] = []
     for label, calibration in {"before": int8, "mixed": mixed, "in FP16": None}.items():
         with suppress(Error):  # FP16 may overflow where gains keep the others from it
-            cycles = simulated_cycles(quantized_copy(module, calibration), Schedule())
+            cycles = simulated_cycles(quantized_copy(module, calibration), Optimizations())
             costs.append(f"{cycles:,} {label}")
     log.info(f"Simulated cycles: {', '.join(costs)}.")

@@ -11,13 +11,12 @@ from xdsl.ir import SSAValue
 
 from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Calibration, Scheme
-from ...dialects.module import target_of
+from ...dialects.nn import constraints_of
 from ...errors import Error
 from ...progress import track
 from ...samples import SUFFIXES, Data, Samples, load_samples
 from ...simulator.interpreter import manifest_for
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
-from ...transforms.quantize.quantize import demanded_scheme
 from ...transforms.quantize.storage import given_storage
 from ...transforms.quantize.width import FP16_MAX, overflows_fp16
 from .digest import model_digest
@@ -57,7 +56,7 @@ def _is_table(path: Path) -> bool:
 def from_samples(
     module: ModuleOp, samples: Samples, mixed: bool, options: QuantizationOptions
 ) -> Calibration:
-    demanded = demanded_scheme(target_of(module))
+    demanded = constraints_of(module).scheme
     scheme = Scheme(
         options.per_tensor or demanded.per_tensor, options.symmetric or demanded.symmetric
     )

@@ -1,48 +1,99 @@
-"""The `nn` dialect: what is computed, as a few hardware-sized operations on tensors."""
+"""The `nn` dialect: what is computed, as a few operations on tensors."""
+
+from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 
 from ..calibration import CalibrationAttr
+from ..locations import Origin
 from ..module import ManifestAttr
+from ..syntax import parse_value
 from . import moves
+from .base import OPS, ConstantOp, Custom, FunctionOp, KernelOp, build, op_type, ops_for
+from .body import PrimitiveAttr, ReduceOp, YieldOp
+from .constraints import Constraints, ConstraintsAttr, constraints_of
 from .elementwise import Lookup, Map
+from .folds import Folds
 from .kernels import Constant, Kernel
 from .movement import Move, Piece, Reshape, Run
-from .ops import KERNEL_OPS, KernelOp, Origin, OriginAttr, build, define_op, parse_value
+from .ops import LookupOp, LrnOp, MapOp, MoveOp, PiecesAttr, PoolKindAttr, PoolOp, ReshapeOp
 from .pooling import Lrn, Pool
+from .product_ops import ConvOp, MatMulOp, ProductOp
 from .products import Conv, MatMul, Product
-from .tensors import FormatAttr, Layout, Quantization, Shape, Tensor
+from .tensors import FormatAttr, Layout, Quantization, QuantizationAttr, Shape, Tensor
+
+MatmulOp = MatMulOp  # as the op's name spells it
+
+for _op in (ConstantOp, ConvOp, MatMulOp, PoolOp, LrnOp, MapOp, LookupOp, MoveOp, ReshapeOp):
+    OPS[_op.KERNEL] = _op
+    _op.traits.add_trait(Folds())
 
 NN = Dialect(
     "nn",
-    list(KERNEL_OPS),
-    [CalibrationAttr, FormatAttr, ManifestAttr, OriginAttr, *(op.ATTRIBUTE for op in KERNEL_OPS)],
+    [*OPS.values(), ReduceOp, YieldOp],
+    [
+        CalibrationAttr,
+        ConstraintsAttr,
+        FormatAttr,
+        ManifestAttr,
+        PiecesAttr,
+        PoolKindAttr,
+        PrimitiveAttr,
+        QuantizationAttr,
+    ],
 )
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("KERNEL_OPS", "OriginAttr", "define_op"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .. import legacy
+
+        return getattr(legacy, name)
+
 
 __all__ = [
     "NN",
     "Constant",
+    "ConstantOp",
+    "Constraints",
     "Conv",
+    "ConvOp",
+    "Custom",
+    "FunctionOp",
     "Kernel",
     "KernelOp",
     "Layout",
     "Lookup",
+    "LookupOp",
     "Lrn",
+    "LrnOp",
     "Map",
+    "MapOp",
     "MatMul",
+    "MatMulOp",
     "Move",
+    "MoveOp",
     "Origin",
-    "OriginAttr",
     "Piece",
     "Pool",
+    "PoolOp",
     "Product",
+    "ProductOp",
     "Quantization",
+    "QuantizationAttr",
+    "ReduceOp",
     "Reshape",
+    "ReshapeOp",
     "Run",
     "Shape",
     "Tensor",
+    "YieldOp",
     "build",
-    "define_op",
+    "constraints_of",
     "moves",
+    "op_type",
+    "ops_for",
     "parse_value",
 ]

@@ -8,8 +8,8 @@ import numpy as np
 from .. import expressions
 from ..arithmetic import Array, DType, Rescale, convert, look_up
 from ..expressions import Expression, Primitive
-from .kernels import Kernel, require
-from .tensors import Tensor
+from .kernels import Kernel
+from .tensors import Tensor, require
 
 
 @dataclass(frozen=True)
@@ -30,33 +30,25 @@ class Map(Kernel):
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         rank = len(result.shape)
-        require(operands and self.body, "expected an operand and a term")
+        require(operands, "expected an operand")
         require(all(len(x.shape) == rank for x in operands), "operands need the result's rank")
-        require(len(self.sources) in (0, len(operands)), "expected one source for each operand")
         reduces = any(term.primitive in expressions.REDUCTIONS for term in self.body)
         require(
             self.axis in (range(rank) if reduces else [None]),
             "a reduction, and only a reduction, needs an axis of the result",
         )
         shapes: list[tuple[int, ...]] = []
-        for position, term in enumerate(self.body):
-            leaf = term.primitive in (Primitive.INPUT, Primitive.CONSTANT)
-            arity = 0 if leaf else 2 if term.primitive in expressions.BINARY else 1
-            require(
-                len(term.operands) == arity and all(0 <= k < position for k in term.operands),
-                f"term {position} needs {arity} earlier terms",
-            )
+        for term in self.body:
             if term.primitive is Primitive.INPUT:
-                require(0 <= term.value < len(operands), f"term {position} names no operand")
                 shapes.append(operands[int(term.value)].shape)
                 continue
             sizes = [{shapes[k][axis] for k in term.operands} - {1} for axis in range(rank)]
-            require(all(len(s) <= 1 for s in sizes), f"term {position} does not broadcast")
+            require(all(len(s) <= 1 for s in sizes), f"its {term.primitive} does not broadcast")
             reduced = self.axis if term.primitive in expressions.REDUCTIONS else None
             shapes.append(
                 tuple(1 if a == reduced else max(s, default=1) for a, s in enumerate(sizes))
             )
-        require(shapes[-1] == result.shape, f"the last term has the shape {list(shapes[-1])}")
+        require(shapes[-1] == result.shape, f"the body gives the shape {list(shapes[-1])}")
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         inputs = [x.astype(np.float32, copy=False) for x in operands]

@@ -1,8 +1,8 @@
 """What each `nn` op computes: its parameters, its rules and its meaning, as a plain value.
 
-A kernel holds its own weights, and every integer parameter that the hardware will use, so
-`evaluate` needs nothing from its operands' types. The `tile` dialect runs the same kernels on
-parts of tensors.
+An op derives its kernel from its operands, properties and types. The kernel holds the weights, and
+works on stored values, so `evaluate` needs no scales from types. Passes, the planner and the
+interpreters all do their arithmetic on kernels.
 """
 
 from abc import ABC, abstractmethod
@@ -10,20 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.utils.exceptions import VerifyException
-
 from ..arithmetic import Array, DType
 from ..windows import Window
-from .tensors import Layout, Tensor
-
-
-def require(condition: object, rule: str) -> None:
-    if not condition:
-        raise VerifyException(rule)
+from .tensors import Layout, Tensor, require
 
 
 class Kernel(ABC):
-    """Base of the frozen dataclasses that `nn` ops carry."""
+    """Base of the frozen dataclasses that say what `nn` ops compute."""
 
     mnemonic: ClassVar[str]
 
@@ -53,7 +46,6 @@ class Constant(Kernel):
     value: Array
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
-        require(not operands, "a constant has no operands")
         found = (self.value.shape, DType.of(self.value))
         require(found == (result.shape, result.dtype), "the value must have the result's type")
 

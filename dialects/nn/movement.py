@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
 import numpy as np
 from xdsl.parser import AttrParser
 
 from ..arithmetic import Array
-from .kernels import Kernel, require
-from .tensors import Shape, Tensor
+from .kernels import Kernel
+from .tensors import Shape, Tensor, require
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ class Piece:
         )
 
 
+def _require_one_grid(operands: Sequence[Tensor], result: Tensor) -> None:
+    require(
+        all(x.rescale == result.rescale for x in operands),
+        "codes are only copied, so operands need the result's scale and zero point",
+    )
+
+
 @dataclass(frozen=True)
 class Move(Kernel):
     """Rearranges values: transposes, slices, joins, pads, gathers, repeats and layout changes.
@@ -81,6 +89,16 @@ class Move(Kernel):
         require(
             all((len(x.shape), x.dtype) == (rank, result.dtype) for x in operands),
             "operands need the result's rank and element type",
+        )
+        _require_one_grid(operands, result)
+        require(
+            all(
+                piece.axes != tuple(range(rank))
+                or len({operands[piece.operand].layout, result.layout} - {None}) < 2
+                for piece in self.pieces
+                if 0 <= piece.operand < len(operands)
+            ),
+            "only a move that permutes axes changes the layout",
         )
         require(
             operands and {piece.operand for piece in self.pieces} == set(range(len(operands))),
@@ -101,6 +119,11 @@ class Move(Kernel):
                         "a run is out of bounds",
                     )
         require(not self._overlaps(result.shape), "pieces, and the runs of one, must not overlap")
+
+    def covers(self, result: Tensor) -> bool:
+        """Whether the pieces leave nothing to fill."""
+        sizes = (prod(sum(run.count for run in runs) for runs in p.runs) for p in self.pieces)
+        return sum(sizes) >= result.size
 
     def _overlaps(self, shape: Shape) -> bool:
         meet = ~np.eye(len(self.pieces), dtype=bool)
@@ -141,6 +164,7 @@ class Reshape(Kernel):
             [(x.size, x.dtype) for x in operands] == [(result.size, result.dtype)],
             "the size and element type must not change",
         )
+        _require_one_grid(operands, result)
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         return operands[0].reshape(result.shape)

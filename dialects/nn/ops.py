@@ -1,148 +1,267 @@
-"""The `nn` ops. Each is a kernel, its operands, one result, and where in the model it came from.
+"""The `nn` ops that have no weights."""
 
-%y = nn.pool(%x) <kind = max, window = <kernel = [2, 2]>> from <nodes = ["pool1"]> : tensor<...>
-"""
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Self
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self, cast
-
-from xdsl.ir import Attribute, SSAValue
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
+    operand_def,
+    opt_prop_def,
     prop_def,
-    result_def,
+    region_def,
     traits_def,
     var_operand_def,
 )
-from xdsl.parser import Parser
-from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import IsolatedFromAbove
 
-from ..records import RecordAttr, format_record, parse_record, record_attribute
+from ..arithmetic import DType, Rescale, convert, multiplier
+from ..records import RecordAttr
+from ..syntax import INTEGER, INTEGERS, NUMBER, integer, integers, number, plain
+from ..windows import Normalization, PoolKind
+from .base import KernelOp, constant, derived, parameter
+from .body import expression_of, region_of
 from .elementwise import Lookup, Map
-from .kernels import Constant, Kernel, require
-from .movement import Move, Reshape
+from .movement import Move, Piece, Reshape
 from .pooling import Lrn, Pool
-from .products import Conv, MatMul
-from .tensors import Tensor
-
-
-@dataclass(frozen=True)
-class Origin:
-    """An op's place in the ONNX model.
-
-    `nodes` are the nodes that it stands for, and `tensor` names the ONNX tensor whose values its
-    result holds, perhaps in another order. `macs` are the nodes' nominal multiply-accumulates.
-    """
-
-    nodes: tuple[str, ...] = ()
-    tensor: str = ""
-    macs: int = 0
-
-    @staticmethod
-    def fused(origins: Iterable["Origin"]) -> "Origin":
-        """The origin of one op that does the work of several, given first to last."""
-        chain = list(origins)
-        nodes = dict.fromkeys(node for origin in chain for node in origin.nodes)
-        return Origin(tuple(nodes), chain[-1].tensor, sum(origin.macs for origin in chain))
+from .product_ops import ONES, ZEROS, window_of, window_properties
+from .tensors import QuantizationAttr, Tensor, require
 
 
 @irdl_attr_definition
-class OriginAttr(RecordAttr[Origin]):
-    name = "nn.origin"
-    record_type = Origin
+class PoolKindAttr(RecordAttr[PoolKind]):
+    name = "nn.pool_kind"
+    record_type = PoolKind
 
 
-def parse_value(parser: Parser) -> SSAValue:
-    """An operand that is defined already, so that its type need not be spelled out."""
-    operand = parser.parse_unresolved_operand()
-    values = parser.ssa_values.get(operand.operand_name, ())
-    if operand.index >= len(values):
-        parser.raise_error("the value is used before it is defined", operand.span)
-    return values[operand.index]
+@irdl_attr_definition
+class PiecesAttr(RecordAttr[tuple[Piece, ...]]):
+    name = "nn.pieces"
+    record_type = tuple[Piece, ...]
 
 
-class KernelOp(IRDLOperation):
-    """Base of the `nn` ops. `define_op` makes one from a kernel class."""
+def _in_float32(rescale: Rescale) -> Rescale:
+    return replace(rescale, multiplier=float(convert(np.array(rescale.multiplier), DType.F32)))
 
-    ATTRIBUTE: ClassVar[type[RecordAttr[Kernel]]]
 
-    inputs = var_operand_def()
-    result = result_def()
-    parameters = prop_def(Attribute)
-    source = prop_def(OriginAttr)
+def _inverse(rescale: Rescale) -> Rescale:
+    require(rescale.multiplier, "a result cannot be multiplied by 0")
+    return replace(rescale, multiplier=1 / rescale.multiplier)
 
-    traits = traits_def(Pure())
 
-    @property
-    def kernel(self) -> Kernel:
-        return cast("RecordAttr[Kernel]", self.properties["parameters"]).data
+class _InFloat32(KernelOp):
+    """Base of the ops that convert their inputs to real values, and their result from them."""
 
-    @property
-    def origin(self) -> Origin:
-        return self.source.data
+    def conversions(self) -> list[Rescale]:
+        *sources, result = self.rescales()
+        return list(map(_in_float32, (*sources, _inverse(result))))
 
-    @property
-    def tensor(self) -> Tensor:
-        """The result's type."""
-        return Tensor.of(self.result)
+    def converting(self, *wanted: Rescale) -> Self:
+        if any(x != Rescale() for x in (*wanted, *self.rescales())):
+            rounded = list(map(_in_float32, wanted))
+            self.adjust([*wanted[:-1], _inverse(wanted[-1])], lambda: self.conversions() == rounded)
+        return self
 
     def verify_(self) -> None:
-        require(isinstance(self.parameters, self.ATTRIBUTE), "wrong kind of parameters")
-        self.kernel.check([Tensor.of(value) for value in self.inputs], self.tensor)
+        super().verify_()
+        layouts = {Tensor.of(value).layout for value in (*self.inputs, self.result)}
+        require(len(layouts - {None}) < 2, "inputs need the result's layout; transpose them first")
 
-    def print(self, printer: Printer) -> None:
-        with printer.in_parens():
-            printer.print_list(self.inputs, printer.print_ssa_value)
-        printer.print_string(f" {format_record(self.kernel)}")
-        if self.origin != Origin():
-            printer.print_string(f" from {format_record(self.origin)}")
-        printer.print_string(" : ")
-        printer.print_attribute(self.result.type)
+
+@irdl_op_definition
+class MapOp(_InFloat32):
+    """An element-wise function, which may reduce along one `axis`.
+
+    The body takes the real value of each source, in f32. Sources have the result's rank, and axes
+    of size 1 broadcast. `nn.reduce` keeps its axis with size 1.
+    """
+
+    name = "nn.map"
+    sources = var_operand_def(TensorType)
+    axis = opt_prop_def(INTEGER)
+    body = region_def("single_block")
+
+    traits = traits_def(IsolatedFromAbove())
+
+    KERNEL: ClassVar = Map
+
+    def state(self) -> object:
+        ops = self.regions[0].block.ops
+        return super().state(), [
+            (op, op._operands, op.properties.get("value"), op.properties.get("by")) for op in ops
+        ]
+
+    @derived
+    def kernel(self) -> Map:
+        block, (*sources, result) = self.body.block, self.conversions()
+        require(len(block.args) == len(sources), "the body needs an argument for each source")
+        converts = any(source != Rescale() for source in sources)
+        return Map(expression_of(block), plain(self.axis), tuple(sources) * converts, result)
 
     @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        inputs = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: parse_value(parser)
+    def from_kernel(cls, kernel: Map, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        axis = None if kernel.axis is None else integer(kernel.axis)
+        op = cls.of(
+            inputs, result=result.type, regions=[region_of(kernel.body, len(inputs))], axis=axis
         )
-        kernel = parse_record(parser, cls.ATTRIBUTE.record_type)
-        origin = parse_record(parser, Origin) if parser.parse_optional_keyword("from") else Origin()
-        parser.parse_punctuation(":")
-        return cls.of(kernel, inputs, parser.parse_type(), origin)
+        return op.converting(*(kernel.sources or [Rescale()] * len(inputs)), kernel.result)
+
+
+@irdl_op_definition
+class LrnOp(_InFloat32):
+    """`x / (bias + alpha / size * Σx²) ** beta`, summed over `size` neighbouring channels."""
+
+    name = "nn.lrn"
+    input = operand_def(TensorType)
+    size = prop_def(INTEGER)
+    alpha = prop_def(NUMBER)
+    beta = prop_def(NUMBER)
+    bias = prop_def(NUMBER)
+
+    KERNEL: ClassVar = Lrn
+
+    @derived
+    def kernel(self) -> Lrn:
+        rule = Normalization(*map(plain, (self.size, self.alpha, self.beta, self.bias)))
+        return Lrn(rule, *self.conversions())
 
     @classmethod
-    def of(
-        cls, kernel: Kernel, inputs: Sequence[SSAValue], result: Attribute, origin: Origin
-    ) -> Self:
-        properties = {"parameters": cls.ATTRIBUTE(kernel), "source": OriginAttr(origin)}
-        return cls.create(operands=inputs, result_types=[result], properties=properties)
+    def from_kernel(cls, kernel: Lrn, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        rule = kernel.rule
+        alpha, beta, bias = map(number, (rule.alpha, rule.beta, rule.bias))
+        op = cls.of(
+            inputs, result=result.type, size=integer(rule.size), alpha=alpha, beta=beta, bias=bias
+        )
+        return op.converting(kernel.source, kernel.result)
 
 
-OPS: dict[type[Kernel], type[KernelOp]] = {}
+@irdl_op_definition
+class PoolOp(KernelOp):
+    """The `max`, `sum` or `mean` of each window, in NHWC. Padding counts for nothing."""
+
+    name = "nn.pool"
+    input = operand_def(TensorType)
+    kind = prop_def(PoolKindAttr)
+    window = prop_def(INTEGERS)
+    stride = prop_def(INTEGERS, default_value=ONES)
+    dilation = prop_def(INTEGERS, default_value=ONES)
+    pad = prop_def(INTEGERS, default_value=ZEROS)
+
+    KERNEL: ClassVar = Pool
+
+    @derived
+    def kernel(self) -> Pool:
+        source, result = self.rescales()
+        ratio = source.multiplier / result.multiplier
+        rescale = Rescale(
+            ratio if self.tensor.dtype is DType.F32 else multiplier(ratio), source.zero_point
+        )
+        window = window_of(plain(self.window), self.stride, self.dilation, self.pad)
+        return Pool(self.kind.data, window, rescale, result.zero_point)
+
+    @classmethod
+    def from_kernel(cls, kernel: Pool, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        properties = window_properties(kernel.window) | {"window": integers(*kernel.window.kernel)}
+        op = cls.of(inputs, result=result.type, kind=PoolKindAttr(kernel.kind), **properties)
+        scale, wanted = result.rescale.multiplier, kernel.rescale
+        seen = [
+            Rescale(wanted.multiplier * scale, wanted.zero_point),
+            Rescale(scale, kernel.zero_point),
+        ]
+        op.adjust(seen, lambda: op.kernel == kernel)
+        return op
 
 
-def define_op(kernel_type: type[Kernel], dialect: str = "nn") -> type[KernelOp]:
-    """The op `dialect.mnemonic` for a kernel class. Its attribute is `op.ATTRIBUTE`."""
-    name, title = f"{dialect}.{kernel_type.mnemonic}", kernel_type.__name__
-    attribute = record_attribute(name, kernel_type)
-    members = {"name": name, "__doc__": kernel_type.__doc__}
-    op = irdl_op_definition(cast(type[KernelOp], type(f"{title}Op", (KernelOp,), members)))
-    op.ATTRIBUTE = attribute
-    OPS[kernel_type] = op
-    return op
+class _OnCodes(KernelOp):
+    """Base of the ops that never work out a real value."""
+
+    def verify_(self) -> None:
+        require(self.scaling is self.offsets is None, f"{self.name} takes no scaling or offsets")
+        super().verify_()
 
 
-def build(
-    kernel: Kernel, inputs: Sequence[SSAValue], result: Tensor, origin: Origin = Origin()
-) -> KernelOp:
-    """The op that carries `kernel`."""
-    return OPS[type(kernel)].of(kernel, inputs, result.type, origin)
+@irdl_op_definition
+class LookupOp(_OnCodes):
+    """Any function of one INT8 value: a table of 256 results, from -128 up.
+
+    `domain` is the input's grid that the table was made for, and the table's type has the result's.
+    """
+
+    name = "nn.lookup"
+    input = operand_def(TensorType)
+    table = operand_def(TensorType)
+    domain = opt_prop_def(QuantizationAttr)
+
+    KERNEL: ClassVar = Lookup
+
+    def state(self) -> object:
+        return super().state(), getattr(self._operands[1].owner, "value", None)
+
+    @property
+    def input_positions(self) -> Sequence[int]:
+        return (0,)
+
+    @derived
+    def kernel(self) -> Lookup:
+        is_own = plain(self.domain) == Tensor.of(self.input).quantization
+        require(is_own, "the table was made for another scale or zero point than the input has")
+        return Lookup(parameter(self.table, "table", self.tensor.quantization))
+
+    @classmethod
+    def from_kernel(cls, kernel: Lookup, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        grid, table = Tensor.of(inputs[0]).quantization, constant(kernel.table, result.quantization)
+        return cls.of(inputs, table, result=result.type, domain=grid and QuantizationAttr(grid))
 
 
-KERNEL_OPS = [
-    define_op(kernel_type)
-    for kernel_type in (Constant, Conv, MatMul, Pool, Lrn, Map, Lookup, Move, Reshape)
-]
+@irdl_op_definition
+class MoveOp(_OnCodes):
+    """Rearranges values: transposes, slices, joins, pads, gathers, repeats and layout changes.
+
+    Its `pieces` do not overlap. What they leave uncovered is the real value `fill`.
+    """
+
+    name = "nn.move"
+    sources = var_operand_def(TensorType)
+    pieces = prop_def(PiecesAttr)
+    fill = prop_def(NUMBER, default_value=number(0))
+
+    KERNEL: ClassVar = Move
+
+    @derived
+    def kernel(self) -> Move:
+        fill, result = plain(self.fill), self.tensor
+        if result.dtype.is_integer:
+            fill = float(result.rescale.to_stored(np.array([fill]), result.dtype)[0])
+        return Move(self.pieces.data, fill)
+
+    @classmethod
+    def from_kernel(cls, kernel: Move, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        fill, rescale = kernel.fill, result.rescale
+        if result.quantization and result.dtype is DType.I8:
+            real = float(f"{(fill - rescale.zero_point) * rescale.multiplier:.6g}")
+            fill = 0 if kernel.covers(result) else real
+        return cls.of(
+            inputs, result=result.type, pieces=PiecesAttr(kernel.pieces), fill=number(fill)
+        )
+
+
+@irdl_op_definition
+class ReshapeOp(_OnCodes):
+    """The same values in the same order, under the result's shape."""
+
+    name = "nn.reshape"
+    input = operand_def(TensorType)
+
+    KERNEL: ClassVar = Reshape
+
+    @property
+    def kernel(self) -> Reshape:
+        return Reshape()
+
+    @classmethod
+    def from_kernel(cls, kernel: Reshape, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        return cls.of(inputs, result=result.type)

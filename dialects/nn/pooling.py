@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import windows
-from ..arithmetic import Array, DType, Rescale, multipliers
+from ..arithmetic import Array, Rescale
 from ..windows import Normalization, PoolKind, Window
-from .kernels import Kernel, check_feature_maps, require
-from .tensors import Tensor
+from .kernels import Kernel, check_feature_maps
+from .tensors import Tensor, require
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,8 @@ class Pool(Kernel):
     zero_point: int = 0
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
-        require(len(operands) == 1, "expected one operand")
         check_feature_maps(operands[0], result, self.window)
         require(operands[0].shape[3] == result.shape[3], "the channels must not change")
-        scale = self.rescale.multiplier
-        require(
-            result.dtype is DType.F32 or float(multipliers(scale)) == scale,
-            "a multiplier has more than 22 significant bits",
-        )
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         size = (result.shape[1], result.shape[2])

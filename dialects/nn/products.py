@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from .. import windows
-from ..arithmetic import Array, DType, WriteBack, multipliers, write_back
+from ..arithmetic import Array, DType, WriteBack, write_back
 from ..windows import Window
-from .kernels import Kernel, check_feature_maps, require
-from .tensors import Tensor
+from .kernels import Kernel, check_feature_maps
+from .tensors import Tensor, require
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,13 +19,15 @@ class Product(Kernel):
     """Sums of products that leave through the write-back path.
 
     `bias` (i32 or f32) and `multipliers` have one value for each output channel. With
-    `write_back.residual`, the last operand is the residual. `table` has 256 INT8 entries.
+    `write_back.residual`, the last operand is the residual. `table` has 256 INT8 entries, for codes
+    of `table_scale`.
     """
 
     bias: Array | None = None
     multipliers: Array | None = None
     write_back: WriteBack = WriteBack()
     table: Array | None = None
+    table_scale: float = 1.0
 
     factors: ClassVar[int]  # operands before the residual
 
@@ -42,8 +44,11 @@ class Product(Kernel):
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         steps = self.write_back
-        count = self.factors + bool(steps.residual)
-        require(len(operands) == count, f"expected {count} operands")
+        require(
+            result.dtype is DType.I8 or not (steps.rounded or steps.zero_point),
+            "only an INT8 result has a rounding or a zero point",
+        )
+        require(steps.clamp[0] <= steps.clamp[1], "a clamp goes from low to high")
         require(
             not steps.residual or operands[-1].shape == result.shape,
             "the residual must have the result's shape",
@@ -56,12 +61,6 @@ class Product(Kernel):
         require(
             DType.of(bias) is (DType.I32 if operands[0].dtype.is_integer else DType.F32),
             "the bias must have the type of the sums",
-        )
-        scalars = [step.multiplier for step in (steps.rounded, steps.residual) if step]
-        require(
-            result.dtype is DType.F32
-            or all(np.array_equal(multipliers(m), m) for m in (scales, scalars)),
-            "a multiplier has more than 22 significant bits",
         )
         if self.table is not None:
             require(
@@ -82,8 +81,8 @@ class Conv(Product):
     """A 2-D convolution in NHWC. A product with a constant matrix is one with a 1 x 1 kernel.
 
     `weights` is `[output channels, kernel rows, kernel columns, input channels / groups]`, of the
-    operand's type, or i16 within ±255 where centred weights exceed INT8. The array has no zero
-    points: `pad_value` is the input's, and the bias makes up for it.
+    operand's type, or i16 where centred weights exceed INT8. The sums are of stored values:
+    `pad_value` is the input's zero point, and the bias makes up for it.
     """
 
     mnemonic = "conv"
@@ -112,29 +111,22 @@ class Conv(Product):
             stored is x.dtype or (stored, x.dtype) == (DType.I16, DType.I8),
             "weights must have the operand's type",
         )
-        require(
-            stored is not DType.I16 or -256 <= self.weights.min() <= self.weights.max() <= 254,
-            "two INT8 passes reach only weights from -256 to 254",
-        )
 
     def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
         x, geometry = operands[0], (self.window, (result.shape[1], result.shape[2]), self.pad_value)
         weights = self.weights
         if self.is_depthwise:
             return windows.convolve_depthwise(x, weights[..., 0].transpose(1, 2, 0), *geometry)
-        if weights.dtype == np.int16:  # each pass on its own is exact in float32
-            first = weights.clip(-128, 127)
-            passes = [first, weights - first]
-        else:
-            passes = [weights]
-        groups = [
-            sum(windows.convolve(part, w, *geometry) for w in terms)
-            for part, *terms in zip(
-                np.split(x, self.groups, -1),
-                *(np.split(w, self.groups) for w in passes),
-                strict=True,
-            )
-        ]
+
+        def convolve(part: Array, w: Array) -> Array:
+            if w.dtype != np.int16:
+                return windows.convolve(part, w, *geometry)
+            low = w.astype(np.int8)  # each byte on its own is exact in float32
+            high = (w.astype(np.int32) - low) >> 8
+            return 256 * windows.convolve(part, high, *geometry) + convolve(part, low)
+
+        parts = np.split(x, self.groups, -1)
+        groups = list(map(convolve, parts, np.split(weights, self.groups)))
         return np.concatenate(groups, -1) if self.groups > 1 else np.asarray(groups[0])
 
 
@@ -142,11 +134,12 @@ class Conv(Product):
 class MatMul(Product):
     """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`.
 
-    In INT8 both have the zero point 0, since no bias could make up for another.
+    Each is taken less its entry in `zero_points`.
     """
 
     mnemonic = "matmul"
     factors = 2
+    zero_points: tuple[int, int] = (0, 0)
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         super().check(operands, result)
@@ -159,5 +152,10 @@ class MatMul(Product):
         require(operands[0].dtype is operands[1].dtype, "operands must have one element type")
 
     def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
+        if any(self.zero_points):
+            a, b = (
+                x.astype(np.int32) - z for x, z in zip(operands, self.zero_points, strict=False)
+            )
+            return a @ b.swapaxes(-1, -2)
         a, b = (x.astype(np.float32) for x in operands[:2])
         return windows.product(a, b, operands[0].dtype.kind == "i")

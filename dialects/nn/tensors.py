@@ -3,18 +3,27 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import cast
 
+import numpy as np
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ..arithmetic import DType
-from ..records import RecordAttr
+from ..arithmetic import DType, Rescale, convert
+from ..records import RecordAttr, format_float, parse_record
 
 Shape = tuple[int, ...]
+
+MAX_VALUES = 1 << 32
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise VerifyException(rule)
 
 
 class Layout(StrEnum):
@@ -31,6 +40,24 @@ class Quantization:
 
     scale: float
     zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", float(convert(np.array(self.scale), DType.F32)))
+
+    def __str__(self) -> str:
+        """With no more digits than float32 needs."""
+        zero_point = f", zero_point = {self.zero_point}" if self.zero_point else ""
+        return f"<scale = {format_float(np.float32(self.scale))}{zero_point}>"
+
+    @classmethod
+    def parse(cls, parser: AttrParser) -> "Quantization":
+        return parse_record(parser, cls)
+
+
+@irdl_attr_definition
+class QuantizationAttr(RecordAttr[Quantization]):
+    name = "nn.quantization"
+    record_type = Quantization
 
 
 @dataclass(frozen=True)
@@ -50,6 +77,7 @@ class FormatAttr(RecordAttr[Format]):
 ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.I8: builtin.i8,
     DType.F16: builtin.f16,
+    DType.I16: builtin.i16,
     DType.I32: builtin.i32,
     DType.F32: builtin.f32,
 }
@@ -67,6 +95,28 @@ class Tensor:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def rescale(self) -> Rescale:
+        """From a stored value to the real one."""
+        grid = self.quantization if self.dtype.is_integer else None
+        return Rescale(grid.scale, grid.zero_point) if grid else Rescale()
+
+    def check(self) -> None:
+        """In float32, a quantization says that the values are rounded to that grid."""
+        require(min(self.shape, default=1) > 0, "a tensor's sizes must be known, and positive")
+        require(self.size <= MAX_VALUES, f"a tensor has at most {MAX_VALUES:,} values")
+        require(
+            self.layout in (None, Layout.NCHW, Layout.NHWC)
+            and (not self.layout or len(self.shape) == 4),
+            "a layout is NCHW or NHWC, and needs rank 4",
+        )
+        if grid := self.quantization:
+            require(self.dtype is not DType.F16, "an f16 tensor holds real values, with no scale")
+            require(
+                0 < grid.scale < inf and -128 <= grid.zero_point <= 127,
+                "a scale must be positive, and a zero point within INT8",
+            )
 
     def with_shape(self, shape: Shape) -> "Tensor":
         """The type of these values once rearranged, when the layout no longer holds."""
@@ -100,4 +150,4 @@ def _read_type(found: Attribute) -> Tensor:
         for dtype, element in ELEMENT_TYPES.items():
             if element == tensor.element_type:
                 return Tensor(tensor.get_shape(), dtype, encoding.layout, encoding.quantization)
-    raise VerifyException("expected a tensor of i8, i32, f16 or f32")
+    raise VerifyException("expected a tensor of i8, i16, i32, f16 or f32")

@@ -3,10 +3,71 @@
 from xdsl.ir import Dialect
 
 from .buffers import BufferType
-from .ops import OPS, DescriptionAttr, LayerOp
+from .checks import InContext
+from .ops import (
+    AllocOp,
+    BoxAttr,
+    BoxType,
+    ComputeOp,
+    ConstantOp,
+    CopyOp,
+    ForOp,
+    InputOp,
+    LayerOp,
+    LayerType,
+    LoopOp,
+    MultiplyOp,
+    NotesAttr,
+    OutputOp,
+    ParametersOp,
+    UnrolledOp,
+    ViewOp,
+    WeightsOp,
+    WriteBackOp,
+)
+from .schedule import Schedule, ScheduleAttr
+
+_OPS = [
+    InputOp,
+    OutputOp,
+    ConstantOp,
+    AllocOp,
+    ViewOp,
+    LayerOp,
+    LoopOp,
+    ForOp,
+    CopyOp,
+    ComputeOp,
+    UnrolledOp,
+    WeightsOp,
+    ParametersOp,
+    MultiplyOp,
+    WriteBackOp,
+]
+for _op in _OPS:
+    _op.traits.add_trait(InContext())
 
 TILE = Dialect(
-    "tile",
-    [LayerOp, *OPS.values()],
-    [BufferType, DescriptionAttr, *(op.ATTRIBUTE for op in OPS.values())],
+    "tile", list(_OPS), [BoxAttr, BoxType, BufferType, LayerType, NotesAttr, ScheduleAttr]
 )
+
+__all__ = [
+    "TILE",
+    "AllocOp",
+    "ComputeOp",
+    "ConstantOp",
+    "CopyOp",
+    "ForOp",
+    "InputOp",
+    "LayerOp",
+    "LoopOp",
+    "MultiplyOp",
+    "OutputOp",
+    "ParametersOp",
+    "Schedule",
+    "ScheduleAttr",
+    "UnrolledOp",
+    "ViewOp",
+    "WeightsOp",
+    "WriteBackOp",
+]

@@ -3,71 +3,67 @@
 People edit this IR by hand, so a loop is judged by the tiles that it would unroll to.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import prod
 from typing import cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
+from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
 
 from ...limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
 from ...targets import Target
 from ...targets.cost import ceil_div
 from .. import nn
-from ..arithmetic import DType
+from ..locations import Located
 from ..module import target_of
-from ..nn.kernels import require
-from ..records import format_record
+from ..nn.tensors import require
+from ..syntax import plain
 from . import ops
-from .boxes import Extent, extent_of
+from .boxes import Extent, extent_of, whole
 from .buffers import Buffer, Space, buffer_of
-from .layers import Layer, MapLayer, ProductLayer
-from .unrolled_checks import TileChecker, layer_numbered, require_copy, require_operands
-from .unrolling import copy_layer, unroll
-
-IN_SEGMENT = (ops.Input, ops.Output, ops.Constant, ops.Alloc, ops.Loop, ops.Unrolled)
-IN_LOOP = (ops.Alloc, ops.View, ops.Stage)
-IN_UNROLLED = (
-    ops.View,
-    ops.Copy,
-    ops.Weights,
-    ops.Parameters,
-    ops.Multiply,
-    ops.WriteBack,
-    ops.Compute,
-)
+from .layers import Layer, ProductLayer
+from .unrolled_checks import TileChecker, require_copy, require_operands
+from .unrolling import new_rings, step_layer, unroll
 
 
-def check(op: ops.TileOp) -> None:
-    """Ops inside a group are checked with the group, which knows their order."""
-    if isinstance(op.parent_op(), ops.TileOp):
-        return
-    segment, module = op.parent_op(), op.get_toplevel_object()
-    if not (isinstance(segment, func.FuncOp) and isinstance(module, ModuleOp)):
-        raise VerifyException("tile ops stand in a func.func")
-    require(isinstance(op.fields, IN_SEGMENT), "this op stands in a tile.loop or tile.unrolled")
-    block, target = cast(Block, op.parent), target_of(module)
-    match fields := op.fields:
-        case ops.Loop():
-            _check_loop(op, fields, ops.layers_of(block), target)
-        case ops.Unrolled():
-            _check_unrolled(op, ops.layers_of(block), target)
-        case ops.Output():
-            _require_holds(buffer_of(op.operands[0]), nn.Tensor.of(op.results[0]))
-            _check_ports(block)
-        case _:
-            _check_buffer(op, target)
+@dataclass(frozen=True)
+class InContext(OpTrait):
+    """The rules below. Ops inside a group are checked with the group, which knows their order."""
+
+    def verify(self, op: Operation) -> None:
+        module = op.get_toplevel_object()
+        if not (isinstance(op.parent_op(), func.FuncOp) and isinstance(module, ModuleOp)):
+            return
+        match op:
+            case ops.LoopOp():
+                _check_loop(op, target_of(module))
+            case ops.UnrolledOp():
+                _check_unrolled(op, target_of(module))
+            case ops.OutputOp():
+                _require_holds(buffer_of(op.buffer), nn.Tensor.of(op.result))
+                _check_ports(cast(Block, op.parent))
+            case ops.InputOp() | ops.ConstantOp() | ops.AllocOp():
+                _check_buffer(op, target_of(module))
+            case _:
+                pass
 
 
 @contextmanager
-def _naming(op: ops.TileOp) -> Generator[None]:
+def _naming(op: Operation) -> Generator[None]:
     try:
         yield
     except VerifyException as error:
-        raise VerifyException(f"{op.name} {format_record(op.fields)}: {error}") from None
+        box = (
+            f" of {box.spelling()}"
+            if isinstance(box := op.properties.get("box"), ops.BoxAttr)
+            else ""
+        )
+        raise Located(op, f"{op.name}{box}: {error}") from None
 
 
 def _require_holds(buffer: Buffer, tensor: nn.Tensor) -> None:
@@ -80,10 +76,8 @@ def _require_holds(buffer: Buffer, tensor: nn.Tensor) -> None:
 
 
 def _check_ports(block: Block) -> None:
-    inputs, outputs = (
-        [op for op in block.ops if isinstance(ops.fields_of(op), kind)]
-        for kind in (ops.Input, ops.Output)
-    )
+    inputs = [op for op in block.ops if isinstance(op, ops.InputOp)]
+    outputs = [op for op in block.ops if isinstance(op, ops.OutputOp)]
     require(
         [op.operands[:] for op in inputs] == [(argument,) for argument in block.args],
         "each argument has one tile.input, in order",
@@ -95,12 +89,12 @@ def _check_ports(block: Block) -> None:
     buffers = {value for op in outputs for value in op.operands}
     require(
         len(buffers) == len(outputs)
-        and all(isinstance(ops.fields_of(value.owner), ops.Alloc) for value in buffers),
+        and all(isinstance(value.owner, ops.AllocOp) for value in buffers),
         "each result has a tile.alloc of its own",
     )
 
 
-def _check_buffer(op: ops.TileOp, target: Target) -> None:
+def _check_buffer(op: ops.InputOp | ops.ConstantOp | ops.AllocOp, target: Target) -> None:
     buffer, start = buffer_of(op.results[0]), 0
     require(buffer.space in (Space.DRAM, Space.ACT), "a buffer lies in dram or act")
     require(min(buffer.extent) >= 1 and buffer.gap >= 0, "an extent is below 1, or a gap below 0")
@@ -109,15 +103,10 @@ def _check_buffer(op: ops.TileOp, target: Target) -> None:
         or (buffer.layout, buffer.space, buffer.gap) == (nn.Layout.NC1HWC0, Space.ACT, 0),
         "a buffer is in NHWC or, in act and with no gap, in NC1HWC0",
     )
-    match op.fields:
-        case ops.Input():
-            _require_holds(buffer, nn.Tensor.of(op.operands[0]))
-        case ops.Constant(value):
-            _require_holds(buffer, nn.Tensor(value.shape, DType.of(value)))
-        case ops.Alloc(address):
-            start = address or 0
-        case _:
-            pass
+    if isinstance(op, ops.AllocOp):
+        start = plain(op.address, 0)
+    else:
+        _require_holds(buffer, nn.Tensor.of(op.tensor))
     room = target.sram.activation_bytes if buffer.space is Space.ACT else MAX_DRAM_BYTES
     require(
         0 <= start <= room - buffer.size(target),
@@ -125,26 +114,11 @@ def _check_buffer(op: ops.TileOp, target: Target) -> None:
     )
 
 
-def _members(
-    group: ops.TileOp, body: Iterable[Operation], kinds: tuple[type, ...]
-) -> list[ops.TileOp]:
-    members = cast(list[ops.TileOp], list(body))
-    for op in members:
-        require(isinstance(ops.fields_of(op), kinds), f"{op.name} cannot stand in {group.name}")
-        if isinstance(op.fields, ops.View):
-            require(
-                op.results[0].type == op.operands[0].type
-                and buffer_of(op.results[0]).space is Space.ACT,
-                "a view has the type of its operand, which lies in act",
-            )
-    return members
-
-
-def _check_unrolled(group: ops.TileOp, layers: dict[int, Layer], target: Target) -> None:
+def _check_unrolled(group: ops.UnrolledOp, target: Target) -> None:
     require(len(group.regions) <= target.cores, f"more regions than {target.name} has cores")
     for region in group.regions:
-        checker = TileChecker(layers, target)
-        for op in _members(group, region.ops, IN_UNROLLED):
+        checker = TileChecker(target)
+        for op in region.ops:
             with _naming(op):
                 checker.check(op)
 
@@ -153,77 +127,98 @@ def _count(extent: Extent, step: Extent | None) -> int:
     return prod(map(ceil_div, extent, step or extent))
 
 
-def _stage_layer(op: ops.TileOp, layers: dict[int, Layer], target: Target) -> Layer:
-    stage = cast(ops.Stage, op.fields)
-    sizes = (stage.band, stage.fold, *(stage.piece or ()), *(stage.depth or ()))
+def _check_step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target) -> Layer:
+    piece, depth = (plain(op.properties.get(name)) for name in ("piece", "depth"))
+    sizes = (plain(op.band, 1), plain(op.properties.get("fold"), 1), *(piece or ()), *(depth or ()))
     require(min(sizes) >= 1, "band, piece, depth and fold must be positive")
-    if stage.layer is None:
-        require_copy(op.operands)
-        dram = next(b for b in map(buffer_of, op.operands) if b.space is Space.DRAM)
-        layer = copy_layer(target, dram.extent, dram.dtype)
-    else:
-        layer = layer_numbered(layers, stage.layer)
-        count = len(layer.operands) + 1
-        require_operands(op.operands, *range(count, count + 1 + isinstance(layer, MapLayer)))
-    tiles = _count(layer.extent, stage.piece)
+    require(
+        all(x is None or len(x) == 3 for x in (piece, depth)), "piece and depth have three sizes"
+    )
+    require(not op.properties.keys() & {"box", "part", "later"}, "in a loop, a step has no box")
+    is_last, bands = op is loop.steps[-1], loop.bands
+    outlives = not loop.is_ancestor(cast(Operation, op.destination.owner))
+    require(outlives or not is_last, "the last step writes a buffer that outlives the loop")
+    require(
+        op.at is (bands.variable if bands and is_last else loop.variable if outlives else None),
+        "the last step runs at the band, another at the slab if its buffer outlives the loop",
+    )
+    require(
+        bool(op.band) == bool(bands and not is_last),
+        "in a tile.for, each step but the last has a band",
+    )
+    if isinstance(op, ops.CopyOp):
+        require_copy(op)
+    layer = step_layer(op, target)
+    if isinstance(op, ops.ComputeOp):
+        require_operands(op, layer)
+    tiles = _count(layer.extent, piece)
     if isinstance(layer, ProductLayer):
-        tiles *= _count(layer.depth_size(1), stage.depth)
+        tiles *= _count(layer.depth_size(1), depth)
     else:
-        tiles = max(tiles, *(_count(extent_of(x), stage.depth) for x in layer.operands))
+        tiles = max(tiles, *(_count(extent_of(x), depth) for x in layer.operands))
     require(
         tiles <= MAX_EXECUTED_INSTRUCTIONS * target.cores,
-        f"the stage needs over {MAX_EXECUTED_INSTRUCTIONS:,} instructions",
+        f"the step needs over {MAX_EXECUTED_INSTRUCTIONS:,} instructions",
     )
     return layer
 
 
-def _check_order(stages: list[ops.TileOp], dataflow: ops.Dataflow) -> None:
-    for position, op in enumerate(stages):
+def _check_order(loop: ops.LoopOp) -> None:
+    steps = loop.steps
+    for position, op in enumerate(steps):
         require(
-            all(op.operands[-1] not in other.operands for other in stages[:position])
-            and op.operands[-1] not in op.operands[:-1],
-            "a stage writes a buffer that it, or an earlier stage, uses",
+            all(op.destination not in other.operands for other in steps[:position])
+            and list(op.operands).count(op.destination) == 1,
+            "a step writes a buffer that it, or an earlier step, uses",
         )
-    if dataflow is ops.Dataflow.OUTPUT:
-        working = [op for op in stages if cast(ops.Stage, op.fields).layer is not None]
+    if not loop.bands:
+        working = [op for op in steps if isinstance(op, ops.ComputeOp)]
         require(
             len(working) == 1
             and all(
-                op.operands[-1] in working[0].operands or op.operands[0] is working[0].operands[-1]
-                for op in stages
+                op.destination in working[0].operands or op.operands[0] is working[0].destination
+                for op in steps
             ),
-            "an output-stationary loop has one layer, and copies to and from it",
+            "a loop with no tile.for has one layer, and copies to and from it",
         )
 
 
-def _check_loop(op: ops.TileOp, loop: ops.Loop, layers: dict[int, Layer], target: Target) -> None:
-    require(len(op.regions) == 1, "a loop has one region")
+def _check_loop(loop: ops.LoopOp, target: Target) -> None:
+    require(loop.body.block.args, "its body has one argument, a box")
+    first_core, splits, bands = plain(loop.first_core), plain(loop.splits), loop.bands
     require(
-        0 <= loop.first_core < loop.first_core + loop.cores <= target.cores,
+        0 <= first_core < first_core + plain(loop.cores) <= target.cores,
         f"its cores must be among the {target.cores} of {target.name}",
     )
-    stages: list[ops.TileOp] = []
-    extents: list[Extent] = []
-    for member in _members(op, op.regions[0].ops, IN_LOOP):
-        with _naming(member):
-            if isinstance(member.fields, ops.Alloc):
-                _check_buffer(member, target)
-            elif isinstance(member.fields, ops.Stage):
-                extents.append(_stage_layer(member, layers, target).extent)
-                stages.append(member)
     require(
-        all(
-            any(1 <= count <= extent[axis] * target.cores for extent in extents)
-            for axis, count in enumerate(loop.splits)
-        )
-        and prod(loop.splits) <= MAX_EXECUTED_INSTRUCTIONS,
-        "splits must be positive, and no finer than the stages' tensors",
+        not bands or (bands.slab is loop.variable and plain(bands.step) > 0),
+        "a tile.for walks its loop's slab, by a positive step",
     )
-    _check_order(stages, loop.dataflow)
-    trial = op.clone()  # unrolling takes a loop's buffers out of it
-    unrolled = cast(ops.TileOp, unroll(trial, layers, target)[-1])
+    extents: list[Extent] = []
+    for op in (*loop.body.ops, *(bands.body.ops if bands else ())):
+        with _naming(op):
+            if isinstance(op, ops.AllocOp):
+                _check_buffer(op, target)
+            elif isinstance(op, ops.CopyOp | ops.ComputeOp) and op in loop.steps:
+                extents.append(_check_step(loop, op, target).extent)
+            else:
+                require(isinstance(op, ops.ViewOp) or op is bands, "it cannot stand here")
+    require(
+        extents and loop.bounds.data == whole(extents[-1]),
+        "its bounds must be all that its last step makes",
+    )
+    require(
+        len(splits) == 3
+        and all(
+            any(1 <= count <= extent[axis] * target.cores for extent in extents)
+            for axis, count in enumerate(splits)
+        )
+        and prod(splits) <= MAX_EXECUTED_INSTRUCTIONS,
+        "splits must be positive, and no finer than the steps' tensors",
+    )
+    _check_order(loop)
+    unrolled = unroll(loop, target, new_rings(target))
     try:
-        _check_unrolled(unrolled, layers, target)
+        _check_unrolled(unrolled, target)
     finally:
-        trial.drop_all_references()
         unrolled.drop_all_references()

@@ -14,7 +14,8 @@ import numpy as np
 
 from ...targets.schema import LONGEST_BEAT
 from .. import nn
-from ..arithmetic import Array
+from ..arithmetic import Array, DType
+from ..nn.tensors import require
 from ..windows import Window
 from . import blocks
 from .blocks import Block
@@ -27,6 +28,7 @@ class Layer:
 
     operands: tuple[nn.Tensor, ...]
     result: nn.Tensor
+    kernel: nn.Kernel
 
     @cached_property
     def extent(self) -> Extent:
@@ -311,8 +313,7 @@ class MoveLayer(RearrangingLayer):
 
     @cached_property
     def fill(self) -> float | None:  # pyright: ignore[reportIncompatibleMethodOverride]
-        sizes = ([sum(run.count for run in runs) for runs in p.runs] for p in self.kernel.pieces)
-        return self.kernel.fill if sum(map(np.prod, sizes)) < self.result.size else None
+        return None if self.kernel.covers(self.result) else self.kernel.fill
 
     @cached_property
     def channel_runs(self) -> dict[int, list[nn.Run]]:
@@ -362,26 +363,33 @@ class ReshapeLayer(RearrangingLayer):
         return reduce(hull, blocks.flat_boxes((first, last + 1), extent_of(self.operands[0])), None)
 
 
-def layer_for(
-    kernel: nn.Kernel, operands: tuple[nn.Tensor, ...], result: nn.Tensor
-) -> Layer | None:
-    """None for a kernel that the machine has no engine for."""
-    match kernel:
-        case nn.Conv():
-            return ConvLayer(operands, result, kernel)
-        case nn.MatMul():
-            return MatMulLayer(operands, result, kernel)
-        case nn.Pool():
-            return PoolLayer(operands, result, kernel)
-        case nn.Lrn():
-            return LrnLayer(operands, result, kernel)
-        case nn.Map():
-            return MapLayer(operands, result, kernel)
-        case nn.Lookup():
-            return LookupLayer(operands, result, kernel)
-        case nn.Move():
-            return MoveLayer(operands, result, kernel)
-        case nn.Reshape():
-            return ReshapeLayer(operands, result, kernel)
-        case _:
-            return None
+LAYERS: dict[type[nn.KernelOp], type[Layer]] = {  # any other op is an element-wise `Layer`
+    nn.ConvOp: ConvLayer,
+    nn.MatMulOp: MatMulLayer,
+    nn.PoolOp: PoolLayer,
+    nn.LrnOp: LrnLayer,
+    nn.MapOp: MapLayer,
+    nn.LookupOp: LookupLayer,
+    nn.MoveOp: MoveLayer,
+    nn.ReshapeOp: ReshapeLayer,
+}
+
+
+def layer_for(op: nn.KernelOp) -> Layer:
+    """Raises VerifyException for an op that the machine cannot run."""
+    operands, kernel = tuple(map(nn.Tensor.of, op.inputs)), op.kernel
+    require(
+        operands and all(len(tensor.shape) == 4 for tensor in (*operands, op.tensor)),
+        "a layer has inputs and a result of rank 4; run nn-legalize first",
+    )
+    if isinstance(kernel, nn.Product):
+        require(
+            {operands[0].dtype, operands[-1].dtype, op.tensor.dtype} <= {DType.I8, DType.F16},
+            "the array takes and gives INT8 or FP16; quantize the graph first",
+        )
+    if isinstance(kernel, nn.Conv) and kernel.weights.dtype == np.int16:
+        low, high = kernel.weights.min(), kernel.weights.max()
+        require(-256 <= low <= high <= 254, "two INT8 passes reach only weights from -256 to 254")
+    if isinstance(kernel, nn.MatMul):
+        require(not any(kernel.zero_points), "the array has no zero points, so neither factor may")
+    return LAYERS.get(type(op), Layer)(operands, op.tensor, kernel)

@@ -1,373 +1,407 @@
-"""The `tile` ops. Each is a record of fields, some operands, and perhaps a result or regions.
+"""The `tile` ops.
 
-Tiling first gives one `tile.loop` for each group of layers, with a `tile.stage` for each copy and
-layer in it. Unrolling turns that into a `tile.unrolled`, with one op for each tile. Boxes are in
-the coordinates of the tensor; a `tile.view` says where those lie in a buffer.
+Lowering gives one `tile.loop` for each group of layers, whose body has a `tile.copy` or a
+`tile.compute` for each step. Unrolling turns that into a `tile.unrolled`, with an op for each tile.
+Boxes are in the coordinates of the tensor; a `tile.view` says where those lie in a buffer.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, ClassVar, Self, TypeVar, cast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects import func
+from xdsl.dialects.builtin import TensorType, UnitAttr
+from xdsl.ir import Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
+    AttrSizedOperandSegments,
+    irdl_attr_definition,
     irdl_op_definition,
-    opt_result_def,
+    lazy_traits_def,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
     prop_def,
+    region_def,
+    result_def,
     traits_def,
     var_operand_def,
     var_region_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator
+from xdsl.traits import HasCanonicalizationPatternsTrait, HasParent, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ...limits import MAX_NODES
 from .. import nn
-from ..arithmetic import Array
-from ..records import RecordAttr, format_record, parse_record, record_attribute
-from .boxes import Box, Extent, Span
-from .buffers import BufferType, Space
+from ..locations import Origin
+from ..nn.tensors import require
+from ..records import RecordAttr
+from ..syntax import INTEGER, INTEGERS, ClauseOp, integer, integers, plain
+from .boxes import Box, Extent
+from .buffers import BufferType
 from .layers import Layer, layer_for
 
+SEGMENTS = (AttrSizedOperandSegments(as_property=True),)
 
-class Dataflow(StrEnum):
-    """What stays in place while the rest streams past."""
 
-    WEIGHT = "weight"
-    INPUT = "input"
-    OUTPUT = "output"
+@irdl_attr_definition
+class BoxAttr(RecordAttr[Box]):
+    name = "tile.box"
+    record_type = Box
 
 
-class Fields:
-    """Base of the records that `tile` ops carry."""
+@irdl_attr_definition
+class NotesAttr(RecordAttr[tuple[str, ...]]):
+    name = "tile.notes"
+    record_type = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Signature:
-    """How many operands an op takes, where its result lies if that is a buffer, and its regions."""
+@irdl_attr_definition
+class BoxType(ParametrizedAttribute, TypeAttribute):
+    """The type of a loop's induction variable: some rows, columns and channels."""
 
-    operands: range
-    result: Space | type[Attribute] | None = None
-    regions: bool = False
+    name = "tile.box"
 
 
-class TileOp(IRDLOperation):
-    """Base of the `tile` ops other than `tile.layer`."""
-
-    ATTRIBUTE: ClassVar[type[RecordAttr[Fields]]]
-    SIGNATURE: ClassVar[Signature]
-
-    inputs = var_operand_def()
-    output = opt_result_def()
-    bodies = var_region_def("single_block")
-    record = prop_def(Attribute)
-
-    traits = traits_def(NoTerminator())
-
-    @property
-    def fields(self) -> Fields:
-        return cast("RecordAttr[Fields]", self.properties["record"]).data
-
-    def verify_(self) -> None:
-        expected, found = self.SIGNATURE, self.output.type if self.output else None
-        if not isinstance(self.record, self.ATTRIBUTE):
-            raise VerifyException("wrong kind of fields")
-        if len(self.inputs) not in expected.operands:
-            raise VerifyException("wrong number of operands")
-        if not isinstance(self.fields, Input) and not all(
-            isinstance(value.type, BufferType) for value in self.inputs
-        ):
-            raise VerifyException("operands must be buffers")
-        if isinstance(expected.result, Space):
-            if not (isinstance(found, BufferType) and found.data.space is expected.result):
-                raise VerifyException(f"the result must be a buffer in {expected.result}")
-        elif not isinstance(found, expected.result or type(None)):
-            raise VerifyException("wrong kind of result")
-        if bool(self.regions) != expected.regions:
-            raise VerifyException("wrong number of regions")
-        from .checks import check  # it is written in terms of the ops below
-
-        check(self)
-
-    def print(self, printer: Printer) -> None:
-        if self.inputs:
-            with printer.in_parens():
-                printer.print_list(self.inputs, printer.print_ssa_value)
-        printer.print_string(f" {format_record(self.fields)}")
-        if self.output:
-            printer.print_string(" : ")
-            printer.print_attribute(self.output.type)
-        for region in self.regions:
-            printer.print_string(" ")
-            printer.print_region(region, print_empty_block=False)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        inputs = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: nn.parse_value(parser)
-        )
-        record = cls.ATTRIBUTE(parse_record(parser, cls.ATTRIBUTE.record_type))
-        types = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
-        parsed = iter(parser.parse_optional_region, None)
-        regions = [region if region.blocks else Region(Block()) for region in parsed]
-        return cls.create(
-            operands=inputs or [],
-            result_types=types,
-            properties={"record": record},
-            regions=regions,
-        )
-
-
-OPS: dict[type[Fields], type[TileOp]] = {}
-F = TypeVar("F", bound=Fields)
-ANY = range(1, 1 << 16)
-
-
-def _op(name: str, signature: Signature) -> Callable[[type[F]], type[F]]:
-    """Declares an op whose record is the decorated class, and enters it in `OPS`."""
-
-    def define(kind: type[F]) -> type[F]:
-        members = {"name": name, "__doc__": kind.__doc__}
-        op = irdl_op_definition(cast(type[TileOp], type(f"{kind.__name__}Op", (TileOp,), members)))
-        op.ATTRIBUTE, op.SIGNATURE = record_attribute(name, cast(type[Fields], kind)), signature
-        OPS[kind] = op
-        return kind
-
-    return define
-
-
-def build(
-    fields: Fields,
-    inputs: Sequence[SSAValue] = (),
-    result: Attribute | None = None,
-    bodies: Sequence[Sequence[Operation]] = (),
-) -> TileOp:
-    op = OPS[type(fields)]
-    return op.create(
-        operands=inputs,
-        result_types=[result] if result else [],
-        properties={"record": op.ATTRIBUTE(fields)},
-        regions=[Region(Block(body)) for body in bodies],
-    )
-
-
-def fields_of(op: object) -> Fields | None:
-    return op.fields if isinstance(op, TileOp) else None
-
-
-@_op("tile.input", Signature(range(1, 2), Space.DRAM))
-@dataclass(frozen=True)
-class Input(Fields):
-    """The DRAM buffer that holds an argument of the segment."""
-
-
-@_op("tile.output", Signature(range(1, 2), Attribute))
-@dataclass(frozen=True)
-class Output(Fields):
-    """The tensor in a DRAM buffer, as a result of the segment."""
-
-
-@_op("tile.constant", Signature(range(1), Space.DRAM))
-@dataclass(frozen=True, eq=False)
-class Constant(Fields):
-    """A DRAM buffer that holds `value`."""
-
-    value: Array
-
-
-@_op("tile.alloc", Signature(range(1), BufferType))
-@dataclass(frozen=True)
-class Alloc(Fields):
-    """A buffer in DRAM or activation SRAM. In a loop, it is a line buffer. It is placed last."""
-
-    address: int | None = None
-
-
-@_op("tile.view", Signature(range(1, 2), BufferType))
-@dataclass(frozen=True)
-class View(Fields):
-    """The same buffer, for a tensor whose element at `origin` is the operand's first."""
-
-    origin: Extent
-
-
-@_op("tile.loop", Signature(range(1), regions=True))
-@dataclass(frozen=True)
-class Loop(Fields):
-    """Runs its stages depth-first on each of `splits` slabs of rows, columns and channels.
-
-    The slabs are dealt out over `cores`, from `first_core` on. They share out channels in whole
-    DRAM beats and, with `whole_blocks`, in whole blocks of the array too.
-
-    Weights stay in SRAM for as long as they fit, so a `dataflow` of `weight` or `input` only
-    records what follows from that. With `output`, the one layer finishes each slab in parts, and
-    loads its operands anew for each. `estimate` is the cost model's, in cycles.
-    """
-
-    splits: Extent = (1, 1, 1)
-    cores: int = 1
-    dataflow: Dataflow = Dataflow.WEIGHT
-    whole_blocks: bool = True
-    first_core: int = 0
-    estimate: int = 0
-
-
-@_op("tile.stage", Signature(ANY))
-@dataclass(frozen=True)
-class Stage(Fields):
-    """A loop over bands of at most `band` rows, from the other operands into the last.
-
-    Without a `layer` it is a copy. A product cuts each band into `piece`s that fit the
-    accumulators, and each sum into parts of `depth`. It computes `fold` neighbouring pixels as
-    one with more channels, to fill the lanes. A move or reshape may take its source by `depth`.
-    """
-
-    band: int
-    layer: int | None = None
-    piece: Extent | None = None
-    depth: Extent | None = None
-    fold: int = 1
-
-
-@_op("tile.unrolled", Signature(range(1), regions=True))
-@dataclass(frozen=True)
-class Unrolled(Fields):
-    """The tiles of a group, in order: one region for each core."""
-
-
-@_op("tile.copy", Signature(range(2, 3)))
-@dataclass(frozen=True)
-class Copy(Fields):
-    """Copies `box` from the first buffer to the second, on behalf of `layer`."""
-
-    layer: int
-    box: Box
-
-
-@_op("tile.weights", Signature(range(2), Space.WEIGHT))
-@dataclass(frozen=True)
-class Weights(Fields):
-    """Loads a layer's weights for some output `channels` and a `part` of the sum.
-
-    `term` 1 is the second pass of weights that exceed INT8. A matrix product takes them from
-    `row` of the DRAM buffer that holds its second operand.
-    """
-
-    layer: int
-    channels: Span
-    part: Box
-    term: int = 0
-    fold: int = 1
-    row: int = 0
-
-
-@_op("tile.parameters", Signature(range(1), Space.WEIGHT))
-@dataclass(frozen=True)
-class Parameters(Fields):
-    """Loads a layer's biases and multipliers for some output `channels`, and its table."""
-
-    layer: int
-    channels: Span
-    fold: int = 1
-
-
-@_op("tile.multiply", Signature(range(2, 4), Space.ACC))
-@dataclass(frozen=True)
-class Multiply(Fields):
-    """The sums for `box`, from an input and weights, added to any earlier sums."""
-
-    box: Box
-
-
-@_op("tile.write_back", Signature(range(3, 5)))
-@dataclass(frozen=True)
-class WriteBack(Fields):
-    """Takes sums, parameters and any residual to `box` of the last operand."""
-
-    box: Box
-
-
-@_op("tile.compute", Signature(ANY))
-@dataclass(frozen=True)
-class Compute(Fields):
-    """Computes `box` of a layer that is no product, into the last operand.
-
-    The layer's operands come first, then its table or its room for spills, if it has one. A move
-    or reshape may take only a `part` of its source, and only its `first` part fills.
-    """
-
-    layer: int
-    box: Box
-    part: Box | None = None
-    first: bool = True
-
-
-@dataclass(frozen=True)
-class Description:
-    """A layer's number, its place in the model, and the choices made for it."""
-
-    index: int
-    origin: nn.Origin = nn.Origin()
-    notes: tuple[str, ...] = ()
-
-
-DescriptionAttr = record_attribute("tile.layer", Description)
-
-
-@irdl_op_definition
-class LayerOp(IRDLOperation):
-    """Declares a layer: an `nn` kernel and the types of its whole operands and result."""
+@irdl_attr_definition
+class LayerType(ParametrizedAttribute, TypeAttribute):
+    """The type of the value by which ops name a layer."""
 
     name = "tile.layer"
 
-    description = prop_def(Attribute)
-    kernel = prop_def(Attribute)
-    signature = prop_def(FunctionType)
 
-    assembly_format = "$description $kernel `:` $signature attr-dict"
+class EraseUnused(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not op.results[0].uses:
+            rewriter.erase(op)
 
-    @property
-    def about(self) -> Description:
-        if not isinstance(self.description, DescriptionAttr):
-            raise VerifyException("a layer starts with a #tile.layer")
-        return cast(RecordAttr[Description], self.properties["description"]).data
 
-    def layer(self) -> Layer:
-        kernel = cast(Any, getattr(self.kernel, "data", None))
-        operands = tuple(map(nn.Tensor.of, self.signature.inputs))
-        results = tuple(map(nn.Tensor.of, self.signature.outputs))
-        shapes = [tensor.shape for tensor in (*operands, *results)]
-        if not operands or len(results) != 1 or any(len(s) != 4 or min(s) < 1 for s in shapes):
-            raise VerifyException("a layer has operands and one result, each of 4 positive sizes")
-        if not (layer := layer_for(kernel, operands, results[0])):
-            raise VerifyException("the machine has no engine for this kernel")
-        return layer
+@dataclass(frozen=True)
+class OnlyDefines(HasCanonicalizationPatternsTrait):
+    """The op matters only through its result. It is not pure: two equal ones stay two."""
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (EraseUnused(),)
+
+
+IN_SEGMENT = HasParent(func.FuncOp)
+
+
+class TileOp(ClauseOp):
+    """Base of the `tile` ops. Each has the location of its layer, which alone prints it."""
+
+    def print_location(self, printer: Printer) -> None:
+        pass
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        op = super().parse(parser)
+        near = [*(op.body.ops if isinstance(op, LayerOp) else ()), *(x.owner for x in op.operands)]
+        for named in [x for x in near if isinstance(x, nn.KernelOp | LayerOp | LoadOp)][:1]:
+            op.location = replace(Origin.at(named.location), position=None).location
+        return op
+
+
+@irdl_op_definition
+class InputOp(TileOp):
+    """The DRAM buffer that holds an argument of the segment."""
+
+    name = "tile.input"
+    tensor = operand_def(TensorType)
+    result = result_def(BufferType)
+    traits = traits_def(IN_SEGMENT)
+
+
+@irdl_op_definition
+class OutputOp(TileOp):
+    """The tensor in a DRAM buffer, as a result of the segment."""
+
+    name = "tile.output"
+    buffer = operand_def(BufferType)
+    result = result_def(TensorType)
+    traits = traits_def(IN_SEGMENT)
+
+
+@irdl_op_definition
+class ConstantOp(TileOp):
+    """A DRAM buffer that holds an `nn.constant`."""
+
+    name = "tile.constant"
+    tensor = operand_def(TensorType)
+    result = result_def(BufferType)
+    traits = traits_def(IN_SEGMENT, OnlyDefines())
 
     def verify_(self) -> None:
-        layer = self.layer()
-        cast(RecordAttr[nn.Kernel], self.kernel).data.check(layer.operands, layer.result)
-        earlier = self.prev_op
-        while earlier and not isinstance(earlier, LayerOp):
-            earlier = earlier.prev_op
-        if not (earlier.about.index if earlier else -1) < self.about.index < MAX_NODES:
-            raise VerifyException(f"layer indices must rise from 0, and stay below {MAX_NODES:,}")
+        require(isinstance(self.tensor.owner, nn.ConstantOp), "its operand must be an nn.constant")
 
 
-def layers_of(block: Block) -> dict[int, Layer]:
-    return {op.about.index: op.layer() for op in block.ops if isinstance(op, LayerOp)}
+@irdl_op_definition
+class AllocOp(TileOp):
+    """A buffer in DRAM or activation SRAM. In a loop, it is a line buffer. It is placed last."""
+
+    name = "tile.alloc"
+    address = opt_prop_def(INTEGER)
+    result = result_def(BufferType)
+    traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, LoopOp), OnlyDefines()))
+
+
+@irdl_op_definition
+class ViewOp(TileOp):
+    """The same buffer, for a tensor whose element at `origin` is the operand's first."""
+
+    name = "tile.view"
+    buffer = operand_def(BufferType)
+    origin = prop_def(INTEGERS)
+    result = result_def(BufferType)
+    traits = lazy_traits_def(lambda: (HasParent(LoopOp, UnrolledOp), OnlyDefines()))
+
+    def verify_(self) -> None:
+        require(len(self.origin) == 3, "an origin has a row, a column and a channel")
+        require(
+            self.result.type == self.buffer.type and self.result.type.data.space == "act",
+            "a view has the type of its operand, which lies in act",
+        )
+
+
+@irdl_op_definition
+class LayerOp(TileOp):
+    """Declares a layer: one `nn` op on whole tensors, which other ops compute tile by tile."""
+
+    name = "tile.layer"
+    notes = prop_def(NotesAttr, default_value=NotesAttr(()))
+    body = region_def("single_block")
+    result = result_def(LayerType)
+    traits = traits_def(IN_SEGMENT, OnlyDefines())
+
+    @property
+    def op(self) -> nn.KernelOp:
+        match list(self.body.ops):
+            case [nn.KernelOp() as op, nn.YieldOp() as end] if end.value is op.result:
+                require(tuple(op.inputs) == self.body.block.args, "its op reads each argument once")
+                return op
+            case _:
+                raise VerifyException("a layer holds one nn op, and yields its result")
+
+    def verify_(self) -> None:
+        layer_for(self.op)
+
+
+def layer_op(value: SSAValue) -> LayerOp:
+    if not isinstance(value.owner, LayerOp):
+        raise VerifyException("expected the result of a tile.layer")
+    return value.owner
+
+
+def layer_of(value: SSAValue) -> Layer:
+    return layer_for(layer_op(value).op)
+
+
+class _Looping(TileOp):
+    """Base of the loops, which print as `%variable in BOUNDS`, then their clauses and body."""
+
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @property
+    def variable(self) -> SSAValue:
+        return self.body.block.args[0]
+
+    def verify_(self) -> None:
+        require(self.body.block.arg_types == (BoxType(),), "its body has one argument, a box")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.variable)
+        printer.print_string(" in ")
+        printer.print_list(self.operands, printer.print_ssa_value)
+        printer.print_string(self.bounds.spelling() if isinstance(self, LoopOp) else "")
+        self.print_properties(printer, "bounds")
+        printer.print_string(" ")
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        printer.print_op_attributes(self.attributes)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        variable = parser.parse_argument(expect_type=False).resolve(BoxType())
+        parser.parse_keyword("in")
+        bounds = BoxAttr(BoxAttr.parse_spelling(parser)) if cls is LoopOp else None
+        operands, properties = cls.parse_clauses(parser)
+        body = parser.parse_region([variable])
+        op = cls.of(*operands, regions=[body], **properties | {"bounds": bounds})
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op
+
+
+@irdl_op_definition
+class LoopOp(_Looping):
+    """Cuts `bounds`, the tensor that its last step makes, into `splits` nearly equal slabs.
+
+    A step that runs `at` the slab makes the same share of its own tensor. The other steps make
+    what those need, halos included. The slabs are dealt out over `cores`, from `first_core` on.
+    They share out channels in whole DRAM beats and, unless `narrow`, in whole blocks of the array.
+
+    The steps stand in a `tile.for`. Without one the loop is output-stationary: its one layer
+    finishes each slab in parts, and the copies before it run again for each part.
+    """
+
+    name = "tile.loop"
+    bounds = prop_def(BoxAttr)
+    splits = prop_def(INTEGERS, default_value=integers(1, 1, 1))
+    cores = prop_def(INTEGER, default_value=integer(1))
+    first_core = prop_def(INTEGER, default_value=integer(0))
+    narrow = opt_prop_def(UnitAttr)
+    traits = traits_def(IN_SEGMENT)
+
+    @property
+    def bands(self) -> "ForOp | None":
+        return last if isinstance(last := self.body.block.last_op, ForOp) else None
+
+    @property
+    def steps(self) -> "list[CopyOp | ComputeOp]":
+        return [op for op in (self.bands or self).body.ops if isinstance(op, CopyOp | ComputeOp)]
+
+
+@irdl_op_definition
+class ForOp(_Looping):
+    """Walks down the rows of a slab, in nearly equal bands of at most `step` rows.
+
+    The last step runs `at` the band. Each other step runs whenever a later one lacks rows that it
+    makes, at most its own `band` at once. So a buffer between two steps needs only a few rows.
+    """
+
+    name = "tile.for"
+    slab = operand_def(BoxType)
+    step = prop_def(INTEGER)
+    traits = traits_def(HasParent(LoopOp))
+
+
+def _in_loop_or_unrolled() -> tuple[HasParent]:
+    return (HasParent(LoopOp, ForOp, UnrolledOp),)
+
+
+@irdl_op_definition
+class CopyOp(TileOp):
+    """Copies between DRAM and activation SRAM, for a layer: in a loop, or else one `box`."""
+
+    name = "tile.copy"
+    source = operand_def(BufferType)
+    destination = operand_def(BufferType)
+    at = opt_operand_def(BoxType)
+    layer = operand_def(LayerType)
+    band = opt_prop_def(INTEGER)
+    box = opt_prop_def(BoxAttr)
+    traits = lazy_traits_def(_in_loop_or_unrolled)
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"destination": "to", "layer": "for"}
+
+
+@irdl_op_definition
+class ComputeOp(TileOp):
+    """Computes a layer: in a loop, or else one `box` of a layer that is no product.
+
+    In a loop, `piece`, `depth` and `fold` are as in a schedule. For a box, a lookup has its `table`
+    loaded, and a move or reshape may take only a `part` of its source; a `later` one fills nothing.
+    """
+
+    name = "tile.compute"
+    layer = operand_def(LayerType)
+    sources = var_operand_def(BufferType)
+    destination = operand_def(BufferType)
+    at = opt_operand_def(BoxType)
+    scratch = opt_operand_def(BufferType)
+    table = opt_operand_def(BufferType)
+    band = opt_prop_def(INTEGER)
+    piece = opt_prop_def(INTEGERS)
+    depth = opt_prop_def(INTEGERS)
+    fold = prop_def(INTEGER, default_value=integer(1))
+    box = opt_prop_def(BoxAttr)
+    part = opt_prop_def(BoxAttr)
+    later = opt_prop_def(UnitAttr)
+    traits = lazy_traits_def(_in_loop_or_unrolled)
+    irdl_options = SEGMENTS
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"sources": "from", "destination": "to"}
+
+
+@irdl_op_definition
+class UnrolledOp(TileOp):
+    """The tiles of a group, in order: one region for each core."""
+
+    name = "tile.unrolled"
+    cores = var_region_def("single_block")
+    traits = traits_def(IN_SEGMENT, NoTerminator())
+
+
+class LoadOp(TileOp):
+    """Base of the loads into weight SRAM, for some output `channels` of a layer, to `address`."""
+
+    channels = prop_def(INTEGERS)
+    fold = prop_def(INTEGER, default_value=integer(1))
+    address = prop_def(INTEGER)
+    result = result_def(BufferType)
+    traits = traits_def(HasParent(UnrolledOp), OnlyDefines())
+
+
+@irdl_op_definition
+class WeightsOp(LoadOp):
+    """Loads a layer's weights for some output `channels` and a `part` of the sum, to `address`.
+
+    `term` 1 is the second pass of weights that exceed INT8. A matrix product takes them `from`
+    a `row` of the DRAM buffer that holds its second operand.
+    """
+
+    name = "tile.weights"
+    layer = operand_def(LayerType)
+    source = opt_operand_def(BufferType)
+    part = prop_def(BoxAttr)
+    term = prop_def(INTEGER, default_value=integer(0))
+    row = prop_def(INTEGER, default_value=integer(0))
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"source": "from"}
+
+
+@irdl_op_definition
+class ParametersOp(LoadOp):
+    """Loads a layer's biases and multipliers for some `channels`, and its table, to `address`."""
+
+    name = "tile.parameters"
+    layer = operand_def(LayerType)
+
+
+@irdl_op_definition
+class MultiplyOp(TileOp):
+    """The sums for `box`, from an input and weights, added `onto` any earlier sums."""
+
+    name = "tile.multiply"
+    source = operand_def(BufferType)
+    weights = operand_def(BufferType)
+    onto = opt_operand_def(BufferType)
+    box = prop_def(BoxAttr)
+    result = result_def(BufferType)
+    traits = traits_def(HasParent(UnrolledOp))
+
+
+@irdl_op_definition
+class WriteBackOp(TileOp):
+    """Takes sums, their parameters and any residual to `box` of a buffer."""
+
+    name = "tile.write_back"
+    sums = operand_def(BufferType)
+    parameters = operand_def(BufferType)
+    residual = opt_operand_def(BufferType)
+    destination = operand_def(BufferType)
+    box = prop_def(BoxAttr)
+    traits = traits_def(HasParent(UnrolledOp))
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"destination": "to"}
 
 
 def resolve(value: SSAValue) -> tuple[SSAValue, Extent]:
     """The buffer under any views, and the origin of `value` in it."""
     rows = columns = channels = 0
-    while isinstance(view := fields_of(value.owner), View):
-        rows += view.origin[0]
-        columns += view.origin[1]
-        channels += view.origin[2]
-        value = cast(Operation, value.owner).operands[0]
+    while isinstance(view := value.owner, ViewOp):
+        down, across, deep = plain(view.origin)
+        rows, columns, channels, value = rows + down, columns + across, channels + deep, view.buffer
     return value, (rows, columns, channels)

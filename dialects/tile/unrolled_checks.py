@@ -1,18 +1,21 @@
 """Follows the tiles of one core: each must lie in its tensor, and find its operands in place."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from functools import cache
 from math import prod
 from typing import TypeVar
 
-from xdsl.ir import SSAValue
+import numpy as np
+from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ...targets import Target
 from ..arithmetic import DType
 from ..nn import Layout
-from ..nn.kernels import require
+from ..nn.tensors import require
 from ..npu.instructions import SUM_BYTES
+from ..syntax import plain
 from . import ops, weights
 from .boxes import Box, at_seams, intersection, size_of, whole, widened
 from .buffers import Space, buffer_of
@@ -28,27 +31,22 @@ from .layers import (
     WindowLayer,
 )
 
-L = TypeVar("L", bound=Layer)
-Load = TypeVar("Load", ops.Weights, ops.Parameters)
+Load = TypeVar("Load", ops.WeightsOp, ops.ParametersOp)
 ACT, DRAM, EITHER = (Space.ACT,), (Space.DRAM,), (Space.ACT, Space.DRAM)
 
 
-def layer_numbered(layers: dict[int, Layer], number: int, kind: type[L] = Layer) -> L:
-    if number not in layers:
-        raise VerifyException(f"no tile.layer has the index {number}")
-    if not isinstance(layer := layers[number], kind):
-        raise VerifyException(f"layer {number} is of the wrong kind for this op")
-    return layer
-
-
-def require_operands(operands: Sequence[SSAValue], *counts: int) -> None:
-    require(len(operands) in counts, f"expected {' or '.join(map(str, counts))} operands")
-
-
-def require_copy(operands: Sequence[SSAValue]) -> None:
-    require_operands(operands, 2)
-    spaces = {buffer_of(value).space for value in operands}
+def require_copy(op: ops.CopyOp) -> None:
+    spaces = {buffer_of(value).space for value in (op.source, op.destination)}
     require(spaces == set(EITHER), "a copy goes between dram and act")
+
+
+def require_operands(op: ops.ComputeOp, layer: Layer) -> None:
+    require(len(op.sources) == len(layer.operands), "expected a buffer for each input of the layer")
+    require(
+        not op.scratch
+        or (isinstance(layer, MapLayer) and buffer_of(op.scratch).space is Space.ACT),
+        "only a map spills, and to a buffer in act",
+    )
 
 
 def _require_tile(layer: Layer, box: Box) -> None:
@@ -58,36 +56,42 @@ def _require_tile(layer: Layer, box: Box) -> None:
 
 
 class TileChecker:
-    def __init__(self, layers: dict[int, Layer], target: Target) -> None:
-        self.layers, self.target = layers, target
+    def __init__(self, target: Target) -> None:
+        self.target, self.layer = target, cache(ops.layer_of)
         self.rows: dict[SSAValue, dict[int, int]] = defaultdict(dict)  # the tensor's row in each
-        self.rings = [weights.Ring(target, size) for size in weights.ring_bytes(target)]
-        self.loads: dict[SSAValue, tuple[weights.Ring, int]] = {}
-        self.sums: tuple[SSAValue, int, int, Box] | None = None  # with their layer, fold and box
+        self.last_load = np.zeros(target.sram.weight_bytes, np.int32)  # its number, for each byte
+        self.loads: dict[SSAValue, tuple[int, list[slice]]] = {}
+        self.sums: tuple[SSAValue, SSAValue, int, Box] | None = None  # with layer, fold and box
 
-    def check(self, op: ops.TileOp) -> None:
-        match fields := op.fields:
-            case ops.Copy(number, box):
-                layer_numbered(self.layers, number)
-                require_copy(op.operands)
-                dtype = buffer_of(op.operands[0]).dtype
-                self._access(op.operands[0], box, dtype, EITHER)
-                self._access(op.operands[1], box, dtype, EITHER, writes=True)
-            case ops.Weights():
-                self._weights(op, fields)
-            case ops.Parameters(number, channels, fold):
-                layer = layer_numbered(self.layers, number)
+    def check(self, op: Operation) -> None:
+        if isinstance(op, ops.CopyOp | ops.ComputeOp):
+            in_loop = (op.at, *map(op.properties.get, ("band", "piece", "depth")))
+            require(
+                op.box and not any(x is not None for x in in_loop), "a tile has a box, and no band"
+            )
+        match op:
+            case ops.CopyOp():
+                require_copy(op)
+                box, dtype = plain(op.box), buffer_of(op.source).dtype
+                self._access(op.source, box, dtype, EITHER)
+                self._access(op.destination, box, dtype, EITHER, writes=True)
+            case ops.WeightsOp():
+                self._weights(op)
+            case ops.ParametersOp():
+                layer = self.layer(op.layer)
                 if not isinstance(layer, LookupLayer):
-                    self._product(fields)
-                self._load(op, weights.parameter_size(layer, channels, fold), DType.I8)
-            case ops.Multiply(box):
-                self._multiply(op, box)
-            case ops.WriteBack(box):
-                self._write_back(op, box)
-            case ops.Compute():
-                self._compute(op, fields)
+                    self._product(op)
+                self._load(
+                    op, weights.parameter_size(layer, plain(op.channels), plain(op.fold)), DType.I8
+                )
+            case ops.MultiplyOp():
+                self._multiply(op)
+            case ops.WriteBackOp():
+                self._write_back(op)
+            case ops.ComputeOp():
+                self._compute(op)
             case _:
-                pass
+                require(isinstance(op, ops.ViewOp), f"{op.name} cannot stand in tile.unrolled")
 
     def _access(
         self,
@@ -116,7 +120,7 @@ class TileChecker:
             edges = (edge * dtype.bytes % self.target.array.depth for edge in local[2])
             require(not any(edges), "a tile in NC1HWC0 takes whole blocks")
         if buffer.space is Space.DRAM:
-            is_own = isinstance(ops.fields_of(home.owner), ops.Alloc)
+            is_own = isinstance(home.owner, ops.AllocOp)
             require(is_own or not writes, "inputs and constants are read-only")
             return
         held = self.rows[home]
@@ -127,106 +131,124 @@ class TileChecker:
             elif held.get(slot, slot) != row:
                 raise VerifyException(f"row {row} is not in its line buffer; give that more rows")
 
-    def _product(self, fields: ops.Weights | ops.Parameters) -> ProductLayer:
-        layer = layer_numbered(self.layers, fields.layer, ProductLayer)
-        low, high = fields.channels
+    def _product(self, load: ops.WeightsOp | ops.ParametersOp) -> ProductLayer:
+        if not isinstance(layer := self.layer(load.layer), ProductLayer):
+            raise VerifyException("the layer is no product")
+        require(len(load.channels) == 2, "channels have a start and an end")
+        (low, high), fold = plain(load.channels), plain(load.fold)
         require(0 <= low < high <= layer.extent[2], "the channels are outside the tensor")
         may_fold = isinstance(layer, ConvLayer) and high - low == layer.extent[2]
         require(
-            fields.fold == 1 or (may_fold and 1 < fields.fold <= layer.extent[1]),
+            fold == 1 or (may_fold and 1 < fold <= layer.extent[1]),
             "only the whole pixels of one row of a convolution fold",
         )
         return layer
 
-    def _load(self, op: ops.TileOp, count: int, dtype: DType) -> None:
-        buffer, ring = buffer_of(op.results[0]), self.rings[isinstance(op.fields, ops.Parameters)]
+    def _load(self, op: ops.LoadOp, count: int, dtype: DType) -> None:
+        buffer = buffer_of(op.result)
         require(
-            (prod(buffer.extent), buffer.dtype) == (count, dtype),
-            f"the result must hold {count} values of {dtype}",
+            (buffer.space, prod(buffer.extent), buffer.dtype) == (Space.WEIGHT, count, dtype),
+            f"the result must hold {count} values of {dtype}, in weight",
         )
-        self.loads[op.results[0]] = ring, ring.put(count * dtype.bytes)
+        start, capacity = weights.ring_of(self.target, isinstance(op, ops.ParametersOp))
+        first, size, end = plain(op.address), count * dtype.bytes, start + capacity
+        require(
+            size <= capacity, f"{size:,} bytes do not fit a ring of {capacity:,} in weight SRAM"
+        )
+        require(start <= first < end, f"its address must lie in its ring, from {start} to {end}")
+        spans = [
+            slice(first, min(first + size, end)),
+            slice(start, max(first + size - capacity, start)),
+        ]
+        self.loads[op.result] = len(self.loads) + 1, spans
+        for span in spans:
+            self.last_load[span] = len(self.loads)
 
     def _loaded(self, value: SSAValue, kind: type[Load]) -> Load:
-        if not isinstance(fields := ops.fields_of(value.owner), kind):
-            raise VerifyException(f"expected the result of {ops.OPS[kind].name}")
-        ring, position = self.loads[value]
-        require(ring.holds(position), "its weights or parameters do not stay in weight SRAM")
-        return fields
+        if not isinstance(load := value.owner, kind) or value not in self.loads:
+            raise VerifyException(f"expected the result of an earlier {kind.name}")
+        number, spans = self.loads[value]
+        is_whole = all((self.last_load[span] == number).all() for span in spans)
+        require(is_whole, "its weights or parameters do not stay in weight SRAM")
+        return load
 
-    def _weights(self, op: ops.TileOp, fields: ops.Weights) -> None:
-        layer, (channels, part) = self._product(fields), (fields.channels, fields.part)
-        everything, dtype = layer.depth(channels), layer.operands[0].dtype
+    def _weights(self, op: ops.WeightsOp) -> None:
+        layer, channels, part = self._product(op), plain(op.channels), op.part.data
+        everything, dtype, fold = layer.depth(channels), layer.operands[0].dtype, plain(op.fold)
         require(intersection(part, everything) == part, "the part is outside the sum")
         require(
-            (fields.fold == 1 or part == everything)
-            and (not layer.is_channelwise or part[2] == channels),
+            (fold == 1 or part == everything) and (not layer.is_channelwise or part[2] == channels),
             "this sum cannot be cut into such parts",
         )
-        require(fields.term in range(layer.terms(channels)), "the weights have no such term")
-        require_operands(op.operands, int(isinstance(layer, MatMulLayer)))
-        for source in op.operands:
-            self._access(source, ((fields.row, fields.row + 1), channels, part[2]), dtype, DRAM)
-        self._load(op, weights.weight_count(layer, channels, part, fields.fold), dtype)
+        require(plain(op.term) in range(layer.terms(channels)), "the weights have no such term")
+        require(
+            bool(op.source) == isinstance(layer, MatMulLayer),
+            "only a matmul's weights come from a buffer",
+        )
+        if op.source:
+            self._access(
+                op.source, ((plain(op.row), plain(op.row) + 1), channels, part[2]), dtype, DRAM
+            )
+        self._load(op, weights.weight_count(layer, channels, part, fold), dtype)
 
-    def _take_sums(self, taken: Sequence[SSAValue], load: Load, box: Box) -> ProductLayer:
-        layer = self._product(load)
+    def _take_sums(self, taken: SSAValue | None, load: Load, box: Box) -> ProductLayer:
+        layer, fold = self._product(load), plain(load.fold)
         _require_tile(layer, box)
         require(
-            box[2] == load.channels and size_of(box)[1] % load.fold == 0,
+            box[2] == plain(load.channels) and size_of(box)[1] % fold == 0,
             "the box does not match the channels and fold that were loaded",
         )
         require(
-            self.sums == ((taken[0], load.layer, load.fold, box) if taken else None),
+            self.sums == (taken and (taken, load.layer, fold, box)),
             "each sum must be added to, or written back, before the next starts",
         )
         self.sums = None
         return layer
 
-    def _multiply(self, op: ops.TileOp, box: Box) -> None:
-        source, filters, *sums = op.operands
-        load = self._loaded(filters, ops.Weights)
-        layer = self._take_sums(sums, load, box)
+    def _multiply(self, op: ops.MultiplyOp) -> None:
+        load, box = self._loaded(op.weights, ops.WeightsOp), op.box.data
+        layer, fold = self._take_sums(op.onto, load, box), plain(load.fold)
+        require(buffer_of(op.result).space is Space.ACC, "the result must be a buffer in acc")
         require(
             prod(size_of(box)) * SUM_BYTES <= self.target.sram.accumulator_bytes,
             "the sums do not fit the accumulators",
         )
-        read = layer.reads(0, box, load.part)
-        self._access(source, read, layer.operands[0].dtype, dense=load.fold > 1)
-        self.sums = op.results[0], load.layer, load.fold, box
+        read = layer.reads(0, box, load.part.data)
+        self._access(op.source, read, layer.operands[0].dtype, dense=fold > 1)
+        self.sums = op.result, load.layer, fold, box
 
-    def _write_back(self, op: ops.TileOp, box: Box) -> None:
-        sums, parameters, *residual, output = op.operands
-        load = self._loaded(parameters, ops.Parameters)
-        layer, dense = self._take_sums([sums], load, box), load.fold > 1
-        require_operands(op.operands, 3 + len(layer.operands) - layer.kernel.factors)
-        for value in residual:
-            self._access(value, box, layer.operands[-1].dtype, dense=dense)
-        self._access(output, box, layer.result.dtype, EITHER, writes=True, dense=dense)
-
-    def _compute(self, op: ops.TileOp, fields: ops.Compute) -> None:
-        layer, (*inputs, output) = layer_numbered(self.layers, fields.layer), op.operands
-        require(not isinstance(layer, ProductLayer), "a product takes tile.multiply")
-        count = len(layer.operands) + isinstance(layer, LookupLayer) + 1
-        require_operands(op.operands, *range(count, count + 1 + isinstance(layer, MapLayer)))
-        _require_tile(layer, fields.box)
+    def _write_back(self, op: ops.WriteBackOp) -> None:
+        load, box = self._loaded(op.parameters, ops.ParametersOp), op.box.data
+        layer, dense = self._take_sums(op.sums, load, box), plain(load.fold) > 1
         require(
-            not fields.part
-            or (isinstance(layer, RearrangingLayer) and min(size_of(fields.part)) > 0),
+            bool(op.residual) == bool(layer.kernel.write_back.residual),
+            "it takes a residual if its layer does",
+        )
+        if op.residual:
+            self._access(op.residual, box, layer.operands[-1].dtype, dense=dense)
+        self._access(op.destination, box, layer.result.dtype, EITHER, writes=True, dense=dense)
+
+    def _compute(self, op: ops.ComputeOp) -> None:
+        layer, box, part = self.layer(op.layer), plain(op.box), plain(op.part)
+        require(not isinstance(layer, ProductLayer), "a product takes tile.multiply")
+        require_operands(op, layer)
+        _require_tile(layer, box)
+        require(
+            not part or (isinstance(layer, RearrangingLayer) and min(size_of(part)) > 0),
             "only a move or reshape takes a part, and no empty one",
         )
         require(
             isinstance(layer, WindowLayer)
-            or all(buffer_of(value).layout is Layout.NHWC for value in op.operands),
+            or all(buffer_of(x).layout is Layout.NHWC for x in (*op.sources, op.destination)),
             "only convolutions and pools take NC1HWC0",
         )
         for operand, tensor in enumerate(layer.operands):
-            if read := layer.reads(operand, fields.box, fields.part):
-                self._access(inputs[operand], read, tensor.dtype)
-        for extra in inputs[len(layer.operands) :]:
-            if isinstance(layer, LookupLayer):
-                table = self._loaded(extra, ops.Parameters)
-                require(table.layer == fields.layer, "the table is another layer's")
-            else:
-                require(buffer_of(extra).space is Space.ACT, "spills go to a buffer in act")
+            if read := layer.reads(operand, box, part):
+                self._access(op.sources[operand], read, tensor.dtype)
+        table = op.table and self._loaded(op.table, ops.ParametersOp).layer
+        require(
+            table is (op.layer if isinstance(layer, LookupLayer) else None),
+            "a lookup, and only a lookup, takes its own table",
+        )
         dense = isinstance(layer, ReshapeLayer)
-        self._access(output, fields.box, layer.result.dtype, writes=True, dense=dense)
+        self._access(op.destination, box, layer.result.dtype, writes=True, dense=dense)

@@ -2,21 +2,24 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from itertools import product
 from math import lcm
 from typing import NamedTuple, cast
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...targets import Target
 from ...targets.cost import ceil_div, round_up
 from .. import nn
 from ..arithmetic import DType
+from ..syntax import integer, integers, plain
 from . import ops, pipeline, weights
 from .boxes import (
     Box,
     Extent,
+    Span,
     at_seams,
     corner_of,
     evenly,
@@ -29,7 +32,7 @@ from .boxes import (
 )
 from .buffers import Buffer, BufferType, Space, buffer_of, dram_granule
 from .layers import CopyLayer, Layer, LookupLayer, MatMulLayer, ProductLayer, RearrangingLayer
-from .ops import Dataflow, TileOp, fields_of, resolve
+from .ops import resolve
 
 
 def channel_granule(target: Target) -> int:
@@ -47,7 +50,7 @@ def kept_granule(target: Target, extent: Extent, dtype: DType, whole_blocks: boo
 
 def copy_layer(target: Target, extent: Extent, dtype: DType) -> CopyLayer:
     tensor = nn.Tensor((1, *extent), dtype)
-    return CopyLayer((tensor,), tensor, dram_granule(target, extent, dtype))
+    return CopyLayer((tensor,), tensor, nn.Reshape(), dram_granule(target, extent, dtype))
 
 
 def parts(layer: Layer, box: Box, depth: Extent | None) -> Iterator[Box | None]:
@@ -67,57 +70,69 @@ def parts(layer: Layer, box: Box, depth: Extent | None) -> Iterator[Box | None]:
 
 
 class _Step(NamedTuple):
-    """A stage with its op's fields, and the layer that its work is booked to."""
+    """A step of a loop. `owner` names its layer."""
 
     stage: pipeline.Stage
-    fields: ops.Stage
-    operands: Sequence[SSAValue]
-    owner: int
+    op: ops.CopyOp | ops.ComputeOp
+    owner: SSAValue
+    piece: Extent | None = None
+    depth: Extent | None = None
+    fold: int = 1
 
 
-def _steps(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[_Step]:
-    """A store is booked to the layer that made its rows, and a load to the first to read them."""
-    found = [(op, f) for op in loop.regions[0].ops if isinstance(f := fields_of(op), ops.Stage)]
-    readers = {v: f.layer for op, f in reversed(found) if f.layer is not None for v in op.operands}
-    writers = {op.operands[-1]: f.layer for op, f in found if f.layer is not None}
-    whole_blocks = cast(ops.Loop, loop.fields).whole_blocks
-    result: list[_Step] = []
-    for op, fields in found:
-        *inputs, output = op.operands
-        if fields.layer is None:
-            dram = next(b for b in map(buffer_of, op.operands) if b.space is Space.DRAM)
-            layer = copy_layer(target, dram.extent, dram.dtype)
-            owner = writers.get(inputs[0], readers.get(output, 0))
-        else:
-            layer, owner = layers[fields.layer], fields.layer
-        outlives = not loop.is_ancestor(cast(Operation, output.owner))
-        granule = kept_granule(target, layer.extent, layer.result.dtype, whole_blocks)
-        tensors = tuple(inputs[: len(layer.operands)])
-        stage = pipeline.Stage(layer, tensors, output, fields.band, granule if outlives else None)
-        result.append(_Step(stage, fields, op.operands, owner))
-    return result
+def step_layer(op: ops.CopyOp | ops.ComputeOp, target: Target) -> Layer:
+    if isinstance(op, ops.ComputeOp):
+        return ops.layer_of(op.layer)
+    dram = next(b for b in map(buffer_of, (op.source, op.destination)) if b.space is Space.DRAM)
+    return copy_layer(target, dram.extent, dram.dtype)
+
+
+def _step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target) -> _Step:
+    layer, bands = step_layer(op, target), loop.bands
+    granule = kept_granule(target, layer.extent, layer.result.dtype, not loop.narrow)
+    band = plain(bands.step if bands and op.at is bands.variable else op.band, 1)
+    inputs = tuple(op.sources) if isinstance(op, ops.ComputeOp) else (op.source,)
+    stage = pipeline.Stage(layer, inputs, op.destination, band, granule if op.at else None)
+    sizes = (op.piece, op.depth, op.fold) if isinstance(op, ops.ComputeOp) else ()
+    return _Step(stage, op, op.layer, *map(plain, sizes))
+
+
+class Ring:
+    """Follows a ring of weight SRAM as it fills. Positions count all the bytes ever put in."""
+
+    def __init__(self, target: Target, parameters: bool) -> None:
+        self.start, self.capacity = weights.ring_of(target, parameters)
+        self.alignment, self.head = target.dram.beat_bytes, 0
+
+    def put(self, size: int) -> int:
+        position = self.head
+        self.head += round_up(size, self.alignment)
+        return position
+
+    def holds(self, position: int) -> bool:
+        return self.head - position <= self.capacity
+
+
+def new_rings(target: Target) -> list[list[Ring]]:
+    """For each core, that of the weights and that of the parameters."""
+    return [[Ring(target, False), Ring(target, True)] for _ in range(target.cores)]
 
 
 class _Core:
     """Builds the ops of one core."""
 
-    def __init__(self, target: Target, loop: TileOp, steps: list[_Step]) -> None:
-        self.target, self.steps = target, steps
+    def __init__(self, loop: ops.LoopOp, steps: list[_Step], rings: list[Ring]) -> None:
+        self.loop, self.steps, self.rings = loop, steps, rings
         self.ops: list[Operation] = []
-        self.line_buffers: set[SSAValue] = {
-            op.results[0] for op in loop.regions[0].ops if isinstance(fields_of(op), ops.Alloc)
-        }
-        self.next_row = dict.fromkeys(self.line_buffers, 0)
+        self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
+        self.next_row = dict[SSAValue, int].fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
-        self.rings = [weights.Ring(target, size) for size in weights.ring_bytes(target)]
         self.loaded: dict[Hashable, tuple[SSAValue, int]] = {}
 
-    def add(
-        self, fields: ops.Fields, inputs: Sequence[SSAValue], result: Buffer | None = None
-    ) -> TileOp:
-        op = ops.build(fields, inputs, result and BufferType(result))
+    def add(self, step: _Step, op: Operation) -> SSAValue:
+        op.location = step.op.location
         self.ops.append(op)
-        return op
+        return op.results[0] if op.results else step.owner
 
     def place(self, boxes: dict[SSAValue, Box]) -> None:
         """Gives each of `boxes` the next rows of its line buffer."""
@@ -131,71 +146,96 @@ class _Core:
             is_line_buffer = buffer in self.line_buffers
             row, column, channel = corner_of(spans[buffer]) if is_line_buffer else (0, 0, 0)
             origin = (row - self.next_row.get(buffer, 0), column, channel + shift)
-            view = self.add(ops.View(origin), [buffer], buffer_of(buffer)) if any(origin) else None
-            self.views[value] = view.results[0] if view else buffer
+            self.views[value] = buffer
+            if any(origin):
+                self.ops.append(ops.ViewOp.of(buffer, result=buffer.type, origin=integers(*origin)))
+                self.views[value] = self.ops[-1].results[0]
         for buffer in self.line_buffers & spans.keys():
             rows = self.next_row[buffer] + size_of(spans[buffer])[0]
             self.next_row[buffer] = rows % buffer_of(buffer).extent[0]
 
     def operands(self, step: _Step) -> list[SSAValue]:
-        """As the current slab sees them."""
-        return [self.views.get(value) or resolve(value)[0] for value in step.operands]
+        """The inputs and then the output, as the current slab sees them."""
+        values = cast(Sequence[SSAValue], (*step.stage.inputs, step.stage.output))
+        return [self.views.get(value) or resolve(value)[0] for value in values]
 
     def load(
-        self,
-        fields: ops.Weights | ops.Parameters,
-        source: Sequence[SSAValue],
-        count: int,
-        dtype: DType,
+        self, step: _Step, channels: Span, part: Box | None, term: int = 0, row: int = 0
     ) -> SSAValue:
-        """Weights or parameters in their ring, loaded now unless they are still there."""
-        ring = self.rings[isinstance(fields, ops.Parameters)]
-        if fields not in self.loaded or not ring.holds(self.loaded[fields][1]):
-            op = self.add(fields, source, Buffer(Space.WEIGHT, (1, 1, count), dtype))
-            self.loaded[fields] = op.results[0], ring.put(count * dtype.bytes)
-        return self.loaded[fields][0]
+        """The weights of a `part`, or else the parameters, loaded now unless they still are."""
+        layer, ring = step.stage.layer, self.rings[part is None]
+        key = (step.owner, channels, part, term, row)
+        if key in self.loaded and ring.holds(self.loaded[key][1]):
+            return self.loaded[key][0]
+        if part:
+            count = weights.weight_count(cast(ProductLayer, layer), channels, part, step.fold)
+            buffer = Buffer(Space.WEIGHT, (1, 1, count), layer.operands[0].dtype)
+            source = self.operands(step)[1] if isinstance(layer, MatMulLayer) else None
+            build = partial(
+                ops.WeightsOp.of,
+                step.owner,
+                source,
+                part=ops.BoxAttr(part),
+                term=integer(term),
+                row=integer(row),
+            )
+        else:
+            count = weights.parameter_size(layer, channels, step.fold)
+            buffer, build = (
+                Buffer(Space.WEIGHT, (1, 1, count), DType.I8),
+                partial(ops.ParametersOp.of, step.owner),
+            )
+        position = ring.put(count * buffer.dtype.bytes)
+        address = integer(ring.start + position % ring.capacity)
+        op = build(
+            result=_type(buffer),
+            channels=integers(*channels),
+            fold=integer(step.fold),
+            address=address,
+        )
+        self.loaded[key] = self.add(step, op), position
+        return op.result
 
-    def parameters(self, step: _Step, box: Box) -> SSAValue:
-        layer, fold = step.stage.layer, step.fields.fold
-        channels = box[2] if isinstance(layer, ProductLayer) else (0, 0)
-        size = weights.parameter_size(layer, channels, fold)
-        return self.load(ops.Parameters(step.owner, channels, fold), [], size, DType.I8)
-
-    def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue:
+    def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue | None:
         """Adds one part to the `sums` of `box`, or starts them."""
-        layer, fold = cast(ProductLayer, step.stage.layer), step.fields.fold
-        operands, dtype = self.operands(step), layer.operands[0].dtype
-        source, row = ([operands[1]], box[0][0]) if isinstance(layer, MatMulLayer) else ([], 0)
-        count = weights.weight_count(layer, box[2], part, fold)
-        result = Buffer(Space.ACC, size_of(box), DType.I32 if dtype.is_integer else DType.F32)
+        layer, source = cast(ProductLayer, step.stage.layer), self.operands(step)[0]
+        row = box[0][0] if isinstance(layer, MatMulLayer) else 0
+        dtype = DType.I32 if layer.operands[0].dtype.is_integer else DType.F32
+        result = _type(Buffer(Space.ACC, size_of(box), dtype))
         for term in range(layer.terms(box[2])):
-            fields = ops.Weights(step.owner, box[2], part, term, fold, row)
-            tile = self.load(fields, source, count, dtype)
-            inputs = [operands[0], tile, *([sums] if sums else [])]
-            sums = self.add(ops.Multiply(box), inputs, result).results[0]
-        assert sums
+            tile = self.load(step, box[2], part, term, row)
+            sums = self.add(
+                step, ops.MultiplyOp.of(source, tile, sums, result=result, box=ops.BoxAttr(box))
+            )
         return sums
 
     def compute(self, step: _Step, box: Box, loads: Sequence[_Step] = ()) -> None:
-        """One tile of a stage. Each of `loads` first brings what each part reads."""
-        layer, sums = step.stage.layer, None
-        if isinstance(layer, CopyLayer):
-            self.add(ops.Copy(step.owner, box), self.operands(step))
+        """One tile of a step. Each of `loads` first brings what each part reads."""
+        layer, bounds, sums = step.stage.layer, ops.BoxAttr(box), None
+        if isinstance(step.op, ops.CopyOp):
+            self.add(step, ops.CopyOp.of(*self.operands(step), None, step.owner, box=bounds))
             return
+        channels = box[2] if isinstance(layer, ProductLayer) else (0, 0)
         has_parameters = isinstance(layer, ProductLayer | LookupLayer)
-        parameters = self.parameters(step, box) if has_parameters else None
-        all_parts = list(parts(layer, box, step.fields.depth))
+        parameters = self.load(step, channels, None) if has_parameters else None
+        all_parts = list(parts(layer, box, step.depth))
         for number, part in enumerate(all_parts):
             self.bring(step, box, part, loads, last=number == len(all_parts) - 1)
             if isinstance(layer, ProductLayer):
                 sums = self.multiply(step, box, cast(Box, part), sums)
             else:
                 *inputs, output = self.operands(step)
-                inputs += [parameters] if parameters else []
-                self.add(ops.Compute(step.owner, box, part, number == 0), [*inputs, output])
-        if isinstance(layer, ProductLayer) and sums and parameters:
-            residual_and_output = self.operands(step)[layer.kernel.factors :]
-            self.add(ops.WriteBack(box), [sums, parameters, *residual_and_output])
+                operands = (step.owner, inputs, output, None, step.op.scratch, parameters)
+                later = UnitAttr() if number else None
+                self.add(
+                    step,
+                    ops.ComputeOp.of(
+                        *operands, box=bounds, part=part and ops.BoxAttr(part), later=later
+                    ),
+                )
+        if isinstance(layer, ProductLayer):
+            *residual, output = self.operands(step)[layer.kernel.factors :]
+            self.add(step, ops.WriteBackOp.of(sums, parameters, residual, output, box=bounds))
 
     def bring(
         self, step: _Step, box: Box, part: Box | None, loads: Sequence[_Step], last: bool
@@ -207,24 +247,24 @@ class _Core:
             is_residual = isinstance(layer, ProductLayer) and operand > 0
             if (read := layer.reads(operand, box, part)) and (last or not is_residual):
                 read = widened(read, load.stage.layer.granule, load.stage.layer.extent)
-                self.place({load.operands[-1]: read})
+                self.place({load.op.destination: read})
                 self.compute(load, read)
 
     def band(self, step: _Step, box: Box) -> None:
         """Its pieces, with channels changing slowest, so that they share their weights."""
         layer, size = step.stage.layer, size_of(box)
-        rows, columns, channels = step.fields.piece or size
+        rows, columns, channels = step.piece or size
         samples = at_seams(box[0], layer.seam)
         for channel_span, seamless in product(steps(box[2], channels), samples):
             for row_span, column_span in product(evenly(seamless, rows), steps(box[1], columns)):
                 self.compute(step, (row_span, column_span, channel_span))
 
-    def slab(self, position: Extent, loop: ops.Loop) -> None:
+    def slab(self, position: Extent) -> None:
         stages = [step.stage for step in self.steps]
-        boxes = pipeline.regions(stages, position, loop.splits)
+        boxes = pipeline.regions(stages, position, plain(self.loop.splits))
         regions = [(step, box) for step, box in zip(self.steps, boxes, strict=True) if box]
-        if loop.dataflow is not Dataflow.OUTPUT:
-            self.place({step.operands[-1]: box for step, box in regions})
+        if self.loop.bands:
+            self.place({step.op.destination: box for step, box in regions})
             for band in pipeline.interleave(stages, boxes):
                 self.band(self.steps[band.stage], band.box)
         else:
@@ -232,25 +272,25 @@ class _Core:
 
     def slab_in_parts(self, regions: Sequence[tuple[_Step, Box]]) -> None:
         """Output-stationary: loads are not stages of their own, but run for each part."""
-        loads = [s for s in self.steps if s.fields.layer is None and not s.stage.kept]
+        loads = [s for s in self.steps if isinstance(s.op, ops.CopyOp) and not s.stage.kept]
         for step, box in regions:
             if not any(step is load for load in loads):
-                self.place({step.operands[-1]: box})
+                self.place({step.op.destination: box})
                 for rows in at_seams(box[0], step.stage.layer.seam):
                     self.compute(step, (rows, box[1], box[2]), loads)
 
 
-def unroll(loop: TileOp, layers: dict[int, Layer], target: Target) -> list[Operation]:
-    """The ops that replace `loop`: its line buffers, which leave it, and a `tile.unrolled`."""
-    fields, found = cast(ops.Loop, loop.fields), _steps(loop, layers, target)
-    slabs = list(pipeline.slabs(fields.splits))
-    bodies: list[list[Operation]] = [[] for _ in range(fields.first_core)]
-    for first, last in evenly((0, len(slabs)), ceil_div(len(slabs), fields.cores)):
-        core = _Core(target, loop, found)
+_type = lru_cache(maxsize=1024)(BufferType)
+
+
+def unroll(loop: ops.LoopOp, target: Target, rings: list[list[Ring]]) -> ops.UnrolledOp:
+    """The tiles that `loop` runs. They use its line buffers."""
+    found = [_step(loop, op, target) for op in loop.steps]
+    slabs = list(pipeline.slabs(plain(loop.splits)))
+    bodies: list[list[Operation]] = [[] for _ in range(plain(loop.first_core))]
+    for first, last in evenly((0, len(slabs)), ceil_div(len(slabs), plain(loop.cores))):
+        core = _Core(loop, found, rings[len(bodies)])
         for position in slabs[first:last]:
-            core.slab(position, fields)
+            core.slab(position)
         bodies.append(core.ops)
-    buffers = [op for op in loop.regions[0].ops if isinstance(fields_of(op), ops.Alloc)]
-    for op in buffers:
-        op.detach()
-    return [*buffers, ops.build(ops.Unrolled(), bodies=bodies)]
+    return ops.UnrolledOp.of(regions=[Region(Block(body)) for body in bodies])

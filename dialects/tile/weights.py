@@ -15,7 +15,7 @@ from ..arithmetic import PARAMETER_BYTES, Array, pack_multipliers
 from ..npu.instructions import TABLE_BYTES
 from ..windows import Window
 from .boxes import Box, Span, size_of
-from .layers import Layer, LookupLayer, ProductLayer
+from .layers import ConvLayer, Layer, LookupLayer, ProductLayer
 
 PARAMETER_SHARE = 3 / 32  # holds the parameters of most groups whose weights fit the rest
 LEAST_PARAMETER_BYTES = 1024
@@ -85,16 +85,12 @@ def parameter_image(layer: Layer, channels: Span, fold: int) -> bytes:
     return words.tobytes() * fold + (b"" if table is None else table.tobytes())
 
 
-class Ring:
-    """Follows a ring as it fills. Positions count all the bytes ever put in."""
+def ring_of(target: Target, parameters: bool) -> tuple[int, int]:
+    """The start and size of a ring."""
+    sizes = ring_bytes(target)
+    return sizes[0] * parameters, sizes[parameters]
 
-    def __init__(self, target: Target, capacity: int) -> None:
-        self.capacity, self.alignment, self.head = capacity, target.dram.beat_bytes, 0
 
-    def put(self, size: int) -> int:
-        position = self.head
-        self.head += round_up(size, self.alignment)
-        return position
-
-    def holds(self, position: int) -> bool:
-        return self.head - position <= self.capacity
+def weight_tile(layer: ConvLayer, channels: Span, part: Box, term: int, fold: int) -> Array:
+    tile = layer.weights(channels, part, term, runs_depthwise(layer, fold))
+    return folded_weights(tile, layer.window, fold)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from npuc.compiler.pipelines import DATAFLOWS, OPTIMIZATIONS
+from npuc.compiler.pipelines import OPTIMIZATIONS
+from npuc.dialects.tile.schedule import Dataflow
 
 from .graphs import random_model
 
@@ -75,7 +76,7 @@ def random_case(seed):
         "precision": precision,
         "batch": one_sample and pick([None] * 6 + [2, 3]),
         "disabled": [name for name in OPTIMIZATIONS if rng.random() < plainness],
-        "dataflow": pick([None] * 6 + list(DATAFLOWS)),
+        "dataflow": pick([None] * 6 + list(("auto", *map(str, Dataflow)))),
         "variant": pick([0, 0, 0, 1, 2, 3, 4]),
         "jitter": pick([None, seed + 1]),
         "through_text": rng.random() < 0.1,

@@ -84,7 +84,7 @@ def _stages(case):
     expected = interpret(module, feeds)
     _compare(rounded, expected, ROUNDED_DB["fp16"])
     least = _agreement_db(module)
-    schedule = pipelines.Schedule(
+    schedule = pipelines.Optimizations(
         frozenset(case.options.get("disabled", ())),
         **{key: case.options[key] for key in ("dataflow", "variant") if key in case.options},
     )

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from npuc.backend.verifier import verify_program
 from npuc.compiler.ir import parse_module, print_module
-from npuc.compiler.pipelines import finish, run_passes, to_bundles
+from npuc.compiler.pipelines import run_passes, to_bundles, to_machine
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType
 from npuc.dialects.module import set_target
@@ -87,7 +87,7 @@ def check_resumes_after_each_pass(plain, target):
         texts.append(print_module(module))
     for text in texts:
         resumed = parse_module(text.encode())
-        finish(resumed)
+        run_passes(resumed, to_machine())
         assert print_module(resumed) == texts[-1]
 
 

@@ -3,7 +3,7 @@
 import pytest
 from tiled_graphs import figures, module_of
 
-from npuc.compiler.pipelines import OPTIMIZATIONS, Schedule
+from npuc.compiler.pipelines import OPTIMIZATIONS, Optimizations
 from npuc.errors import Error
 from npuc.transforms.tile.planning.model import TUNINGS
 
@@ -40,7 +40,7 @@ SUITED = {
 def test_each_optimization_pays(optimization):
     module = module_of(SUITED[optimization], "edge32")
     figure = "program_bytes" if optimization == "loops" else "cycles"
-    without = figures(module, Schedule(frozenset({optimization})))
+    without = figures(module, Optimizations(frozenset({optimization})))
     assert figures(module)[figure] < 0.95 * without[figure]
 
 
@@ -71,7 +71,7 @@ def test_work_too_small_for_four_cores_still_gains_from_two_of_them():
 
 def test_tuning_takes_the_fastest_variant():
     module = module_of(chain((1, 40, 40, 32), 2), "edge32")
-    cycles = [figures(module, Schedule(variant=n))["cycles"] for n in range(len(TUNINGS))]
+    cycles = [figures(module, Optimizations(variant=n))["cycles"] for n in range(len(TUNINGS))]
     assert len(set(cycles)) > 1
     assert figures(module, tune=True)["cycles"] == min(cycles)
 
@@ -84,7 +84,7 @@ def test_ten_times_the_rows_need_under_twice_the_code():
 
 def test_the_arena_is_reused():
     module = module_of(chain((1, 32, 32, 32), 7, k=1), "edge32")
-    found = figures(module, Schedule(frozenset({"fusion", "residency"})))
+    found = figures(module, Optimizations(frozenset({"fusion", "residency"})))
     assert found["arena_bytes"] == 2 * 32 * 32 * 32
 
 

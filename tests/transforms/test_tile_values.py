@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tiled_graphs import Descent, module_of
 
-from npuc.compiler.pipelines import OPTIMIZATIONS, UNOPTIMIZED, Schedule
+from npuc.compiler.pipelines import OPTIMIZATIONS, Optimizations
 from npuc.dialects import npu
 from npuc.dialects.nn import Layout
 from npuc.dialects.tile import ops
@@ -14,7 +14,7 @@ from npuc.dialects.windows import PoolKind
 
 
 def descend(network, target="micro8", overrides=None, **schedule):
-    return Descent(module_of(network, target, overrides), Schedule(**schedule), jitter=1)
+    return Descent(module_of(network, target, overrides), Optimizations(**schedule), jitter=1)
 
 
 def residual_block(g):
@@ -110,7 +110,7 @@ def test_wide_accumulators_do_not_ask_for_more_weights_than_fit():
         return g.matmul(x, x)
 
     overrides = {"array.depth": 48, "sram.weight_bytes": 8192, "sram.accumulator_bytes": 98304}
-    descent = Descent(module_of(gram, "edge32", overrides), Schedule(dataflow="output"))
+    descent = Descent(module_of(gram, "edge32", overrides), Optimizations(dataflow="output"))
     assert max(np.prod(load.shape) for load in descent.instructions(npu.LoadWeight)) <= 4096
 
 
@@ -211,7 +211,7 @@ def test_without_one_optimization(optimization):
 
 
 def test_without_any_optimization():
-    seen = Descent(module_of(branches), UNOPTIMIZED, jitter=2)
+    seen = Descent(module_of(branches), Optimizations(frozenset(OPTIMIZATIONS)), jitter=2)
     assert len(seen.tiles(ops.Loop)) == len(seen.loadable.programs[0].header.layers)
 
 

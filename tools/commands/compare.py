@@ -16,7 +16,7 @@ from ..outputs import npz_bytes
 from ..terminal import printable
 
 if TYPE_CHECKING:
-    from ...compiler.compare import Comparison, Layer
+    from ...compiler.compare import Comparison, LayerNoise
     from ...dialects.arithmetic import Array
 
 BLAMED = 3
@@ -81,7 +81,7 @@ def _read_labels(path: str, count: int) -> "Array":
     return labels
 
 
-def _nodes(layer: "Layer") -> str:
+def _nodes(layer: "LayerNoise") -> str:
     return printable(", ".join(layer.nodes) or "no node")
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ...errors import Error
 from ...files import write_atomically
@@ -21,7 +21,7 @@ from ..terminal import counted, printable
 if TYPE_CHECKING:
     from ...backend.loadable import Loadable
 
-STAGES = ("float", "quantized", "tile", "npu")
+STAGES = ("float", "quantized", "planned", "tile", "npu")
 HOST_NODES_NAMED = 3
 
 
@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
     parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable")
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
+    parser.add_argument(
+        "--backend",
+        metavar="NAME",
+        help="edge, or a plug-in's (default: by the output's suffix, or else edge)",
+    )
     add_target_arguments(parser)
     add_import_arguments(parser)
     add_precision_arguments(parser)
@@ -48,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=comma_separated,
         metavar="NAME,NAME",
-        help="leave out these optimizations, such as fusion or overlap",
+        help="leave out these optimizations, such as fusion or overlap, or passes of plug-ins",
     )
     group.add_argument(
         "--tune", action="store_true", help="time several schedules, and keep the fastest"
@@ -57,15 +62,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ...compiler import driver, pipelines, tuning
+    from ...compiler.backends import Edge, find_backend
     from ...compiler.ir import print_module
 
     require_new_outputs([args.output], [args.model, *(args.calib or ()), args.target])
     if Path(args.output).suffix.lower() == (".npu" if args.emit else ".mlir"):
         raise Error(f"{args.output}: name a loadable .npu, and the IR that --emit writes .mlir")
-    schedule = pipelines.Schedule(frozenset(args.disable))
-    if args.level == 0:
-        schedule = pipelines.UNOPTIMIZED
-    target, options = chosen_target(args), import_options(args)
+    disabled = (*args.disable, *(pipelines.OPTIMIZATIONS if args.level == 0 else ()))
+    chosen, backend = (
+        pipelines.Optimizations(frozenset(disabled)),
+        find_backend(args.backend, args.output),
+    )
+    if args.emit in STAGES[2:] and not isinstance(backend, Edge):
+        raise Error(f"--emit {args.emit} is a stage of the edge back end, not of {backend.name}")
+    target = chosen_target(args)
+    options = import_options(args) | {"backend": backend, "optimizations": chosen}
     if args.emit == "float":
         module = driver.prepare(args.model, target, **options)
     else:
@@ -73,16 +84,21 @@ def run(args: argparse.Namespace) -> None:
             args.model, args.calib, args.precision, target, quantization_options(args), **options
         )
     with driver.naming(args.model):
-        if args.emit == "tile":
-            schedule = tuning.fastest_schedule(module, schedule) if args.tune else schedule
-            pipelines.run_passes(module, pipelines.to_tile(schedule))
-        loadable = driver.build(module, schedule, args.tune) if args.emit in ("npu", None) else None
-    if loadable and not args.emit:
-        loadable.save(args.output)
-        if Path(args.output).is_file():  # and not standard output
-            _summarize(loadable, args.output)
+        if stage := {"planned": pipelines.plan, "tile": pipelines.to_tile}.get(args.emit):
+            pipelines.run_passes(
+                module, stage(tuning.fastest(module, chosen) if args.tune else chosen)
+            )
+        built = (
+            driver.finish(module, backend, chosen, args.tune) if args.emit in ("npu", None) else b""
+        )
+    if args.emit or isinstance(built, bytes):
+        write_atomically(
+            args.output, print_module(module).encode() if args.emit else cast(bytes, built)
+        )
     else:
-        write_atomically(args.output, print_module(module).encode())
+        built.save(args.output)
+        if Path(args.output).is_file():  # and not standard output
+            _summarize(built, args.output)
 
 
 def _summarize(loadable: "Loadable", path: str) -> None:

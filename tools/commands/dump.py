@@ -19,6 +19,7 @@ def run(args: argparse.Namespace) -> None:
     from ...backend.listing import listing
     from ...backend.loadable import Loadable
     from ...dialects.records import elided_constants
+    from ...dialects.text import wrapped
     from ...runtime.driver.state_dump import describe_state_dump, is_state_dump
 
     require_new_outputs([args.output], [args.model])
@@ -26,5 +27,5 @@ def run(args: argparse.Namespace) -> None:
         text = describe_state_dump(args.model)
     else:
         with elided_constants() if args.elide_constants else nullcontext():
-            text = listing(Loadable.load(args.model))
+            text = wrapped(listing(Loadable.load(args.model)))
     write_text(args.output, text)

@@ -9,7 +9,9 @@ from ..outputs import csv_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.npu")
+    parser.add_argument(
+        "model", metavar="MODEL.npu", help="or a .mlir file, which is compiled first"
+    )
     parser.add_argument(
         "-o",
         "--output",
@@ -24,7 +26,12 @@ def run(args: argparse.Namespace) -> None:
     from ..report.profile import Profile
 
     require_new_outputs([args.output], [args.model])
-    profile = Profile.of(Loadable.load(args.model))
+    if Path(args.model).suffix.lower() == ".mlir":
+        from ...compiler.driver import compile_model
+
+        profile = Profile.of(compile_model(args.model))
+    else:
+        profile = Profile.of(Loadable.load(args.model))
     if Path(args.output or "").suffix.lower() == ".csv":
         _, columns, rows = profile.layer_table()
         cells = [

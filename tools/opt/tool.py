@@ -3,27 +3,27 @@
 import argparse
 import sys
 from contextlib import nullcontext
-from dataclasses import replace
-from io import BytesIO
 from pathlib import Path
 from time import perf_counter
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ...compiler.ir import as_utf8, describe_diagnostic, describe_parse_error, print_module
-from ...compiler.pipelines import PIPELINES, all_passes
+from ...compiler.driver import load_model, naming
+from ...compiler.ir import Unreadable, as_text, parse_text, print_module, verify_module
+from ...compiler.pipelines import PIPELINES, POINTS, all_passes, inserted
 from ...dialects.records import elided_constants
+from ...dialects.text import wrapped
 from ...errors import Error
 from ...files import read_bytes
 from ..arguments import DATA_HELP, add_import_arguments, import_options, require_new_outputs
 from ..outputs import write_text
 from .listing import describe_passes
 
-SEPARATOR = b"// -----"
+SEPARATOR = "// -----"
 HELP = {  # in place of xDSL's, which name each of its hundreds of passes and back ends
     "passes": "passes and pipelines, as in 'one,two{option=1}'; see --list-passes",
     "target": "xDSL's output format; the machine is the one in the IR, and edge32 by default",
@@ -35,8 +35,8 @@ class NpuOpt(xDSLOptMain):
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        for kind in all_passes():
-            self.register_pass(kind.name, lambda kind=kind: kind)
+        for kind in (*all_passes(), *(kind for point in POINTS for kind in inserted(point))):
+            self.available_passes[kind.name] = lambda kind=kind: kind
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
@@ -78,39 +78,35 @@ class NpuOpt(xDSLOptMain):
             raise Error("--shrink works only in xdsl-opt")
         path: str | None = self.args.input_file
         if path and Path(path).suffix.lower() == ".onnx":
-            from ...compiler.driver import load_model
-
             require_new_outputs([self.args.output_file], [path])
             output = self._transform(load_model(path, **import_options(self.args)))
         else:
             output = self._transform_text(read_bytes(path) if path else sys.stdin.buffer.read())
         write_text(self.args.output_file, output)
 
-    def _transform_text(self, text: bytes) -> str:
-        text = as_utf8(text, self.get_input_name())
-        outputs: list[str] = []
-        first_line = 0
+    def _transform_text(self, data: bytes) -> str:
+        label, outputs, first_line = self.get_input_name(), list[str](), 1
+        text = as_text(data, label)
         for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:
             try:
-                module = self.parse_chunk(BytesIO(chunk), "mlir")
-                outputs.append(self._transform(module) if module else "")
-            except ParseError as error:
-                error.span = replace(error.span, line_offset=first_line)
-                if not self.args.parsing_diagnostics:
-                    raise Error(describe_parse_error(error)) from None
-                outputs.append(f"{error}\n")
+                with naming(label):
+                    outputs.append(self._transform(parse_text(self.ctx, chunk, label, first_line)))
             except (DiagnosticException, Error) as error:
-                if not self.args.verify_diagnostics:
-                    raise Error(f"{self.get_input_name()}: {describe_diagnostic(error)}") from None
-                outputs.append("\n".join([str(error), *getattr(error, "__notes__", ()), ""]))
-            first_line += chunk.count(b"\n")
-        return f"{SEPARATOR.decode()}\n".join(outputs)
+                is_syntax = isinstance(error, Unreadable)
+                if not (
+                    self.args.parsing_diagnostics if is_syntax else self.args.verify_diagnostics
+                ):
+                    raise Error(error) from None
+                outputs.append(f"{error}\n")
+            first_line += chunk.count("\n")
+        return f"{SEPARATOR}\n".join(outputs)
 
     def _transform(self, module: ModuleOp) -> str:
-        with elided_constants():  # a diagnostic prints the module
-            self.apply_passes(module)
+        self.apply_passes(module)
+        # Only a location has the names of an op's nodes, and the generic form would drop it.
+        self.args.print_debuginfo |= self.args.print_op_generic
         with elided_constants() if self.args.elide_constants else nullcontext():
-            return self.output_resulting_program(module)
+            return wrapped(self.output_resulting_program(module))
 
     def apply_passes(self, prog: ModuleOp) -> None:
         self._verify(prog)
@@ -125,11 +121,12 @@ class NpuOpt(xDSLOptMain):
             if self.args.time_passes:
                 print(f"{perf_counter() - started:8.3f} s  {step.name}", file=sys.stderr)
             if self.args.print_between_passes:
-                print(f"// IR after {step.name}\n{print_module(prog)}", file=sys.stderr)
+                with elided_constants():
+                    print(f"// IR after {step.name}\n{print_module(prog)}", file=sys.stderr)
             self._verify(prog)
             if checker:
                 checker.check(step, prog)
 
     def _verify(self, module: ModuleOp) -> None:
         if not self.args.disable_verify:
-            module.verify()
+            verify_module(module)

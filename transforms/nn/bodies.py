@@ -9,7 +9,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
 from ...dialects.nn import Shape
-from .rewriting import constant_of, shape_of
+from ...dialects.nn.rewriting import constant_of, shape_of
 
 
 def is_plain(op: nn.KernelOp) -> bool:

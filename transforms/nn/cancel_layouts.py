@@ -10,13 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn import Tensor
-from ...dialects.windows import Window
-from . import bodies, parts, ports, strides
-from .canonicalize import broadcast_last
-from .merge_transpositions import merge_transpositions
-from .parts import Axes, Part, inverse
-from .reshaping import reshape_map, reshape_move
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     REARRANGING,
     Builder,
     apply_rules,
@@ -28,6 +22,12 @@ from .rewriting import (
     transposition_of,
     users,
 )
+from ...dialects.windows import Window
+from . import bodies, parts, ports, strides
+from .canonicalize import broadcast_last
+from .merge_transpositions import merge_transpositions
+from .parts import Axes, Part, inverse
+from .reshaping import reshape_map, reshape_move
 
 HORIZON = 16  # how many ops back to look for one whose layout is given
 
@@ -55,7 +55,7 @@ def _transpose_move(op: nn.KernelOp, axes: Axes, build: Builder) -> SSAValue:
         for part in parts.of(op)
     ]
     result = op.tensor.with_shape(tuple(op.tensor.shape[axis] for axis in back))
-    return build.move(found, result, op.kernel.fill, op.origin)
+    return parts.assemble(build, found, result, op.kernel.fill, op.origin)
 
 
 def _distance(value: SSAValue) -> int:

@@ -1,107 +1,32 @@
 """Simplifies `nn` graphs: dead and repeated ops, constants, copies, and moves of moves."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import RewritePattern
+from xdsl.transforms.canonicalize import CanonicalizationRewritePattern
+from xdsl.transforms.common_subexpression_elimination import CSEDriver
 
 from ...dialects import nn
-from ...dialects.arithmetic import Array
 from ...dialects.expressions import Primitive
-from ...dialects.windows import Window
-from . import bodies, parts, strides
-from .parts import Part
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     Builder,
+    annotate,
     apply_rules,
-    constant_of,
+    nn_segments,
     producer,
-    reshape_source,
     rule,
     shape_of,
     transposition_of,
     users,
 )
+from . import bodies, parts, strides
+from .parts import Part
 
 MAX_FAN = 24  # bounds the work of composing a move with many users or pieces
-
-
-class EraseDead(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if isinstance(op, nn.KernelOp) and not op.result.uses:
-            Builder(rewriter).erase_unused([op])
-
-
-@rule(nn.Kernel)
-def fold_constants(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
-    known: list[Array] = []
-    for value in op.inputs:
-        if (array := constant_of(value)) is None:
-            return None
-        known.append(array)
-    if not known:
-        return None
-    return build.op(nn.Constant(np.array(kernel.evaluate(known, op.tensor))), [], op.tensor)
-
-
-def _same(a: object, b: object) -> bool:
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return np.array_equal(np.asarray(a), np.asarray(b))
-    return a == b
-
-
-@dataclass
-class ReuseTwins(RewritePattern):
-    """Of two ops that compute the same, the later one gives way."""
-
-    seen: dict[Hashable, list[nn.KernelOp]] = field(
-        default_factory=dict[Hashable, list[nn.KernelOp]]
-    )
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.KernelOp) or not op.inputs:
-            return
-        fields, inputs = vars(op.kernel).values(), tuple(op.inputs)
-        numbers = tuple(value for value in fields if not isinstance(value, np.ndarray))
-        alike = self.seen.setdefault(
-            (op.name, inputs, replace(op.tensor, layout=None), numbers), []
-        )
-        for twin in alike:
-            if (
-                twin is not op
-                and twin.parent
-                and tuple(twin.inputs) == inputs
-                and all(map(_same, fields, vars(twin.kernel).values()))
-                and twin.is_before_in_block(op)
-            ):
-                Builder(rewriter).commit(op, twin.result)
-                return
-        alike.append(op)
-
-
-@rule(nn.Reshape)
-def fold_reshapes(op: nn.KernelOp, kernel: nn.Reshape, build: Builder) -> SSAValue | None:
-    source = reshape_source(op.result)
-    if source is op.inputs[0] and shape_of(source) != op.tensor.shape:
-        return None
-    return build.reshape(op.inputs[0], op.tensor.shape)
-
-
-@rule(nn.Move)
-def drop_copy(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
-    source, axes = transposition_of(op.result) or (None, ())
-    return source if axes == tuple(range(len(axes))) else None
-
-
-@rule(nn.Pool)
-def drop_unit_pool(op: nn.KernelOp, kernel: nn.Pool, build: Builder) -> SSAValue | None:
-    keeps_type = replace(nn.Tensor.of(op.inputs[0]), layout=op.tensor.layout) == op.tensor
-    return op.inputs[0] if keeps_type and kernel == nn.Pool(kernel.kind, Window()) else None
 
 
 @rule(nn.Move)
@@ -159,7 +84,7 @@ def compose_moves(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
             return build.transpose(first[0], tuple(first[1][axis] for axis in second[1]))
         inner = producer(value, nn.Move)
         if inner and _is_worth_composing(op, inner) and (composed := _composed(op, inner)):
-            return build.move(composed[0], op.tensor, composed[1], op.origin)
+            return parts.assemble(build, composed[0], op.tensor, composed[1], op.origin)
     return None
 
 
@@ -204,21 +129,47 @@ def tidy_map(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None
     return build.op(tidy, operands, op.tensor, op.origin)
 
 
-def rules() -> list[RewritePattern]:
-    folds = [fold_constants, fold_reshapes, drop_copy, drop_unit_pool, compose_moves, tidy_map]
-    return [EraseDead(), *folds, ReuseTwins()]
+class _Cse(CSEDriver):
+    """xDSL's, but the op that stays takes over the nodes of the one that goes.
+
+    Equal constants that are data stay apart, so that calibration can give each its own range.
+    """
+
+    merged = False
+
+    def _simplify_block(self, block: Block) -> None:
+        for op in block.ops:
+            if not isinstance(op, nn.ConstantOp) or op.is_parameter:
+                self._simplify_operation(op)
+
+    def _replace_and_delete(self, op: Operation, existing: Operation) -> None:
+        if isinstance(op, nn.KernelOp) and isinstance(existing, nn.KernelOp) and op.inputs:
+            annotate(existing, op.origin.nodes, op.origin.tensor)
+            self.merged = True
+        super()._replace_and_delete(op, existing)
+
+
+def simplify(module: ModuleOp, *more: RewritePattern) -> None:
+    """The ops' own canonicalization patterns, ours and `more`, with xDSL's DCE and CSE."""
+    cse = None
+    while not cse or cse.merged:
+        own = CanonicalizationRewritePattern()
+        apply_rules(module, own, compose_moves, tidy_map, *more, erase_dead=True)
+        cse = _Cse()
+        for segment in nn_segments(module):
+            cse.simplify(segment.body)
 
 
 @dataclass(frozen=True)
 class Canonicalize(ModulePass):
     """Simplifies a graph, float or quantized, without changing any value.
 
-    Dead and repeated ops go, and so do copies. Ops on constants become constants, and a map's
-    scalar operands become terms of its body. A reshape of a reshape is one reshape. A move of a
-    move is one move, unless that would copy more than the two do.
+    It does what `canonicalize` and `cse` do: dead and repeated ops go, and so do copies; ops on
+    constants become constants; a reshape of a reshape is one reshape. Besides, a map's scalar
+    operands move into its body, and a move of a move is one move, unless that would copy more.
     """
 
     name = "nn-canonicalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, *rules())
+        simplify(op)

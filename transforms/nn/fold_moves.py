@@ -12,20 +12,20 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale
-from ...dialects.windows import PoolKind, Window
-from . import parts
-from .canonicalize import reshape_instead
-from .parts import WIDTH
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     Builder,
     apply_rules,
     is_private,
     kernel_of,
+    lanes_of,
     producer,
     reshape_source,
     rule,
     shape_of,
 )
+from ...dialects.windows import PoolKind, Window
+from . import parts
+from .canonicalize import reshape_instead
 from .trace_moves import chain_to, trace
 
 MAX_WINDOW = 8  # beside the weights of a larger one, a reshape costs nothing
@@ -84,8 +84,8 @@ def pad_in_pool(op: nn.KernelOp, kernel: nn.Pool, build: Builder) -> SSAValue | 
     return build.op(replace(kernel, window=window), [image], op.tensor, op.origin)
 
 
-def _blocks(count: int) -> int:
-    return -(-count // WIDTH)
+def _blocks(count: int, near: SSAValue) -> int:
+    return -(-count // lanes_of(near))
 
 
 def _spread(weights: Array, take: Array, depth: int) -> Array | None:
@@ -118,7 +118,10 @@ def pick_inputs(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | 
     if not _is_dense_float(op, kernel) or not (part := _picked_channels(op.inputs[0])):
         return None
     take, depth, columns = part.takes[-1], part.extents[-1], kernel.window.kernel[1]
-    if any(_blocks(taps * depth) > _blocks(taps * len(take)) for taps in (1, columns)):
+    if any(
+        _blocks(taps * depth, op.result) > _blocks(taps * len(take), op.result)
+        for taps in (1, columns)
+    ):
         return None
     if (weights := _spread(kernel.weights, take, depth)) is None:
         return None
@@ -151,7 +154,9 @@ def pick_outputs(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue |
     if old.write_back.residual or not (part := _picked_channels(op.result)):
         return None
     take, (low, high) = part.takes[-1], old.write_back.clamp
-    if _blocks(len(take)) > _blocks(len(old.weights)) or not (low <= 0 <= high or take.min() >= 0):
+    if _blocks(len(take), value) > _blocks(len(old.weights), value) or not (
+        low <= 0 <= high or take.min() >= 0
+    ):
         return None
     origin = nn.Origin.fused([conv.origin, op.origin])
     macs = origin.macs * len(np.unique(take[take >= 0])) // len(old.weights)
@@ -171,7 +176,9 @@ def slice_before_reshape(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SS
     if take.min() < 0 or len(parts.stretches(take)) > 1:
         return None
     result = op.tensor.with_shape((*pixels, len(take)))
-    sliced = build.move([parts.Part.whole(source).with_channels(take)], result, origin=op.origin)
+    sliced = parts.assemble(
+        build, [parts.Part.whole(source).with_channels(take)], result, origin=op.origin
+    )
     return build.reshape(sliced, op.tensor.shape)
 
 
@@ -190,7 +197,9 @@ def _suits_a_window(value: SSAValue, count: int) -> bool:
     if len(tensor.shape) != 4 or not producer(value, nn.Kernel):
         return False
     images, rows, columns, channels = tensor.shape
-    is_dense = rows * _blocks(columns * channels) == _blocks(rows * columns * channels)
+    is_dense = rows * _blocks(columns * channels, value) == _blocks(
+        rows * columns * channels, value
+    )
     return images == count and 1 < max(rows, columns) <= MAX_WINDOW and is_dense
 
 

@@ -11,19 +11,20 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.nn import moves
-from .fragile import standardizes
-from .linear import UNLIMITED, as_linear
-from .parts import WIDTH, inverse
-from .ports import Boundary, boundaries
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     Builder,
     is_private,
+    lanes_of,
     producer,
     reshape_source,
     shape_of,
     transposition_of,
     users,
 )
+from .fragile import standardizes
+from .linear import UNLIMITED, as_linear
+from .parts import inverse
+from .ports import Boundary, boundaries
 
 
 def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bool:
@@ -86,7 +87,7 @@ def _stack(boundary: Boundary, index: int) -> None:
     for axis in range(outermost + 1, len(part)):
         rows, run = prod(part[:axis]), prod(part[axis:])
         if (
-            run < WIDTH
+            run < lanes_of(result)
             and op.kernel == moves.concatenate([part] * count, axis)
             and op.tensor.size == rows * count * run
             and all(shape_of(value) == part for value in op.inputs)

@@ -6,8 +6,8 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import FP16_HOLDS
 from ...dialects.expressions import Primitive
+from ...dialects.nn.rewriting import is_private, kernel_of, users
 from .linear import Linear, as_linear
-from .rewriting import is_private, kernel_of, users
 
 UNLIKE_SCALES = 2  # the ratio of two features' factors, from which they lose a bit to one range
 FAR_SHIFT = 4  # standard deviations, which likewise cost a bit

@@ -13,9 +13,9 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.expressions import Primitive
 from ...dialects.nn import Shape
+from ...dialects.nn.rewriting import Builder, apply_rules, is_private, producer, rule
 from . import bodies
 from .linear import as_linear, linear_form
-from .rewriting import Builder, apply_rules, is_private, producer, rule
 from .scale_on_array import suits_array
 
 MAX_TERMS = 48

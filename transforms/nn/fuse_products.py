@@ -11,10 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, WriteBack, convert
-from .cancel_layouts import below_reshape
-from .fragile import needs_float32
-from .linear import UNLIMITED, Linear, as_linear, per_channel
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     REARRANGING,
     Builder,
     apply_rules,
@@ -25,6 +22,9 @@ from .rewriting import (
     rule,
     shape_of,
 )
+from .cancel_layouts import below_reshape
+from .fragile import needs_float32
+from .linear import UNLIMITED, Linear, as_linear, per_channel
 
 
 @np.errstate(all="ignore")
@@ -60,6 +60,8 @@ def absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | No
             return None
         kernel = rescaled
     for residual, factor in others.items():
+        if not nn.constraints_of(value).residual:
+            return None
         if shape_of(residual) != shape or factor.size > 1 or not 0 < abs(factor.item()) < inf:
             return None
         steps = replace(steps, residual=Rescale(float(np.float32(factor.item()))))

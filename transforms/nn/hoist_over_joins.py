@@ -13,22 +13,23 @@ from ...dialects import nn
 from ...dialects.arithmetic import DType, WriteBack
 from ...dialects.expressions import Primitive, Term
 from ...dialects.nn import Tensor, moves
-from . import bodies, parts
-from .fold_moves import with_outputs
-from .linear import as_linear
-from .parts import WIDTH, Part
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     Builder,
     apply_rules,
     constant_of,
     is_private,
     kernel_of,
+    lanes_of,
     producer,
     reshape_source,
     rule,
     shape_of,
     users,
 )
+from . import bodies, parts
+from .fold_moves import with_outputs
+from .linear import as_linear
+from .parts import Part
 
 MANY_ROWS = 64  # fewer take next to no time in any form
 MAX_HEADS = 8
@@ -54,8 +55,8 @@ def _is_long(tensor: Tensor) -> bool:
     return tensor.dtype is DType.F32 and prod(tensor.shape[:-1]) >= MANY_ROWS
 
 
-def _is_thin(tensor: Tensor) -> bool:
-    return _is_long(tensor) and tensor.shape[-1] < WIDTH // 2
+def _is_thin(value: SSAValue) -> bool:
+    return _is_long(Tensor.of(value)) and shape_of(value)[-1] < lanes_of(value) // 2
 
 
 def _only_maps_read(value: SSAValue) -> bool:
@@ -64,7 +65,7 @@ def _only_maps_read(value: SSAValue) -> bool:
 
 def _rows(value: SSAValue) -> list[Part] | None:
     """The parts of a thin tensor whose rows are groups of channels of dense convolutions."""
-    if not _is_thin(Tensor.of(value)):
+    if not _is_thin(value):
         return None
     join, (*leading, width) = producer(value, nn.Move), shape_of(value)
     found = parts.of(join) if join else [Part.whole(value)]
@@ -92,10 +93,10 @@ def pick_from_heads(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValu
         head = Part.whole(reshape_source(part.source))
         channels = head.takes[-1].reshape(-1, width)[:, take].ravel()
         result = replace(Tensor.of(head.source), shape=(*head.extents[:-1], len(channels)))
-        picked = build.move([head.with_channels(channels)], result)
+        picked = parts.assemble(build, [head.with_channels(channels)], result)
         source = build.reshape(picked, (*part.extents[:-1], len(take)))
         found.append(replace(part, source=source).with_channels(np.arange(len(take))))
-    return build.move(found, op.tensor, origin=op.origin)
+    return parts.assemble(build, found, op.tensor, origin=op.origin)
 
 
 @rule(nn.Move)
@@ -115,7 +116,7 @@ def pick_before_join(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAVal
     picked: list[SSAValue] = []
     for head, image in zip(heads, images, strict=True):
         result = replace(Tensor.of(image), shape=(*shape_of(image)[:-1], len(take)))
-        columns = build.move([Part.whole(image).with_channels(take)], result)
+        columns = parts.assemble(build, [Part.whole(image).with_channels(take)], result)
         picked.append(build.reshape(columns, (*shape_of(head)[:-1], len(take))))
     return build.op(moves.concatenate([*map(shape_of, picked)], axis), picked, op.tensor, op.origin)
 
@@ -151,7 +152,7 @@ def two_class_softmax(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAVal
     found = [
         replace(p, source=build.reshape(shares[reshape_source(p.source)], p.extents)) for p in rows
     ]
-    return build.move(found, op.tensor)
+    return parts.assemble(build, found, op.tensor)
 
 
 def _joined(value: SSAValue) -> tuple[int, list[SSAValue]] | None:

@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import nn
 from ...dialects.nn import Layout, Tensor
-from .rewriting import constant_of, nn_segments, users
+from ...dialects.nn.rewriting import constant_of, nn_segments, users
 
 
 def _linked(value: SSAValue, axes: str) -> Iterator[tuple[SSAValue, str]]:

@@ -15,13 +15,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.nn import Shape, Tensor, moves
-from . import bodies, canonicalize, parts, strides
-from .cancel_layouts import below_reshape, leader
-from .fold_moves import pad_in_conv
-from .parts import Axes, Part
-from .ports import Boundary, boundaries
-from .reshaping import matching_axis
-from .rewriting import (
+from ...dialects.nn.folds import fold_reshapes
+from ...dialects.nn.rewriting import (
     Builder,
     annotate,
     apply_rules,
@@ -33,6 +28,12 @@ from .rewriting import (
     transposition_of,
     users,
 )
+from . import bodies, canonicalize, parts, strides
+from .cancel_layouts import below_reshape, leader
+from .fold_moves import pad_in_conv
+from .parts import Axes, Part
+from .ports import Boundary, boundaries
+from .reshaping import matching_axis
 
 RANK = 4
 MAX_ROUNDS = 8
@@ -96,7 +97,7 @@ def legalize_map(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue
         shape = tuple(size if a in varying else 1 for a, size in enumerate(domain))
         takes = tuple(np.arange(n) % own for n, own in zip(shape, tensor.shape, strict=True))
         repeated = replace(Part.whole(value), takes=takes)
-        full = build.move([repeated], replace(tensor, shape=shape))
+        full = parts.assemble(build, [repeated], replace(tensor, shape=shape))
         return build.reshape(full, _grouped(shape, groups))
 
     if isinstance(kernel, nn.Map) and axis is not None:
@@ -164,7 +165,7 @@ def legalize_move(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
         for part in old
     ]
     result = op.tensor.with_shape(_grouped(shape, groups))
-    return build.reshape(build.move(new, result, kernel.fill, op.origin), shape)
+    return build.reshape(parts.assemble(build, new, result, kernel.fill, op.origin), shape)
 
 
 @rule(nn.Kernel)
@@ -219,11 +220,11 @@ def _name_helpers(segment: func.FuncOp) -> None:
 
 
 def _legalize(module: ModuleOp) -> None:
-    apply_rules(module, *canonicalize.rules(), canonicalize.reshape_instead, pad_in_conv)
+    canonicalize.simplify(module, canonicalize.reshape_instead, pad_in_conv)
     for boundary in boundaries(module):
         _legalize_arguments(boundary)
     apply_rules(module, adopt_shape, legalize_map, legalize_move, once=True)
-    apply_rules(module, canonicalize.EraseDead(), canonicalize.fold_reshapes)
+    apply_rules(module, fold_reshapes, erase_dead=True)
     for boundary in boundaries(module):
         _legalize_results(boundary)
         _name_helpers(boundary.segment)

@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.expressions import BINARY, UNARY, Primitive
+from ...dialects.nn.rewriting import constant_of
 from . import bodies
-from .rewriting import constant_of
 
 UNLIMITED = (-inf, inf)
 

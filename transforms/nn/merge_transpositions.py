@@ -10,9 +10,9 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.nn import Shape
-from . import strides
+from ...dialects.nn.rewriting import Builder, producer, reshape_source, shape_of, transposition_of
+from . import parts, strides
 from .parts import Axes, Part
-from .rewriting import Builder, producer, reshape_source, shape_of, transposition_of
 from .strides import View
 
 MAX_CHAIN = 4
@@ -36,7 +36,7 @@ def merge_transpositions(op: nn.KernelOp, build: Builder) -> SSAValue | None:
         if not view or not (groups := strides.by_axis(view, op.tensor.shape)):
             continue
         if producer(source, nn.Kernel) and (pieces := _phases(source, groups, op.tensor.shape)):
-            return build.move(pieces, op.tensor)
+            return parts.assemble(build, pieces, op.tensor)
         if view[-1].stride == 1:
             # Split as the result's axes are, so that maps can follow it through the reshapes.
             split, order = strides.as_transposition([f for group in groups for f in group])

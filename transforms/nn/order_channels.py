@@ -13,10 +13,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
+from ...dialects.nn.rewriting import Builder, constant_of, nn_segments, shape_of, users
 from . import parts
 from .fold_moves import with_outputs
 from .parts import Part
-from .rewriting import Builder, constant_of, nn_segments, shape_of, users
 
 
 @dataclass(eq=False)
@@ -132,19 +132,19 @@ def _best_order(web: Web, webs: dict[SSAValue, Web]) -> Array | None:
 
 def _reorder(op: nn.KernelOp, web: Web, order: Array) -> None:
     """Adapts `op`, in place, to the new `order` of the channels of `web`."""
-    kernel, tied = op.kernel, _tied_operands(op) or []
+    kernel, inputs, tied = op.kernel, list(op.inputs), _tied_operands(op) or []
+    build = Builder(PatternRewriter(op))
     if isinstance(kernel, nn.Move) and _picks_channels(op):
-        kernel, op.operands = parts.to_move(_reordered(op, parts.of(op), web, order), kernel.fill)
+        kernel, inputs = parts.to_move(_reordered(op, parts.of(op), web, order), kernel.fill)
     if isinstance(kernel, nn.Conv) and kernel.groups == 1 and op.inputs[0] in web.values:
         kernel = replace(kernel, weights=kernel.weights.take(order, -1))
     if op.result in web.values:
         if isinstance(kernel, nn.Conv):
             kernel = with_outputs(kernel, order)
-        build = Builder(PatternRewriter(op))
-        for index, value in enumerate(op.inputs):
+        for index, value in enumerate(inputs):
             if value in tied and (known := constant_of(value)) is not None:
-                op.operands[index] = build.constant(known.take(order, -1), value)
-    op.parameters = op.ATTRIBUTE(kernel)
+                inputs[index] = build.constant(known.take(order, -1), value)
+    build.assign(op, kernel, inputs)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from .rewriting import nn_segments, producer, users
+from ...dialects.nn.rewriting import nn_segments, producer, users
 
 
 def _depth_first(block: Block) -> list[Operation]:

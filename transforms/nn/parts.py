@@ -14,12 +14,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.nn import Shape, Tensor, moves
-
-Axes = tuple[int, ...]
-
-# Graph rewrites change how a model is quantized, so they must not depend on the target. They
-# assume this many values to a contiguous access, and to a side of the array.
-WIDTH = 32
+from ...dialects.nn.rewriting import Axes, Builder, lanes_of
 
 
 def inverse(axes: Sequence[int]) -> Axes:
@@ -84,16 +79,16 @@ class Part:
 
     @property
     def accesses(self) -> int:
-        """How many contiguous runs of up to `WIDTH` values copy it."""
-        shape, inner = Tensor.of(self.source).shape, 1
+        """How many contiguous runs of up to the back end's `lanes` copy it."""
+        shape, inner, lanes = Tensor.of(self.source).shape, 1, lanes_of(self.source)
         for axis in reversed(range(len(shape))):
             outer = prod(self.counts[:axis])
             if self.extents[axis] > 1 and prod(shape[self.axes[axis] + 1 :]) != inner:
-                return outer * self.counts[axis] * -(-inner // WIDTH)
+                return outer * self.counts[axis] * -(-inner // lanes)
             if axis in self.touched:
-                return outer * int((-(-stretches(self.takes[axis]) * inner // WIDTH)).sum())
+                return outer * int((-(-stretches(self.takes[axis]) * inner // lanes)).sum())
             inner *= self.extents[axis]
-        return -(-inner // WIDTH)
+        return -(-inner // lanes)
 
 
 def stretches(take: Array) -> Array:
@@ -177,3 +172,19 @@ def cost(found: Sequence[Part]) -> int:
     if all(p.only_picks_channels and len(stretches(p.takes[-1])) == 1 for p in found):
         return 0
     return accesses(found)
+
+
+def assemble(
+    build: Builder,
+    found: Sequence[Part],
+    result: nn.Tensor,
+    fill: float = 0.0,
+    origin: nn.Origin = nn.Origin(),
+) -> SSAValue:
+    """The simplest op that puts `found` together, or none if they are one whole tensor."""
+    found = merged(found)
+    if not found:
+        return build.op(nn.Constant(np.full(result.shape, fill, result.dtype.numpy)), [], result)
+    if found[0].touched == () and not found[0].permutes:
+        return found[0].source
+    return build.op(*to_move(found, fill), result, origin)

@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.expressions import Expression, Primitive, Term
+from ...dialects.nn.rewriting import Builder, apply_rules, reshape_source, rule, shape_of
 from ...dialects.windows import PoolKind, Window
 from . import bodies
-from .rewriting import Builder, apply_rules, reshape_source, rule, shape_of
-from .scale_on_array import FEW_VALUES, FEWEST_CHANNELS
+from .scale_on_array import FEW_VALUES, fills_lanes
 
 
 def _pool_kind(kernel: nn.Map, count: int) -> PoolKind | None:
@@ -34,7 +34,7 @@ def to_pool(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     if axis is None or axis == len(pixels) or not bodies.is_plain(op) or op.tensor.quantization:
         return None
     kind = _pool_kind(kernel, shape[axis])
-    if not kind or channels < FEWEST_CHANNELS or prod(shape[1:]) <= FEW_VALUES:
+    if not kind or not fills_lanes(x) or prod(shape[1:]) <= FEW_VALUES:
         return None
     image = shape_of(reshape_source(x))
     if len(image) != 4 or image[3] != channels:

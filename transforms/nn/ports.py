@@ -16,13 +16,13 @@ from ...dialects.arithmetic import Array
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, set_manifest
 from ...dialects.nn import Shape, Tensor
-from . import strides
-from .parts import Axes, inverse
-from .rewriting import (
+from ...dialects.nn.rewriting import (
     Builder,
     annotate,
     nn_segments,
 )
+from . import strides
+from .parts import Axes, inverse
 
 
 def _view(port: Port) -> strides.View:

@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.nn import Shape
+from ...dialects.nn.rewriting import Builder, constant_of, shape_of
 from . import bodies, parts
 from .parts import Part
-from .rewriting import Builder, constant_of, shape_of
 
 
 def _spans(shape: Shape) -> list[tuple[int, int]]:
@@ -100,4 +100,4 @@ def reshape_move(op: nn.KernelOp, old: Shape, new: Shape, build: Builder) -> SSA
         for part in found
     ]
     result = op.tensor.with_shape(translate(op.tensor.shape))
-    return build.move(moved, result, op.kernel.fill, op.origin)
+    return parts.assemble(build, moved, result, op.kernel.fill, op.origin)

@@ -10,13 +10,11 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
+from ...dialects.nn.rewriting import Builder, apply_rules, lanes_of, rule, shape_of, users
 from .fuse_products import absorb
 from .linear import as_linear
-from .parts import WIDTH
-from .rewriting import Builder, apply_rules, rule, shape_of, users
 
 FEW_VALUES = 1024  # in a sample; a map does these before the array has started
-FEWEST_CHANNELS = WIDTH // 4
 FP16_WEIGHTS = (2.0**-14, 2.0**14)
 
 
@@ -34,10 +32,15 @@ def _feeds_windows(value: SSAValue, through_moves: bool = True) -> bool:
     )
 
 
+def fills_lanes(value: SSAValue) -> bool:
+    """Whether its channels fill enough of them to pay."""
+    return 4 * shape_of(value)[-1] >= lanes_of(value)
+
+
 def suits_array(op: nn.KernelOp) -> bool:
     """Whether a map would be faster on the array, if it were linear."""
     shape = op.tensor.shape
-    if len(shape) != 4 or shape[3] < FEWEST_CHANNELS or prod(shape[1:]) <= FEW_VALUES:
+    if len(shape) != 4 or not fills_lanes(op.result) or prod(shape[1:]) <= FEW_VALUES:
         return False
     if len(op.inputs) == 1 or any(nn.Tensor.of(value).quantization for value in op.inputs):
         return False

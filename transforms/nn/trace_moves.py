@@ -13,9 +13,9 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.nn import Tensor
+from ...dialects.nn.rewriting import REARRANGING, Builder, apply_rules, producer, rule, shape_of
 from . import parts
 from .parts import Part
-from .rewriting import REARRANGING, Builder, apply_rules, producer, rule, shape_of
 
 MAX_CHAIN = 8
 BATCH = 1 << 16  # positions traced at once
@@ -90,7 +90,7 @@ def collapse_chain(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAVal
             break
         if part := _as_part(steps):
             result = Tensor.of(source).with_shape(tuple(map(len, part.takes)))
-            return build.reshape(build.move([part], result), op.tensor.shape)
+            return build.reshape(parts.assemble(build, [part], result), op.tensor.shape)
     return None
 
 

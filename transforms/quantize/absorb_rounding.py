@@ -11,8 +11,8 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term, evaluate
+from ...dialects.nn.rewriting import Builder, apply_rules, is_private, rule
 from ..nn.bodies import live
-from ..nn.rewriting import Builder, apply_rules, is_private, rule
 from .encoding import Encoding
 from .graph import keeps_values
 from .kernels import IDENTITY

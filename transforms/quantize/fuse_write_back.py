@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, WriteBack, convert, look_up, multiplier
 from ...dialects.expressions import Primitive
-from ..nn.rewriting import Builder, apply_rules, rule
+from ...dialects.nn.rewriting import Builder, apply_rules, rule
 from .tabulate import CODES
 
 NO_CLAMP = WriteBack().clamp
@@ -61,6 +61,8 @@ def fuse_table(op: nn.KernelOp, lookup: nn.Lookup, builder: Builder) -> SSAValue
     clamped = CODES.astype(float).clip(*kernel.write_back.clamp).astype(np.int8)
     table = look_up(lookup.table, clamped if kernel.table is None else kernel.table)
     origin = nn.Origin.fused([producer.origin, op.origin])
+    if kernel.table is None:
+        kernel = replace(kernel, table_scale=producer.tensor.rescale.multiplier)
     return builder.op(_ending_in(kernel, table), producer.inputs, op.tensor, origin)
 
 
@@ -103,4 +105,5 @@ class FuseWriteBack(ModulePass):
     name = "nn-fuse-write-back"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, fuse_table, fuse_rounded_residual)
+        allowed = nn.constraints_of(op)
+        apply_rules(op, *[fuse_table] * allowed.table, *[fuse_rounded_residual] * allowed.residual)

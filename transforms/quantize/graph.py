@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects import nn
+from ...dialects.locations import describe as describe
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments
 from ...dialects.npu.sections import sections_of
@@ -28,14 +29,21 @@ def is_quantized(module: ModuleOp) -> bool:
 
 
 def kernel_ops(module: ModuleOp) -> list[nn.KernelOp]:
-    return [op for op in module.walk() if isinstance(op, nn.KernelOp)]
+    return [op for segment in segments(module) for op in _kernel_ops(segment)]
+
+
+def _kernel_ops(segment: func.FuncOp) -> Iterator[nn.KernelOp]:
+    """Weights and other parameters count as part of the op that reads them."""
+    for op in (op for block in segment.body.blocks for op in block.ops):
+        if isinstance(op, nn.KernelOp) and not (isinstance(op, nn.ConstantOp) and op.is_parameter):
+            yield op
 
 
 def tensors(module: ModuleOp) -> Iterator[SSAValue]:
     """Every argument and result, each before its uses."""
     for segment in segments(module):
         yield from segment.args
-        yield from (op.result for op in segment.body.ops if isinstance(op, nn.KernelOp))
+        yield from (op.result for op in _kernel_ops(segment))
 
 
 def kernel_of(item: SSAValue | Operation) -> nn.Kernel | None:
@@ -119,10 +127,3 @@ def require_nodes(module: ModuleOp, nodes: Iterable[str]) -> None:
             close = get_close_matches(node, sorted(known), 1)
             hint = f"did you mean {close[0]!r}?" if close else "npuc compare lists them"
             raise Error(f"no layer on the NPU has a node {node!r}; {hint}")
-
-
-def describe(op: object) -> str:
-    """Names the owner of a tensor in a message."""
-    if not isinstance(op, nn.KernelOp):
-        return "an input"
-    return f"node {op.origin.nodes[0]!r}" if op.origin.nodes else op.name

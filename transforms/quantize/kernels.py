@@ -47,6 +47,9 @@ def lower_kernel(
             return replace(kernel, fill=float(fill))
         case nn.Reshape():
             return kernel
+        case nn.Custom():
+            rescales = (Rescale(side.step, side.zero_point) for side in (*operands, result))
+            return replace(kernel, rescales=tuple(rescales))
         case _:
             raise Error(f"{op.name} has no quantized form; lower it to nn ops first")
 

@@ -1,4 +1,4 @@
-"""Rebuilds each segment in INT8 and FP16, with the hardware's integer parameters."""
+"""Rebuilds each segment in INT8 and FP16."""
 
 import zlib
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from xdsl.rewriter import Rewriter
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.calibration import CALIBRATION, Calibration, Scheme, calibration_of
+from ...dialects.locations import refusal
 from ...dialects.manifest import NpuStep, Port
-from ...dialects.module import manifest_of, segments, set_manifest, target_of
+from ...dialects.module import manifest_of, segments, set_manifest
 from ...dialects.npu.sections import add_sections
 from ...dialects.records import format_record
 from ...errors import Error
-from ...targets import Target
 from .absorb_rounding import AbsorbRounding
 from .encoding import Encoding, calibrated_encodings, given_encodings
 from .fuse_write_back import FuseWriteBack
@@ -41,7 +41,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Quantize(ModulePass):
-    """Gives every tensor its stored type, and every op the integer parameters of the hardware.
+    """Gives every tensor its stored type and its scale, and every product integer weights.
 
     With an `nn.calibration` attribute, the module goes to INT8 by its ranges, gains and
     corrections; no range is changed. Without one, it keeps the scales and rounding points of a
@@ -99,7 +99,7 @@ class Lowering:
             if isinstance(op, nn.KernelOp) and not isinstance(op.kernel, nn.Constant):
                 self._lower(op, block)
             elif not isinstance(op, nn.KernelOp | func.ReturnOp):
-                raise Error(f"{op.name} has no quantized form; lower it to nn ops first")
+                raise refusal(op, f"{op.name} has no quantized form; lower it to nn ops first")
         results = [self._value(v, self.encodings[v], block) for v in results_of(original)]
         block.add_op(func.ReturnOp(*results))
         signature = (block.arg_types, [result.type for result in results])
@@ -129,8 +129,10 @@ class Lowering:
         operands, result = self.operand_encodings(op), self.encodings[op.result]
         inputs = [self._value(*pair, block) for pair in zip(op.inputs, operands, strict=True)]
         origin = replace(op.origin, tensor=self.names[op.result])
-        new = nn.build(self.kernel(op, operands, result), inputs, self._tensor(op.result), origin)
-        block.add_op(new)
+        kernel = self.kernel(op, operands, result)
+        constants, new = nn.ops_for(kernel, inputs, self._tensor(op.result), origin)
+        new.attributes = dict(op.attributes)
+        block.add_ops([*constants, new])
         self._stored[op.result, new.tensor] = new.result
 
     def _value(self, value: SSAValue, wanted: Encoding, block: Block) -> SSAValue:
@@ -170,24 +172,20 @@ class Lowering:
 
 
 def _port(port: Port, encoding: Encoding) -> Port:
-    scale = np.array(port.scale) * encoding.step
-    offset = np.array(port.offset) / encoding.step + encoding.zero_point
-    # Where the host holds the same codes, only float32's rounding keeps these from being whole.
-    scale = np.where(np.abs(scale - 1) < 1e-6, 1, scale)
-    if encoding.dtype is DType.I8:
-        offset = np.where(np.abs(offset - np.rint(offset)) < 1e-4, np.rint(offset), offset)
-        port = replace(port, saturation=encoding.saturation)
-    return replace(port, scale=tuple(scale.tolist()), offset=tuple(offset.tolist()))
-
-
-def demanded_scheme(target: Target) -> Scheme:
-    rules = target.quantization
-    return Scheme(rules.weights == "per-tensor", rules.activations == "symmetric")
+    """It takes over the gain. The tensor's type has the scale."""
+    scale, offset = (
+        (np.array(port.scale) / encoding.gains[0]),
+        np.array(port.offset) * encoding.gains[0],
+    )
+    saturation = encoding.saturation if encoding.dtype is DType.I8 else port.saturation
+    return replace(
+        port, scale=tuple(scale.tolist()), offset=tuple(offset.tolist()), saturation=saturation
+    )
 
 
 def _require_scheme(module: ModuleOp, lowering: Lowering) -> None:
-    target = target_of(module)
-    demanded = demanded_scheme(target)
+    constraints = nn.constraints_of(module)
+    demanded, owner = constraints.scheme, f"this target of the {constraints.backend} back end"
     if lowering.calibration:
         scheme, way_out = lowering.calibration.scheme, "calibrate again for this target"
     else:
@@ -199,6 +197,6 @@ def _require_scheme(module: ModuleOp, lowering: Lowering) -> None:
         )
         way_out = "compile the float model, or use --precision fp16"
     if demanded.per_tensor and not scheme.per_tensor:
-        raise Error(f"the target {target.name!r} has no per-channel weight scales; {way_out}")
+        raise Error(f"{owner} has no per-channel weight scales; {way_out}")
     if demanded.symmetric and not scheme.symmetric:
-        raise Error(f"the target {target.name!r} has no zero points; {way_out}")
+        raise Error(f"{owner} has no zero points; {way_out}")

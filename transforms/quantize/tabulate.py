@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
-from ..nn.rewriting import Builder, apply_rules, producer, rule
+from ...dialects.nn.rewriting import Builder, apply_rules, producer, rule
 
 CODES = np.arange(-128, 128, dtype=np.int8)
 
@@ -26,7 +26,7 @@ def _as_table(value: SSAValue) -> tuple[SSAValue, Array]:
 @rule(nn.Kernel)
 def to_one_table(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue | None:
     earlier = [found for value in op.inputs if (found := producer(value, nn.Lookup))]
-    is_map = isinstance(kernel, nn.Map) and kernel.axis is None
+    is_map = isinstance(kernel, nn.Custom) or (isinstance(kernel, nn.Map) and kernel.axis is None)
     if not is_map and not (isinstance(kernel, nn.Lookup) and earlier):
         return None
     sources, tables = zip(*map(_as_table, op.inputs), strict=True)
@@ -39,7 +39,7 @@ def to_one_table(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAVal
 
 @dataclass(frozen=True)
 class Tabulate(ModulePass):
-    """Turns the maps and tables between one INT8 tensor and another into one table.
+    """Turns the element-wise ops between one INT8 tensor and another into one table.
 
     That covers a chain, and branches that meet again, as in `x * sigmoid(x)`. No value changes.
     """

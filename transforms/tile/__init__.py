@@ -1,10 +1,23 @@
 """Passes into, on and out of the `tile` dialect."""
 
 from .allocate import AllocatePass
-from .group import GroupPass
-from .lower import LowerPass
+from .group import TO_TILE, GroupPass
+from .lower import TO_NPU, LowerPass
+from .plan import PlanAndGroupPass, PlanPass
+from .selection import Tile, selects
 from .split_pools import SplitPoolsPass
 from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
-PASSES = (SplitPoolsPass, SubsamplePass, GroupPass, UnrollPass, AllocatePass, LowerPass)
+PASSES = (
+    SplitPoolsPass,
+    SubsamplePass,
+    PlanPass,
+    GroupPass,
+    PlanAndGroupPass,
+    UnrollPass,
+    AllocatePass,
+    LowerPass,
+)
+
+__all__ = ["PASSES", "TO_NPU", "TO_TILE", "Tile", "selects"]

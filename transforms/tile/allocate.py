@@ -9,7 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
+from ...dialects.locations import refusal
 from ...dialects.module import segments, target_of
+from ...dialects.syntax import integer
 from ...dialects.tile import ops
 from ...dialects.tile.buffers import Space, buffer_of
 from ...errors import Error
@@ -26,25 +28,25 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     Other cores may be ahead, so a DRAM buffer lives until they next work together with its user.
     """
     lives: dict[SSAValue, tuple[int, int]] = {}
-    groups = [op for op in block.ops if op.regions]
+    groups = [op for op in block.ops if isinstance(op, ops.UnrolledOp)]
     shared = [number for number, group in enumerate(groups) if len(group.regions) > 1]
     next_shared = dict(pairwise([*shared, len(groups)]))
     for number, group in enumerate(groups):
-        for value in {v for region in group.regions for op in region.ops for v in op.operands}:
+        used = {v for region in group.regions for op in region.ops for v in op.operands}
+        for value in (value for value in used if isinstance(value.owner, ops.AllocOp)):
             first, last = lives.get(value, (number, number))
             in_dram = buffer_of(value).space is Space.DRAM
             lives[value] = first, max(last, next_shared.get(number, number) if in_dram else number)
     return lives
 
 
-def _allocs_in(block: Block, space: Space) -> list[ops.TileOp]:
+def _allocs_in(block: Block, space: Space) -> list[ops.AllocOp]:
     """The ops that allocate in `space`, but for the segment's results."""
-    results = {op.operands[0] for op in block.ops if isinstance(ops.fields_of(op), ops.Output)}
+    results = {op.buffer for op in block.ops if isinstance(op, ops.OutputOp)}
     return [
         op
         for op in block.ops
-        if isinstance(op, ops.TileOp)
-        and isinstance(op.fields, ops.Alloc)
+        if isinstance(op, ops.AllocOp)
         and buffer_of(op.results[0]).space is space
         and op.results[0] not in results
     ]
@@ -53,11 +55,11 @@ def _allocs_in(block: Block, space: Space) -> list[ops.TileOp]:
 def _allocate(segment: func.FuncOp, target: Target) -> None:
     block, beat = segment.body.block, target.dram.beat_bytes
     lives = _lifetimes(block)
-    if any(isinstance(ops.fields_of(op), ops.Loop) for op in block.ops):
+    if any(isinstance(op, ops.LoopOp) for op in block.ops):
         raise Error("tile-allocate needs unrolled loops; run tile-unroll first")
     for space in (Space.ACT, Space.DRAM):
         allocs = _allocs_in(block, space)
-        if all(op.fields != ops.Alloc(address=None) for op in allocs):
+        if all(op.address is not None for op in allocs):
             continue
         requests = [
             Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, UNUSED))
@@ -69,11 +71,11 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
             else:
                 addresses = pack(requests, 1 << target.dram.address_bits)
         except NoRoom as full:
-            raise Error(
-                f"the buffers of group {full.group} do not fit the {space} memory of {target.name}"
-            ) from None
+            group = [op for op in block.ops if isinstance(op, ops.UnrolledOp)][max(full.group, 0) :]
+            cause = f"the buffers of its group do not fit the {space} memory of {target.name}"
+            raise refusal((*group, segment)[0], cause) from None
         for op, address in zip(allocs, addresses, strict=True):
-            op.properties["record"] = op.ATTRIBUTE(ops.Alloc(address))
+            op.address = integer(address)
 
 
 @dataclass(frozen=True)

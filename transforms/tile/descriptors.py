@@ -1,66 +1,56 @@
 """Describes a segment's layers for the loadable, where reports and faults find them."""
 
 from collections import Counter
+from collections.abc import Mapping
 from math import prod
+from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import npu
 from ...dialects.tile import ops
-from ...dialects.tile.buffers import BufferType, buffer_of
+from ...dialects.tile.buffers import buffer_of
 from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
 
 
-def _kind(op: ops.LayerOp, layer: Layer) -> str:
-    if isinstance(layer, ConvLayer) and layer.is_channelwise:
-        return "depthwise"
-    return op.kernel.name.partition(".")[2]
-
-
-def _ports_and_constants(block: Block) -> set[SSAValue]:
-    """The buffers that must cross the bus once."""
-    kinds = ops.Input | ops.Constant | ops.Output
-    edges = (op for op in block.ops if isinstance(ops.fields_of(op), kinds))
-    return {
-        v for op in edges for v in (*op.operands, *op.results) if isinstance(v.type, BufferType)
-    }
-
-
-def _groups_and_edge_bytes(block: Block) -> tuple[dict[int, int], Counter[int]]:
+def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[SSAValue]]:
     """By layer: its group, and the bytes of the ports and constants that it is first to use."""
-    edges, edge_bytes = _ports_and_constants(block), Counter[int]()
-    groups: dict[int, int] = {}
-    for number, group in enumerate(op for op in block.ops if op.regions):
+    edges = {op.results[0] for op in block.ops if isinstance(op, ops.InputOp | ops.ConstantOp)}
+    edges = {*edges, *(op.buffer for op in block.ops if isinstance(op, ops.OutputOp))}
+    groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
+    for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):
         for op in (op for region in group.regions for op in region.ops):
-            if isinstance(fields := ops.fields_of(op), ops.WriteBack):
-                fields = ops.fields_of(op.operands[1].owner)  # its parameters name the layer
-            if isinstance(fields, ops.Copy | ops.Compute | ops.Weights | ops.Parameters):
-                groups[fields.layer] = number
+            named = op.parameters.owner if isinstance(op, ops.WriteBackOp) else op
+            if layer := cast(SSAValue | None, getattr(named, "layer", None)):
+                groups[layer] = number
                 for value in edges.intersection(op.operands):
                     edges.remove(value)
-                    buffer = buffer_of(value)
-                    edge_bytes[fields.layer] += prod(buffer.extent) * buffer.dtype.bytes
+                    edge_bytes[layer] += (
+                        prod(buffer_of(value).extent) * buffer_of(value).dtype.bytes
+                    )
     return groups, edge_bytes
 
 
-def describe_layers(block: Block) -> tuple[npu.LayerDescriptor, ...]:
+def describe_layers(
+    block: Block, layers: Mapping[SSAValue, Layer]
+) -> tuple[npu.LayerDescriptor, ...]:
     """One descriptor for each `tile.layer`, from an unrolled segment."""
     groups, edge_bytes = _groups_and_edge_bytes(block)
-    found: dict[int, npu.LayerDescriptor] = {}
-    for op in block.ops:
-        if isinstance(op, ops.LayerOp):
-            layer, about = op.layer(), op.about
-            dtype = layer.operands[0].dtype
-            weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
-            found[about.index] = npu.LayerDescriptor(
-                nodes=about.origin.nodes,
-                kind=_kind(op, layer),
-                macs=about.origin.macs if isinstance(layer, ProductLayer) else 0,
-                dtype=dtype,
-                least_bytes=weights + edge_bytes[about.index],
-                group=groups.get(about.index, 0),
-                notes=about.notes,
-            )
-    return tuple(
-        found.get(index, npu.LayerDescriptor()) for index in range(max(found, default=0) + 1)
-    )
+    found: list[npu.LayerDescriptor] = []
+    for value, layer in layers.items():
+        declared, dtype = ops.layer_op(value), layer.operands[0].dtype
+        origin, is_conv = declared.op.origin, isinstance(layer, ConvLayer)
+        weights = layer.kernel.weights.size * dtype.bytes if is_conv else 0
+        descriptor = npu.LayerDescriptor(
+            nodes=origin.nodes,
+            kind="depthwise"
+            if is_conv and layer.is_channelwise
+            else declared.op.name.partition(".")[2],
+            macs=origin.macs if isinstance(layer, ProductLayer) else 0,
+            dtype=dtype,
+            least_bytes=weights + edge_bytes[value],
+            group=groups.get(value, 0),
+            notes=declared.notes.data,
+        )
+        found.append(descriptor)
+    return tuple(found) or (npu.LayerDescriptor(),)

@@ -1,179 +1,265 @@
-"""Lowers `nn` to rolled `tile` loops."""
+"""Lowers `nn` ops that have schedules to `tile` loops."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType
-from ...dialects.module import target_of
+from ...dialects.locations import refusal
+from ...dialects.module import segments, target_of
+from ...dialects.nn.rewriting import PLANNED
+from ...dialects.syntax import integer, integers
 from ...dialects.tile import ops
-from ...dialects.tile.buffers import BufferType
-from ...dialects.tile.layers import Layer, ProductLayer, layer_for
-from ...errors import Error
+from ...dialects.tile.boxes import extent_of, whole
+from ...dialects.tile.buffers import Buffer, BufferType, Space, dram_buffer
+from ...dialects.tile.schedule import SCHEDULE, Dataflow, Loop, Schedule, schedule_of
+from ...dialects.tile.unrolling import step_layer
 from ...targets import Target
-from ..legality import lower_segments, require_lowered
-from .planning.explain import explain
-from .planning.graph import Graph, Options
-from .planning.model import Model
-from .planning.search import Group, plan
+from ..conversion import Patterns, require_lowered
 
-Numbers = dict[SSAValue, int]  # of the tensors in a `Graph`
+Step = ops.CopyOp | ops.ComputeOp
 
 
-def _name(op: nn.KernelOp) -> str:
-    return op.origin.nodes[0] if op.origin.nodes else op.name
+def awaits_tiling(segment: func.FuncOp) -> bool:
+    return bool(segment.body.blocks) and all(op.dialect_name() != "tile" for op in segment.body.ops)
 
 
-def _layer(op: nn.KernelOp) -> Layer:
-    operands = tuple(map(nn.Tensor.of, op.inputs))
-    layer = layer_for(op.kernel, operands, op.tensor)
-    if not layer:
-        raise Error(f"node {_name(op)!r}: no engine runs {op.name}; lower it to nn ops first")
-    if any(len(tensor.shape) != 4 for tensor in (*operands, op.tensor)):
-        raise Error(f"node {_name(op)!r}: tiling needs tensors of rank 4; legalize the graph first")
-    if isinstance(layer, ProductLayer) and operands[0].dtype not in (DType.I8, DType.F16):
-        raise Error(f"node {_name(op)!r}: the array takes INT8 or FP16; quantize the graph first")
-    return layer
-
-
-def _graph(layers: list[nn.KernelOp], numbers: Numbers, results: Sequence[SSAValue]) -> Graph:
-    return Graph(
-        layers=tuple(map(_layer, layers)),
-        inputs=tuple(tuple(numbers[value] for value in layer.inputs) for layer in layers),
-        tensors=tuple(map(nn.Tensor.of, numbers)),
-        results=tuple(numbers[value] for value in results),
-        names=tuple(map(_name, layers)),
-    )
-
-
-def _is_in_device_form(graph: Graph) -> bool:
-    """Whether all tensors have rank 4, and each result is made by a layer of its own."""
-    made = {number for number in graph.results if number < len(graph.layers)}
-    return all(len(t.shape) == 4 for t in graph.tensors) and 0 < len(made) == len(graph.results)
-
-
-class _Builder:
-    """Writes a plan as ops. As in `Blueprint`, `t` is tensor `t` in SRAM, and `~t` in DRAM."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.ops: list[Operation] = []
-        self.values: dict[Hashable, SSAValue] = {}
-
-    def add(self, key: Hashable, op: Operation, to: list[Operation] | None = None) -> None:
-        (self.ops if to is None else to).append(op)
-        self.values[key] = op.results[0]
-
-    def add_layer(self, index: int, op: nn.KernelOp, notes: tuple[str, ...]) -> None:
-        properties = {
-            "description": ops.DescriptionAttr(ops.Description(index, op.origin, notes)),
-            "kernel": op.parameters,
-            "signature": FunctionType.from_lists(op.operand_types, op.result_types),
-        }
-        self.ops.append(ops.LayerOp.create(properties=properties))
-
-    def add_source(self, tensor: int, value: SSAValue) -> None:
-        """The DRAM buffer of a constant, or of an argument of the segment."""
-        kind, owner = BufferType(self.model.dram[tensor]), value.owner
-        if isinstance(owner, nn.KernelOp) and isinstance(owner.kernel, nn.Constant):
-            self.add(~tensor, ops.build(ops.Constant(owner.kernel.value), result=kind))
-        else:
-            self.add(~tensor, ops.build(ops.Input(), [value], kind))
-
-    def add_result(self, tensor: int, value: SSAValue) -> SSAValue:
-        self.ops.append(ops.build(ops.Output(), [self.values[~tensor]], value.type))
-        return self.ops[-1].results[0]
-
-    def add_group(self, group: Group) -> None:
-        model, (step, blueprint) = self.model, group
-        for tensor in sorted(step.sketch.stores):
-            if tensor in step.resident:
-                key, buffer = tensor, model.resident_buffer(tensor)
-            else:
-                key, buffer = ~tensor, model.dram[tensor]
-            self.add(key, ops.build(ops.Alloc(), result=BufferType(buffer)))
-        body: list[Operation] = []
-        for key, buffer in blueprint.buffers.items():
-            self.add(key, ops.build(ops.Alloc(), result=BufferType(buffer)), body)
-        for key in blueprint.aliases:
-            home, offset = blueprint.home(key)
-            view, value = ops.View((0, 0, -offset)), self.values[home]
-            self.add(key, ops.build(view, [value], value.type), body)
-        for stage, keys in blueprint.stages:
-            body.append(ops.build(stage, [self.values[key] for key in keys]))
-        self.ops.append(ops.build(blueprint.loop, bodies=[body]))
+def layer_ops(segment: func.FuncOp) -> list[nn.KernelOp]:
+    """The ops that compute. Dead ones are erased."""
+    for op in reversed(list(segment.body.ops)):
+        if isinstance(op, nn.KernelOp) and is_trivially_dead(op):
+            Rewriter.erase_op(op)
+    found = (op for op in segment.body.ops if isinstance(op, nn.KernelOp))
+    return [op for op in found if not isinstance(op, nn.ConstantOp)]
 
 
 @dataclass
-class GroupSegment(RewritePattern):
-    target: Target
-    options: Options
+class Group:
+    """The loop that is being built. `lines` has the SRAM buffer of each tensor in it."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
-        block = op.body.block
-        *body, end = block.ops
-        kernel_ops = [child for child in body if isinstance(child, nn.KernelOp)]
-        if not body or len(kernel_ops) < len(body):
-            return
-        layer_ops = _used(kernel_ops, end)
-        constants = [child.result for child in kernel_ops if isinstance(child.kernel, nn.Constant)]
-        sources = [*block.args, *constants]
-        values = [*(layer.result for layer in layer_ops), *sources]
-        numbers: Numbers = {value: number for number, value in enumerate(values)}
-        graph = _graph(layer_ops, numbers, end.operands)
-        if not _is_in_device_form(graph):
-            raise Error(f"segment {op.sym_name.data!r} is not in device form; legalize it first")
-
-        model = Model(graph, self.target, self.options)
-        groups = plan(model)
-
-        builder = _Builder(model)
-        for index, notes in enumerate(explain(model, groups)):
-            builder.add_layer(index, layer_ops[index], notes)
-        for value in sources:
-            builder.add_source(numbers[value], value)
-        for group in groups:
-            builder.add_group(group)
-        results = [builder.add_result(numbers[value], value) for value in end.operands]
-        rewriter.replace(end, [*builder.ops, func.ReturnOp(*results)])
-        for child in reversed(body):
-            rewriter.erase(child)
+    members: list[nn.KernelOp]
+    lines: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
+    loads: list[tuple[int, Step]] = field(default_factory=list[tuple[int, Step]])
+    work: list[Step] = field(default_factory=list[Step])
+    stores: list[Step] = field(default_factory=list[Step])
 
 
-def _used(body: list[nn.KernelOp], end: Operation) -> list[nn.KernelOp]:
-    """The ops other than constants that the results depend on."""
-    needed = set(end.operands)
-    for op in reversed(body):
-        if op.result in needed:
-            needed.update(op.operands)
-    return [op for op in body if op.result in needed and not isinstance(op.kernel, nn.Constant)]
+class Tiling:
+    """The state of a segment's lowering. `homes` has the lasting buffer of each tensor."""
+
+    def __init__(self, segment: func.FuncOp, target: Target) -> None:
+        self.target, self.homes = target, dict[SSAValue, SSAValue]()
+        layers = layer_ops(segment)
+        self.schedules = {op: schedule_of(op) for op in layers}
+        self.inputs = {op: tuple(op.inputs) for op in layers}
+        data = (
+            op for op in segment.body.ops if isinstance(op, nn.ConstantOp) and not op.is_parameter
+        )
+        tensors: list[SSAValue] = [
+            *(op.result for op in layers),
+            *segment.args,
+            *(op.result for op in data),
+        ]
+        self.rank = {value: number for number, value in enumerate(tensors)}
+        self.groups: dict[Operation, Group] = {}
+        for _, members in groupby(layers, lambda op: self.schedules[op].group):
+            group = Group(list(members))
+            self.groups |= dict.fromkeys(group.members, group)
+
+    def in_dram(self, value: SSAValue) -> BufferType:
+        tensor = nn.Tensor.of(value)
+        return BufferType(dram_buffer(self.target, extent_of(tensor), tensor.dtype))
+
+    def line(self, group: Group, value: SSAValue, buffer: Buffer | None) -> SSAValue | None:
+        """Where `value` passes through SRAM: in its own `buffer`, or in that of a move."""
+        if buffer:
+            return ops.AllocOp.of(result=BufferType(buffer)).result
+        for move in (op for op in group.members if isinstance(op, nn.MoveOp)):
+            schedule, inputs = self.schedules[move], self.inputs[move]
+            for piece in move.kernel.pieces:
+                source, run = inputs[piece.operand], piece.runs[-1][0]
+                if source is value and piece.operand in schedule.holds:
+                    return _view(self.result_buffer(group, move), run.at)
+                if move.result is value and piece.operand == schedule.within:
+                    return _view(group.lines.get(source) or self.homes.get(source), run.start)
+        return None
+
+    def result_buffer(self, group: Group, op: nn.KernelOp) -> SSAValue | None:
+        if op.result not in group.lines and (
+            found := self.line(group, op.result, self.schedules[op].buffer)
+        ):
+            group.lines[op.result] = found
+        return group.lines.get(op.result)
+
+
+def _view(buffer: SSAValue | None, channel: int) -> SSAValue | None:
+    if not buffer:
+        return None
+    home, (_, _, shift) = ops.resolve(buffer)
+    return ops.ViewOp.of(home, result=home.type, origin=integers(0, 0, shift - channel)).result
+
+
+TO_TILE = Patterns[Tiling]()
+
+
+@TO_TILE.of(nn.ConstantOp)
+def lower_constant(op: nn.ConstantOp, rewriter: PatternRewriter, tiling: Tiling) -> None:
+    """Data gets a buffer in DRAM. Weights stay as they are, for the layers that read them."""
+    if op.result in tiling.rank:
+        buffer = ops.ConstantOp.of(op.result, result=tiling.in_dram(op.result))
+        tiling.homes[op.result] = rewriter.insert(buffer, InsertPoint.after(op)).result
+
+
+@TO_TILE.of(nn.KernelOp)
+def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> None:
+    """The op moves into a `tile.layer`, and its copies and its work join its group's loop."""
+    schedule, group, inputs = tiling.schedules[op], tiling.groups[op], tiling.inputs[op]
+    loop = tiling.schedules[group.members[0]].loop
+    if not loop or (schedule.band is None and loop.dataflow is not Dataflow.OUTPUT):
+        raise refusal(op, "its schedule is not complete; run nn-plan first")
+    layer = _declare(op, schedule, rewriter)
+
+    def step(new: Step) -> Step:
+        new.location = op.location
+        return new
+
+    def copy(source: SSAValue | None, destination: SSAValue | None, band: int) -> Step:
+        if not (source and destination):
+            raise refusal(op, "its schedule copies a tensor that has no buffer; run nn-plan first")
+        return step(ops.CopyOp.of(source, destination, None, layer.result, band=integer(band)))
+
+    loaded: dict[int, SSAValue | None] = {}
+    for load in (load for load in schedule.loads if load.input in range(len(inputs))):
+        value = inputs[load.input]
+        loaded[load.input] = tiling.line(group, value, load.buffer)
+        rank = 0 if loop.dataflow is Dataflow.OUTPUT else tiling.rank[value]
+        group.loads.append((rank, copy(tiling.homes.get(value), loaded[load.input], load.band)))
+        group.lines[value] = group.loads[-1][1].destination
+    sources = [
+        loaded.get(k) or group.lines.get(x) or tiling.homes.get(x) for k, x in enumerate(inputs)
+    ]
+    if isinstance(op, nn.MatMulOp):  # only DRAM can fill weight SRAM
+        sources[1] = tiling.homes.get(inputs[1])
+    if None in sources:
+        raise refusal(op, "an input has no buffer that outlives its group; run nn-plan first")
+
+    destination = tiling.result_buffer(group, op)
+    if schedule.resident and destination:
+        tiling.homes[op.result] = rewriter.insert(destination.owner).results[0]
+    elif schedule.store or not destination:
+        home = rewriter.insert(ops.AllocOp.of(result=tiling.in_dram(op.result))).result
+        group.stores += [copy(destination, home, schedule.store)] if schedule.store else []
+        tiling.homes[op.result], destination = home, destination or home
+    scratch = Buffer(Space.ACT, (1, 1, schedule.scratch), DType.I8) if schedule.scratch else None
+    work = ops.ComputeOp.of(
+        layer.result,
+        list(filter(None, sources)),
+        destination,
+        None,
+        scratch and ops.AllocOp.of(result=BufferType(scratch)).result,
+        None,
+        band=integer(schedule.band or 1),
+        piece=schedule.piece and integers(*schedule.piece),
+        depth=schedule.depth and integers(*schedule.depth),
+        fold=integer(schedule.fold or 1),
+    )
+    group.work.append(step(work))
+    if op is group.members[-1]:
+        rewriter.insert(_loop(group, loop, tiling.target))
+
+
+@TO_TILE.of(func.ReturnOp)
+def lower_return(op: func.ReturnOp, rewriter: PatternRewriter, tiling: Tiling) -> None:
+    if not tiling.homes.keys() >= set(op.operands):
+        raise refusal(op, "a result is never stored; run nn-plan first")
+    outputs = [ops.OutputOp.of(tiling.homes[value], result=value.type) for value in op.operands]
+    rewriter.replace(op, [*outputs, func.ReturnOp(*outputs)], [])
+
+
+def _declare(op: nn.KernelOp, schedule: Schedule, rewriter: PatternRewriter) -> ops.LayerOp:
+    """Moves `op` into a layer. The rewriter goes on after that."""
+    block = Block(arg_types=[value.type for value in op.inputs])
+    layer = ops.LayerOp.of(
+        result=ops.LayerType(), regions=[Region(block)], notes=ops.NotesAttr(schedule.notes)
+    )
+    rewriter.insert(layer).result.name_hint = op.name.rpartition(".")[2]
+    layer.location, rewriter.insertion_point = op.location, InsertPoint.after(op)
+    op.detach()
+    del op.attributes[SCHEDULE]
+    for position, argument in zip(op.input_positions, block.args, strict=True):
+        op.operands[position] = argument
+    block.add_ops([op, nn.YieldOp.of(op.result)])
+    return layer
+
+
+def _loop(group: Group, loop: Loop, target: Target) -> ops.LoopOp:
+    """Loads, then layers, then stores. The buffers that only they use are the loop's own."""
+    steps = [
+        *(op for _, op in sorted(group.loads, key=lambda load: load[0])),
+        *group.work,
+        *group.stores,
+    ]
+    slab, band = Block(arg_types=[ops.BoxType()]), Block(arg_types=[ops.BoxType()])
+    slab.args[0].name_hint, band.args[0].name_hint = "slab", "band"
+    written = [op.destination for op in steps]
+    homes = [ops.resolve(value)[0] for value in written]
+    scratch = [op.scratch for op in group.work if isinstance(op, ops.ComputeOp) and op.scratch]
+    own = [
+        value.owner
+        for value in dict.fromkeys([*homes, *scratch, *written])
+        if not value.owner.parent
+    ]
+    slab.add_ops(op for op in own if isinstance(op, Operation))
+    last, in_bands = steps[-1], loop.dataflow is not Dataflow.OUTPUT
+    bounds, step = whole(step_layer(last, target).extent), last.band
+    for op in steps:
+        variable = band if in_bands and op is last else slab
+        op.assign("at", None if op.destination.owner in own else variable.args[0])
+        op.band = op.band if in_bands and op is not last else None
+        (band if in_bands else slab).add_op(op)
+    if in_bands:
+        slab.add_op(ops.ForOp.of(slab.args[0], regions=[Region(band)], step=step))
+    op = ops.LoopOp.of(
+        regions=[Region(slab)],
+        bounds=ops.BoxAttr(bounds),
+        splits=integers(*loop.splits),
+        cores=integer(loop.cores),
+        first_core=integer(loop.first_core),
+        narrow=None if loop.whole_blocks else UnitAttr(),
+    )
+    op.location = group.members[0].location
+    return op
 
 
 @dataclass(frozen=True)
-class GroupPass(ModulePass, Options):
-    """Cuts each segment into groups of fused layers, and each group into a `tile.loop`.
+class GroupPass(ModulePass):
+    """Lowers `nn` ops to `tile` as their schedules say, by one pattern for each op.
 
-    One search against the cost rules chooses the groups, the tensors that stay in SRAM between
-    them, each group's slabs, bands, pieces and dataflow, and each buffer's layout. A layer that no
-    line buffer can hold runs output-stationary, in parts. So any product fits, and another layer
-    does if one window or reduction of it fits activation SRAM. No choice changes an INT8 result.
-
-    Each Boolean option allows one optimization. `dataflow` forces `weight`, `input` or `output`
-    stationary order wherever that fits. `variant` picks one of the cost model's settings.
+    It decides nothing. Each op moves into a `tile.layer`, and each group becomes a `tile.loop`.
     """
 
-    name = "tile-group"
+    name = "nn-lower"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.dataflow not in ("auto", *ops.Dataflow):
-            raise Error(f"{self.name}: dataflow must be auto, {', '.join(ops.Dataflow)}")
-        lower_segments(op, GroupSegment(target_of(op), self))
-        require_lowered(op, self.name, ("func", "tile", "npu"))
+        for segment in filter(awaits_tiling, segments(op)):
+            block, tiling = segment.body.block, Tiling(segment, target_of(op))
+            segment.attributes.pop(PLANNED, None)
+            inputs = [ops.InputOp.of(x, result=tiling.in_dram(x)) for x in block.args]
+            tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
+            body = list(block.ops)
+            block.insert_ops_before(inputs, body[0])
+            TO_TILE.apply(body, tiling)
+            require_lowered(block.ops, self.name, _is_tile)
+
+
+def _is_tile(op: Operation) -> bool:
+    return op.dialect_name() == "tile" or isinstance(op, nn.ConstantOp | func.ReturnOp)

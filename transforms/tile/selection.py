@@ -1,21 +1,20 @@
 """Chooses the instructions for one tile, once its buffers have addresses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from ...dialects import npu
+from ...dialects import nn, npu
 from ...dialects.arithmetic import PARAMETER_BYTES, DType
 from ...dialects.npu import Operand
-from ...dialects.tile import ops, weights
+from ...dialects.tile import weights
 from ...dialects.tile.blocks import Block, Vector
 from ...dialects.tile.boxes import Box, Extent, corner_of, size_of
 from ...dialects.tile.buffers import Buffer
 from ...dialects.tile.layers import (
     Layer,
-    LookupLayer,
     LrnLayer,
     MapLayer,
     PoolLayer,
@@ -131,58 +130,144 @@ def _moves(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
         yield npu.Move(*_strided(start.shifted(taken), landing.shifted(placed), kept, run))
 
 
-def rearrange(
-    layer: RearrangingLayer,
-    box: Box,
-    part: Box | None,
-    first: bool,
-    sources: Sequence[Place],
-    result: Place,
-) -> Iterator[npu.Instruction]:
-    """A tile of a move or reshape, or as much of it as comes from `part` of the sources."""
-    if first and layer.fill is not None:
-        _, destination, shape = transfer(result, result, box)
+class Tile(NamedTuple):
+    """One `box` of a layer that is no product, and where its sources and its result lie.
+
+    A move or reshape may take only a `part` of its sources. A lookup has its `table`, and a map
+    may have `scratch` for spills.
+    """
+
+    target: Target
+    layer: Layer
+    box: Box
+    sources: Sequence[Place]
+    result: Place
+    part: Box | None = None
+    is_first: bool = True
+    table: Operand | None = None
+    scratch: Operand | None = None
+
+    def reads(self, source: int) -> Box:
+        return self.layer.reads(source, self.box) or self.box
+
+    def input(self, source: int) -> Operand:
+        """The first value that the tile reads of a source, with its row and column strides."""
+        return self.sources[source].tile(self.reads(source))
+
+    @property
+    def output(self) -> Operand:
+        return self.result.tile(self.box)
+
+    @property
+    def extent(self) -> Extent:
+        return size_of(self.box)
+
+
+Selection = Callable[[Tile], Iterable[npu.Instruction]]
+SELECTIONS: dict[type[nn.KernelOp], Selection] = {}
+
+
+def selects(*kinds: type[nn.KernelOp]) -> Callable[[Selection], Selection]:
+    """Enters the pattern that gives the instructions for a tile of these ops."""
+
+    def enter(select: Selection) -> Selection:
+        SELECTIONS.update(dict.fromkeys(kinds, select))
+        return select
+
+    return enter
+
+
+@selects(nn.MoveOp, nn.ReshapeOp)
+def rearrange(tile: Tile) -> Iterator[npu.Instruction]:
+    layer = cast(RearrangingLayer, tile.layer)
+    if tile.is_first and layer.fill is not None:
+        _, destination, shape = transfer(tile.result, tile.result, tile.box)
         yield npu.Fill(destination, shape, layer.fill, layer.result.dtype)
-    for operand, source in enumerate(sources):
-        for block in layer.blocks(operand, box, part):
-            yield from _moves(block, source, result)
+    for operand, source in enumerate(tile.sources):
+        for block in layer.blocks(operand, tile.box, tile.part):
+            yield from _moves(block, source, tile.result)
+
+
+@selects(nn.PoolOp)
+def pool(tile: Tile) -> Iterator[npu.Instruction]:
+    layer = cast(PoolLayer, tile.layer)
+    yield npu.Pool(
+        tile.input(0),
+        tile.output,
+        extent=size_of(tile.reads(0)),
+        size=tile.extent[:2],
+        kind=layer.kernel.kind,
+        window=layer.local_window(tile.box),
+        input_dtype=layer.operands[0].dtype,
+        dtype=layer.result.dtype,
+        rescale=layer.kernel.rescale,
+        zero_point=layer.kernel.zero_point,
+    )
+
+
+@selects(nn.LrnOp)
+def normalize(tile: Tile) -> Iterator[npu.Instruction]:
+    layer = cast(LrnLayer, tile.layer)
+    lrn, dtypes = layer.kernel, (layer.operands[0].dtype, layer.result.dtype)
+    yield npu.Lrn(
+        tile.input(0), tile.output, tile.extent, lrn.rule, *dtypes, lrn.source, lrn.result
+    )
+
+
+@selects(nn.LookupOp)
+def look_up(tile: Tile) -> Iterator[npu.Instruction]:
+    source, output, shape = transfer(tile.sources[0], tile.result, tile.box)
+    yield npu.Lookup(source, output, cast(Operand, tile.table), shape)
+
+
+@selects(nn.MapOp)
+def run_program(tile: Tile) -> list[npu.Instruction]:
+    layer = cast(MapLayer, tile.layer)
+    views = [
+        vector.View(tile.input(k), size_of(tile.reads(k)), x.dtype)
+        for k, x in enumerate(layer.operands)
+    ]
+    output = vector.View(tile.output, tile.extent, layer.result.dtype)
+    return vector.lower_map(layer.kernel, views, output, tile.scratch, tile.target)
 
 
 def multiply(
     layer: ProductLayer,
     box: Box,
+    part: Box,
+    fold: int,
     source: Place,
     filters: Operand,
-    load: ops.Weights,
     accumulate: bool,
+    number: int,
 ) -> npu.Mac:
-    """`load` has put the weights at `filters`."""
-    read, (rows, columns, channels) = layer.reads(0, box, load.part), size_of(box)
-    depthwise = weights.runs_depthwise(layer, load.fold)
-    build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * load.fold)
+    read, (rows, columns, channels) = layer.reads(0, box, part), size_of(box)
+    depthwise = weights.runs_depthwise(layer, fold)
+    build = npu.Depthwise if depthwise else partial(npu.Conv, filters=channels * fold)
     return build(
         input=source.tile(read),
         weights=filters,
         sums=SUMS,
         extent=size_of(read),
-        size=(rows, columns // load.fold),
-        window=weights.folded_window(layer.local_window(box, load.part), load.fold),
+        size=(rows, columns // fold),
+        window=weights.folded_window(layer.local_window(box, part), fold),
         dtype=layer.operands[0].dtype,
         pad_value=layer.pad_value,
         accumulate=accumulate,
-        layer=load.layer,
+        layer=number,
     )
 
 
 def write_back(
     layer: ProductLayer,
     box: Box,
+    fold: int,
     places: Sequence[Place],
     parameters: Operand,
-    load: ops.Parameters,
+    number: int,
 ) -> npu.Drain:
     """`places` are any residual, and the result."""
-    (rows, columns, channels), kernel, fold = size_of(box), layer.kernel, load.fold
+    (rows, columns, channels), kernel = size_of(box), layer.kernel
     operands = [place.tile(box) for place in places]
     if fold > 1:
         operands = [x._replace(strides=(x.strides[0], x.strides[1] * fold)) for x in operands]
@@ -199,57 +284,5 @@ def write_back(
         residual=operands[0] if has_residual else None,
         residual_dtype=places[0].buffer.dtype if has_residual else DType.I8,
         table=None if kernel.table is None else table,
-        layer=load.layer,
+        layer=number,
     )
-
-
-def compute(
-    target: Target,
-    layer: Layer,
-    box: Box,
-    sources: Sequence[Place],
-    result: Place,
-    extra: Operand | None,
-) -> list[npu.Instruction]:
-    """A tile of a pool, LRN, lookup or map. `extra` is its table, or its room for spills."""
-    reads = [layer.reads(operand, box) or box for operand in range(len(sources))]
-    source, output = sources[0].tile(reads[0]), result.tile(box)
-    input_dtype, dtype = layer.operands[0].dtype, layer.result.dtype
-    match layer:
-        case PoolLayer(kernel=pool):
-            pooling = npu.Pool(
-                source,
-                output,
-                extent=size_of(reads[0]),
-                size=size_of(box)[:2],
-                kind=pool.kind,
-                window=layer.local_window(box),
-                input_dtype=input_dtype,
-                dtype=dtype,
-                rescale=pool.rescale,
-                zero_point=pool.zero_point,
-            )
-            return [pooling]
-        case LrnLayer(kernel=lrn):
-            normalizing = npu.Lrn(
-                source,
-                output,
-                extent=size_of(box),
-                rule=lrn.rule,
-                input_dtype=input_dtype,
-                dtype=dtype,
-                source=lrn.source,
-                result=lrn.result,
-            )
-            return [normalizing]
-        case LookupLayer() if extra:
-            source, output, shape = transfer(sources[0], result, box)
-            return [npu.Lookup(source, output, extra, shape)]
-        case MapLayer(kernel=kernel):
-            views = [
-                vector.View(place.tile(read), size_of(read), place.buffer.dtype)
-                for place, read in zip((*sources, result), (*reads, box), strict=True)
-            ]
-            return vector.lower_map(kernel, views[:-1], views[-1], extra, target)
-        case _:
-            raise ValueError("no instruction computes this layer")

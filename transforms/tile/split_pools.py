@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     PatternRewriter,
-    PatternRewriteWalker,
     RewritePattern,
     op_type_rewrite_pattern,
 )
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale, multiplier
-from ...dialects.module import segments, target_of
+from ...dialects.module import target_of
+from ...dialects.nn.rewriting import Builder, apply_rules
 from ...dialects.tile.boxes import extent_of
 from ...dialects.tile.buffers import dram_granule
 from ...dialects.tile.unrolling import channel_granule
@@ -56,10 +56,8 @@ class SplitPool(RewritePattern):
     target: Target
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: nn.KernelOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: nn.PoolOp, rewriter: PatternRewriter) -> None:
         pool = op.kernel
-        if not isinstance(pool, nn.Pool):
-            return
         x, window = nn.Tensor.of(op.inputs[0]), pool.window
         source, result = ((t.shape[1], t.shape[2]) for t in (x, op.tensor))
         pixel = min(x.shape[3], channel_granule(self.target)) * x.dtype.bytes
@@ -83,9 +81,15 @@ class SplitPool(RewritePattern):
             dtype = DType.I32 if x.dtype.is_integer else DType.F32
             early = nn.Pool(PoolKind.SUM, first, Rescale(1.0, zero))
             late = nn.Pool(PoolKind.SUM, rest, Rescale(scale), pool.zero_point)
-        partial = nn.Tensor((x.shape[0], *size, x.shape[3]), dtype, x.layout)
-        begin = nn.build(early, op.inputs, partial, nn.Origin(op.origin.nodes))
-        rewriter.replace(op, [begin, nn.build(late, begin.results, op.tensor, op.origin)])
+        grid = x.quantization and (
+            x.quantization if dtype is x.dtype else nn.Quantization(x.quantization.scale)
+        )
+        build, partial = (
+            Builder(rewriter),
+            nn.Tensor((x.shape[0], *size, x.shape[3]), dtype, x.layout, grid),
+        )
+        begin = build.op(early, op.inputs, partial, replace(op.origin, tensor=""))
+        build.commit(op, build.op(late, [begin], op.tensor, op.origin))
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,4 @@ class SplitPoolsPass(ModulePass):
     name = "nn-split-pools"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for segment in segments(op):
-            if isinstance(segment.body.block.first_op, nn.KernelOp):
-                PatternRewriteWalker(SplitPool(target_of(op))).rewrite_region(segment.body)
+        apply_rules(op, SplitPool(target_of(op)))

@@ -9,7 +9,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn
-from ...dialects.module import segments, target_of
+from ...dialects.module import target_of
+from ...dialects.nn.rewriting import Builder, apply_rules
 from ...dialects.windows import Window
 from ...targets import Target
 
@@ -19,9 +20,9 @@ class Subsample(RewritePattern):
     target: Target
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: nn.KernelOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: nn.ConvOp, rewriter: PatternRewriter) -> None:
         conv = op.kernel
-        if not isinstance(conv, nn.Conv) or conv.window == Window():
+        if conv.window == Window():
             return
         source, window, shape = op.inputs[0], conv.window, op.tensor.shape
         x = nn.Tensor.of(source)
@@ -48,7 +49,7 @@ class Subsample(RewritePattern):
             else InsertPoint.before(op),
         )
         plain = replace(conv, window=Window())
-        rewriter.replace(op, nn.build(plain, [move.result, *op.inputs[1:]], op.tensor, op.origin))
+        Builder(rewriter).assign(op, plain, [move.result, *op.inputs[1:]])
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,4 @@ class SubsamplePass(ModulePass):
     name = "nn-subsample"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = Subsample(target_of(op))
-        for child in [child for segment in segments(op) for child in segment.body.ops]:
-            pattern.match_and_rewrite(child, PatternRewriter(child))
+        apply_rules(op, Subsample(target_of(op)), once=True)

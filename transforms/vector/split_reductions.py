@@ -14,9 +14,9 @@ from ...dialects import nn
 from ...dialects.arithmetic import Rescale
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
 from ...dialects.nn import Origin, Shape, Tensor, moves
+from ...dialects.nn.rewriting import Builder, apply_rules, rule, shape_of
 from ...targets.cost import round_up
 from ..nn.bodies import live
-from ..nn.rewriting import Builder, apply_rules, rule, shape_of
 from .lower import scratch_bytes
 
 # Fixed figures, since a split changes the order of a sum: no result may depend on the target.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ....dialects.npu import Engine
 from ....dialects.tile.boxes import Box, Extent, Span, hull, size_of, whole, widened
 from ....dialects.tile.layers import ProductLayer
-from ....dialects.tile.ops import Dataflow
 from ....dialects.tile.pipeline import slab_share
+from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div, round_up
 from .mapping import Work
 from .model import Model
@@ -144,7 +144,7 @@ class Sketcher:
                     band = max(band, ceil_div(self.target.array.depth * work.fold, columns))
         band = min(band, rows)
         band = _in_step(band, need.step) if need else ceil_div(rows, ceil_div(rows, band))
-        band = min(round_up(band, layer.granule[0]), rows)
+        band = min(round_up(self.graph.pins[index].band or band, layer.granule[0]), rows)
         end = need.rows[1] if need else box[0][0] + (rows // band + 1) // 2 * band
         return end - band, end
 

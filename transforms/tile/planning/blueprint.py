@@ -6,10 +6,11 @@ from functools import reduce
 from typing import cast
 
 from ....dialects.arithmetic import DType
-from ....dialects.tile import ops, pipeline
+from ....dialects.tile import pipeline
 from ....dialects.tile.boxes import Box, Extent, hull, largest, size_of
 from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
+from ....dialects.tile.schedule import Dataflow, Load, Loop, Schedule
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
 from .mapping import Work
@@ -23,14 +24,14 @@ Homes = Mapping[Hashable, Hashable]  # the line buffer in which each key lies
 
 @dataclass
 class Blueprint:
-    """One `tile.loop`. The key `t` is tensor `t` in SRAM, and `~t` is the same in DRAM.
+    """One group. `schedules` are by layer. The key `t` is tensor `t` in SRAM, and `~t` in DRAM.
 
-    `stages` name their operands by key. `buffers` are the loop's own. `aliases` are keys that lie
-    inside another's buffer, with the channel at which they start there.
+    `buffers` are the loop's own. `aliases` are keys that lie inside another's buffer, with the
+    channel at which they start there.
     """
 
-    loop: ops.Loop
-    stages: list[tuple[ops.Stage, tuple[Hashable, ...]]] = field(default_factory=lambda: [])
+    loop: Loop
+    schedules: dict[int, Schedule] = field(default_factory=lambda: {})
     buffers: dict[Hashable, Buffer] = field(default_factory=lambda: {})
     aliases: dict[int, tuple[int, int]] = field(default_factory=lambda: {})
 
@@ -42,60 +43,64 @@ class Blueprint:
             offset += more
         return key, offset
 
-    def add_stage(
-        self, model: Model, fields: ops.Stage, inputs: tuple[Hashable, ...], output: Hashable
-    ) -> None:
-        """With room for spills, if its layer needs that."""
-        if fields.layer is not None and (size := model.scratch[fields.layer]):
-            self.buffers["scratch", fields.layer] = Buffer(Space.ACT, (1, 1, size), DType.I8)
-            inputs = (*inputs, ("scratch", fields.layer))
-        self.stages.append((fields, (*inputs, output)))
+    def add_buffer(
+        self, key: Hashable, least: Buffer, pinned: Buffer | None, roomy: bool
+    ) -> Buffer:
+        """A pinned buffer keeps its layout and, if `roomy`, any rows and columns to spare."""
+        if pinned:
+            extent = largest(least.extent, pinned.extent) if roomy else least.extent
+            least = replace(pinned, extent=extent)
+        self.buffers[key] = least
+        return least
 
 
 def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
-    loop = ops.Loop(
+    in_parts = sketch.dataflow is Dataflow.OUTPUT
+    loop = Loop(
         splits=sketch.splits,
         cores=sketch.cores,
         dataflow=sketch.dataflow,
+        whole_blocks=not in_parts or needs_whole_blocks(model.graph.layers[sketch.first]),
         first_core=sketch.first_core,
         estimate=round(sketch.cycles(resident, level)),
     )
     blueprint = Blueprint(loop)
-    if sketch.dataflow is ops.Dataflow.OUTPUT:
-        _in_parts(blueprint, model, sketch, resident, copies=1 if level == NONE else 2)
-    else:
-        _in_bands(blueprint, model, sketch, resident, level)
+    (_in_parts if in_parts else _in_bands)(blueprint, model, sketch, resident, level)
+    for index, schedule in blueprint.schedules.items():
+        if scratch := model.scratch[index]:
+            blueprint.buffers["scratch", index] = Buffer(Space.ACT, (1, 1, scratch), DType.I8)
+        if index in resident:
+            schedule = replace(schedule, buffer=model.resident_buffer(index), resident=True)
+        own = loop if index == sketch.first else None
+        blueprint.schedules[index] = replace(schedule, loop=own, scratch=scratch)
     return blueprint
 
 
 def _in_parts(
-    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], copies: int
+    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], level: int
 ) -> None:
-    """An output-stationary loop. Each buffer holds `copies` tiles."""
-    index, inputs = sketch.first, list[Hashable]()
-    whole_blocks = needs_whole_blocks(model.graph.layers[index])
-    blueprint.loop = replace(blueprint.loop, whole_blocks=whole_blocks)
+    """An output-stationary loop. Each buffer holds one tile or, with spare rows, two."""
+    index, pin = sketch.first, model.graph.pins[sketch.first]
     sizes = measure(model, index, Cut(sketch.splits, sketch.depth))
+    pinned = {load.input: load.buffer for load in pin.loads}
 
-    def add_buffer(key: Hashable, tensor: int, size: Extent) -> None:
-        blueprint.buffers[key] = model.layouts.buffer(tensor, (copies * size[0], size[1], size[2]))
+    def buffer(key: Hashable, tensor: int, size: Extent, given: Buffer | None) -> Buffer:
+        copies = 1 if level == NONE or given else 2
+        least = model.layouts.buffer(tensor, (copies * size[0], size[1], size[2]))
+        return blueprint.add_buffer(key, least, given, level != NONE)
 
-    for operand, tensor in enumerate(model.graph.inputs[index]):
-        size = sizes.reads[operand]
-        if tensor in resident:
-            inputs.append(tensor)
-        elif size == NOTHING:  # weights, which come straight from DRAM, or an unread operand
-            inputs.append(~tensor)
-        else:
-            inputs.append(key := ("operand", operand))
-            add_buffer(key, tensor, size)
-            blueprint.stages.append((ops.Stage(size[0]), (~tensor, key)))
-    direct = isinstance(model.graph.layers[index], ProductLayer) and index not in resident
-    fields = ops.Stage(sizes.tile[0], index, depth=sketch.depth)
-    blueprint.add_stage(model, fields, tuple(inputs), ~index if direct else index)
-    if not direct and index not in resident:
-        add_buffer(index, index, sizes.tile)
-        blueprint.stages.append((ops.Stage(sizes.tile[0]), (index, ~index)))
+    loads = tuple(
+        Load(operand, size[0], buffer(("operand", operand), tensor, size, pinned.get(operand)))
+        for operand, (tensor, size) in enumerate(
+            zip(model.graph.inputs[index], sizes.reads, strict=True)
+        )
+        if tensor not in resident and size != NOTHING  # weights come straight from DRAM
+    )
+    schedule = Schedule(depth=pin.depth or sketch.depth, loads=loads)
+    if index not in resident and not isinstance(model.graph.layers[index], ProductLayer):
+        own = buffer(index, index, sizes.tile, pin.buffer)
+        schedule = replace(schedule, buffer=own, store=sizes.tile[0])
+    blueprint.schedules[index] = schedule
 
 
 def _stages(
@@ -151,6 +156,11 @@ def _find_aliases(
                 continue
             joins_all = run.count == model.extents[tensor][2]
             is_slice = run.count == layer.extent[2]
+            if sketch.is_pinned and operand not in (
+                *graph.pins[index].holds,
+                graph.pins[index].within,
+            ):
+                continue
             if joins_all and may_lie_in(tensor, index):
                 blueprint.aliases[tensor] = (index, run.at)
             elif is_slice and index not in resident and index not in blueprint.aliases:
@@ -162,24 +172,58 @@ def _in_bands(
 ) -> None:
     """A loop through line buffers, which get the rows that its order needs, and spare ones."""
     numbers, stages = zip(*_stages(model, sketch, resident), strict=True)
-    if model.options.aliasing and sketch.splits[2] == 1:
+    if (model.options.aliasing or sketch.is_pinned) and sketch.splits[2] == 1:
         _find_aliases(blueprint, model, sketch, resident)
     homes = {stage.output: blueprint.home(stage.output)[0] for stage in stages if stage.output >= 0}
     homes = {key: home for key, home in homes.items() if home not in resident}
     slabs = [pipeline.regions(stages, s, sketch.splits) for s in pipeline.slabs(sketch.splits)]
     extents, rows = _slab_extents(blueprint, stages, slabs, homes), _live_rows(stages, slabs, homes)
-    in_flight = min(2, ceil_div(len(slabs), sketch.cores))
+    in_flight, graph = min(2, ceil_div(len(slabs), sketch.cores)), model.graph
+    layers = range(sketch.first, sketch.last + 1)
+    pinned = {index: graph.pins[index].buffer for index in layers}
+    for index in layers:
+        inputs = dict(enumerate(graph.inputs[index]))
+        pinned |= {inputs.get(load.input, -1): load.buffer for load in graph.pins[index].loads}
     for home in dict.fromkeys(homes.values()):
         height, columns, channels = extents.get(home, (1, 1, 1))
         spare = max(sketch.spare[key][level] for key in homes if homes[key] == home)
         height = min(rows.get(home, 1) + spare, in_flight * height)
-        blueprint.buffers[home] = model.layouts.buffer(home, (height, columns, channels))
+        least = model.layouts.buffer(home, (height, columns, channels))
+        blueprint.add_buffer(home, least, pinned.get(home), level != NONE)
+    copies = {
+        stage.output: stage.band
+        for index, stage in zip(numbers, stages, strict=True)
+        if index is None
+    }
     for index, stage, boxes in zip(numbers, stages, zip(*slabs, strict=True), strict=True):
-        fields = ops.Stage(stage.band, index)
+        if index is None:
+            continue
+        pin, inputs = graph.pins[index], list(enumerate(stage.inputs))
+        inside = {key: blueprint.aliases.get(key, (None,))[0] for key in (index, *stage.inputs)}
+        schedule = Schedule(
+            band=stage.band,
+            piece=pin.piece,
+            depth=pin.depth,
+            fold=pin.fold,
+            loads=tuple(
+                Load(k, copies.pop(key), blueprint.buffers.get(key))
+                for k, key in inputs
+                if key >= 0 and key in copies
+            ),
+            buffer=blueprint.buffers.get(index),
+            store=copies.get(~index),
+            holds=tuple(k for k, key in inputs if inside[key] == index),
+            within=next((k for k, key in inputs if inside[index] == key), None),
+        )
         if isinstance(stage.layer, ProductLayer) and any(boxes):
-            work = _map_product(blueprint, model, stage, {size_of(box) for box in boxes if box})
-            fields = ops.Stage(stage.band, index, work.piece, work.depth, work.fold)
-        blueprint.add_stage(model, fields, stage.inputs, stage.output)
+            work = _map_product(
+                blueprint, model, stage, {size_of(box) for box in boxes if box}, pin
+            )
+            fold = pin.fold or (work.fold if work.fold > 1 else None)
+            piece = pin.piece or work.piece
+            depth = pin.depth or model.mapper.depth(stage.layer, cast(Extent, piece)[2], fold or 1)
+            schedule = replace(schedule, piece=piece, depth=depth, fold=fold)
+        blueprint.schedules[index] = schedule
 
 
 def _slab_extents(
@@ -213,7 +257,7 @@ def _live_rows(stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes) -> 
 
 
 def _map_product(
-    blueprint: Blueprint, model: Model, stage: pipeline.Stage, sizes: set[Extent]
+    blueprint: Blueprint, model: Model, stage: pipeline.Stage, sizes: set[Extent], pin: Schedule
 ) -> Work:
     """How a band of a product runs, now that its buffers are known. `sizes` are its slabs'."""
 
@@ -228,6 +272,7 @@ def _map_product(
     written = [pixel(key) for key in (*stage.inputs[layer.kernel.factors :], stage.output)]
     may_fold = (
         model.options.folding
+        and not (pin.piece or pin.depth or pin.fold == 1)
         and {size[1:] for size in sizes} == {layer.extent[1:]}
         and all(buffer.is_dense and buffer.extent[2] == layer.extent[2] for buffer in written)
     )

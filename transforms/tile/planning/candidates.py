@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from ....dialects.tile.boxes import Extent
 from ....dialects.tile.layers import ConvLayer, ProductLayer
-from ....dialects.tile.ops import Dataflow
+from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div
 from .bands import Cutting, Grain, Sketcher
 from .model import Model
 from .parts import sketches_in_parts
+from .pinned import pinned_sketch
 from .sketch import ALL, NONE, Sketch
 
 LONGEST_STREAMING_GROUP = 3  # of layers whose weights do not fit together
@@ -33,6 +34,13 @@ class Candidates:
 
         A layer is `doubted` once a sketch of it has proved too small. It then also gets exact ones.
         """
+        graph, pins = self.graph, self.graph.pins[first : last + 1]
+        if graph.is_planned(first, last):
+            return [pinned_sketch(self.model, first, last)]
+        if (loop := pins[0].loop) and loop.dataflow is not Dataflow.OUTPUT:
+            return self._grains(first, last, loop.splits, loop.cores)
+        if loop:
+            return [pinned_sketch(self.model, first, last)] if first == last else []
         forced, most = self.model.options.dataflow, self.model.target.cores
         # Each core loads weights of its own over the one bus, so fewer cores can be faster.
         core_counts = sorted({1, ceil_div(most, 2), most})
@@ -45,7 +53,8 @@ class Candidates:
         elif forced == Dataflow.WEIGHT and (first < last or stationary):
             found = stationary
         streams_weights = forced == "auto" and len(stationary) < len(found)
-        if first == last and (streams_weights or doubted or not self._is_roomy(found)):
+        may_part = first == last and not (pins[0].band or pins[0].piece or pins[0].fold)
+        if may_part and (streams_weights or doubted or not self._is_roomy(found)):
             for cores in core_counts:
                 found += sketches_in_parts(self.model, first, cores)
         return found

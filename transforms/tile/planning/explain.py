@@ -1,6 +1,8 @@
 """Says in words what the planner chose for each layer, for `npuc profile`."""
 
-from ....dialects.tile.ops import Dataflow
+from dataclasses import replace
+
+from ....dialects.tile.schedule import Dataflow, Schedule
 from .bands import Cutting, Grain, Sketcher
 from .model import Model
 from .search import LONGEST_GROUP, Group
@@ -21,23 +23,34 @@ def _why_not_fused(model: Model, first: int, reader: int) -> str:
     return "the smaller tiles would cost more than the traffic"
 
 
-def explain(model: Model, groups: list[Group]) -> list[tuple[str, ...]]:
+def explained(model: Model, groups: list[Group]) -> list[Schedule]:
+    """Each layer's schedule, with its group and its notes."""
     graph = model.graph
     notes: list[list[str]] = [[] for _ in graph.layers]
     for step, blueprint in groups:
         sketch = step.sketch
-        for stage, _ in blueprint.stages:
-            if stage.layer is not None and stage.fold > 1:
-                notes[stage.layer].append(f"{stage.fold} pixels share the lanes")
+        for index, schedule in blueprint.schedules.items():
+            if (schedule.fold or 1) > 1:
+                notes[index].append(f"{schedule.fold} pixels share the lanes")
         if sketch.dataflow is not Dataflow.WEIGHT:
             notes[sketch.first].append(f"{sketch.dataflow}-stationary")
         for tensor in sketch.stores.keys() - step.resident - set(graph.results):
             reader, operand = next(r for r in graph.readers[tensor] if r[0] > sketch.last)
             if graph.is_weights(reader, operand):
                 reason = "it is the second operand of a matrix product"
+            elif sketch.is_pinned:
+                continue
             else:
                 reason = _why_not_fused(model, sketch.first, reader)
             notes[tensor].append(
                 f"not fused with the next layer, so its result goes through DRAM: {reason}"
             )
-    return [tuple(found) for found in notes]
+    return [
+        replace(
+            schedule,
+            group=number,
+            notes=graph.pins[index].notes if step.sketch.is_pinned else tuple(notes[index]),
+        )
+        for number, (step, blueprint) in enumerate(groups)
+        for index, schedule in blueprint.schedules.items()
+    ]

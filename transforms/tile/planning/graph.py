@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ....dialects import nn
 from ....dialects.tile.layers import Layer, MatMulLayer
+from ....dialects.tile.schedule import Dataflow, Schedule
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Graph:
     tensors: tuple[nn.Tensor, ...]
     results: tuple[int, ...]
     names: tuple[str, ...]
+    pins: tuple[Schedule, ...]  # what each layer's op already says
+
+    def is_planned(self, first: int, last: int) -> bool:
+        """Whether these layers are a group that leaves the planner no choice."""
+        loop, pins = self.pins[first].loop, self.pins[first : last + 1]
+        has_bands = loop and (loop.dataflow is Dataflow.OUTPUT or all(pin.band for pin in pins))
+        return bool(has_bands) and pins[0].group is not None
 
     @cached_property
     def readers(self) -> list[list[tuple[int, int]]]:

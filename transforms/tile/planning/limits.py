@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from math import prod
 
-from ....dialects.tile import ops
 from ....dialects.tile.boxes import Extent
 from ....dialects.tile.layers import ConvLayer, Layer, ProductLayer
+from ....dialects.tile.schedule import Dataflow
 from ....errors import Error
 from ....limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
 from ....targets.cost import ceil_div
@@ -27,7 +27,7 @@ def check_layers(model: Model) -> None:
         passing = sum(sizes[tensor] for tensor in {index, *inputs} - lasting)
         if held + passing > MAX_DRAM_BYTES:
             limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
-            raise Error(f"node {graph.names[index]!r} needs more than {limit}; {WAY_OUT}")
+            raise Error(f"{graph.names[index]} needs more than {limit}; {WAY_OUT}")
     _check_total(model, ((i, _fewest_instructions(model, i)) for i in range(len(graph.layers))))
 
 
@@ -44,7 +44,7 @@ def _check_total(model: Model, counts: Iterable[tuple[int, float]]) -> None:
         if total > MAX_EXECUTED_INSTRUCTIONS * target.cores:
             limit = f"{MAX_EXECUTED_INSTRUCTIONS:,} instructions on {target.name}"
             name = model.graph.names[index]
-            raise Error(f"by node {name!r} the model needs over {limit}; {WAY_OUT}")
+            raise Error(f"by {name} the model needs over {limit}; {WAY_OUT}")
 
 
 def _per_tile(layer: Layer, channels: int, depth: Extent | None) -> int:
@@ -66,11 +66,10 @@ def _fewest_instructions(model: Model, index: int) -> float:
 
 def _planned_instructions(model: Model, blueprint: Blueprint) -> Iterator[tuple[int, float]]:
     loop = blueprint.loop
-    for stage, keys in blueprint.stages:
-        if stage.layer is not None:
-            layer = model.graph.layers[stage.layer]
-            rows, columns, channels = map(ceil_div, layer.extent, loop.splits)
-            tile = stage.piece or (min(stage.band, rows), columns, channels)
-            count = layer.result.size / prod(tile) * _per_tile(layer, tile[2], stage.depth)
-            loads_each_part = loop.dataflow is ops.Dataflow.OUTPUT
-            yield stage.layer, count * (len(keys) if loads_each_part else 1)
+    for index, schedule in blueprint.schedules.items():
+        layer = model.graph.layers[index]
+        rows, columns, channels = map(ceil_div, layer.extent, loop.splits)
+        tile = schedule.piece or (min(schedule.band or rows, rows), columns, channels)
+        count = layer.result.size / prod(tile) * _per_tile(layer, tile[2], schedule.depth)
+        loads_each_part = loop.dataflow is Dataflow.OUTPUT
+        yield index, count * (len(layer.operands) + 1 if loads_each_part else 1)

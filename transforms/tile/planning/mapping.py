@@ -7,7 +7,7 @@ from math import lcm, prod
 from typing import NamedTuple
 
 from ....dialects.arithmetic import PARAMETER_BYTES, DType
-from ....dialects.nn import Shape
+from ....dialects.nn import Shape, op_type
 from ....dialects.npu import Engine, Memory, Operand
 from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES
 from ....dialects.tile import weights
@@ -16,17 +16,17 @@ from ....dialects.tile.buffers import Buffer, Space, dram_granule
 from ....dialects.tile.layers import (
     ConvLayer,
     Layer,
+    LookupLayer,
     LrnLayer,
     MapLayer,
     MatMulLayer,
     PoolLayer,
     ProductLayer,
-    RearrangingLayer,
 )
 from ....targets import Target, cost
 from ....targets.cost import ceil_div, round_up
 from ... import vector
-from ..selection import Place, rearrange
+from ..selection import SELECTIONS, Place, Tile
 
 WEIGHT_TILES = 3  # in the ring at once: one in use, one arriving, and room for unequal sizes
 SMALL_TILES = 12  # for layers with few pixels, which wait for each tile and should start early
@@ -225,15 +225,18 @@ class Mapper:
             return Engine.CHANNEL, cycles / channels
         if isinstance(layer, MapLayer):
             return Engine.VECTOR, vector.map_cycles(layer.kernel, *map_types(layer), target) / size
-        if isinstance(layer, RearrangingLayer):
-            places = [
-                Place.of(target, Buffer(Space.ACT, extent_of(x), x.dtype), Operand(Memory.ACT, 0))
-                for x in (*layer.operands, layer.result)
-            ]
-            sample = (min(rows, 8), columns, channels)
-            copies = rearrange(layer, whole(sample), None, True, places[:-1], places[-1])
-            return Engine.VECTOR, sum(copy.timing(target).work for copy in copies) / prod(sample)
-        return Engine.VECTOR, 3 / (target.registers.vector_bits // 8)  # load, look up, store
+        if isinstance(layer, LookupLayer):
+            return Engine.VECTOR, 3 / (target.registers.vector_bits // 8)  # load, look up, store
+        *sources, result = (
+            Place.of(target, Buffer(Space.ACT, extent_of(x), x.dtype), Operand(Memory.ACT, 0))
+            for x in (*layer.operands, layer.result)
+        )
+        sample = (min(rows, 8), columns, channels)
+        found = list(
+            SELECTIONS[op_type(layer.kernel)](Tile(target, layer, whole(sample), sources, result))
+        )
+        engine = found[0].engine if found else Engine.VECTOR
+        return engine, sum(each.timing(target).work for each in found) / prod(sample)
 
 
 def map_types(layer: MapLayer) -> tuple[tuple[Shape, ...], tuple[DType, ...]]:

@@ -1,5 +1,6 @@
 """What the planner knows about each layer and tensor of a segment, on one target."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -60,7 +61,9 @@ class Model:
         return self.padded(buffer.size(self.target))
 
     def resident_buffer(self, tensor: int) -> Buffer:
-        return self.layouts.buffer(tensor, self.extents[tensor])
+        pins, extent = self.graph.pins[tensor : tensor + 1], self.extents[tensor]
+        pinned = next((pin.buffer for pin in pins if pin.resident), None)
+        return replace(pinned, extent=extent) if pinned else self.layouts.buffer(tensor, extent)
 
     def _work(self, index: int, band: Extent, to_dram: bool) -> Work:
         """What a band of a layer costs, before its buffers are known."""

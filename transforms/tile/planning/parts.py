@@ -14,7 +14,7 @@ from ....dialects.npu.instructions import SUM_BYTES
 from ....dialects.tile import pipeline
 from ....dialects.tile.boxes import Extent, at_seams, intersection, largest, size_of, whole, widened
 from ....dialects.tile.layers import Layer, MapLayer, ProductLayer, RearrangingLayer
-from ....dialects.tile.ops import Dataflow
+from ....dialects.tile.schedule import Dataflow
 from ....dialects.tile.unrolling import kept_granule, parts
 from ....dialects.tile.weights import parameter_size, weight_count
 from ....targets.cost import ceil_div

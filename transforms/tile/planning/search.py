@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, product
+from itertools import chain, islice, product, takewhile
 from typing import NamedTuple
 
-from ....dialects.tile.ops import Dataflow
+from ....dialects.tile.schedule import Dataflow, Schedule
 from ....errors import Error
 from .blueprint import Blueprint, work_out
 from .candidates import Candidates
@@ -79,6 +79,8 @@ class _Search:
                 continue
             if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
                 continue  # cores exchange data only through DRAM
+            if sketch.is_pinned:  # with the buffers that it names, or else with the least
+                return Step(0, sketch, resident, NONE if margin else ALL)
             is_exact = sketch.dataflow is Dataflow.OUTPUT and not resident
             for level in (ALL, ENGINES, NONE):
                 if sketch.sram_needed(resident, level) + (0 if is_exact else margin) <= room:
@@ -91,6 +93,14 @@ class _Search:
     def _keepings(self, first: int, last: int) -> set[frozenset[int]]:
         """The sets of a group's outputs that are worth trying to keep in SRAM."""
         graph = self.graph
+        pinned = frozenset(t for t in range(first, last + 1) if graph.pins[t].resident)
+        for tensor in sorted(pinned):
+            if tensor in graph.needs_dram or graph.last_read[tensor] <= last:
+                raise Error(
+                    f"{graph.names[tensor]}: only a result that later layers read can be resident"
+                )
+        if graph.is_planned(first, last):
+            return {pinned}
         outputs = [
             t
             for t in range(first, last + 1)
@@ -100,17 +110,23 @@ class _Search:
             and self.resident_bytes(t) < self.capacity
         ]
         small = [t for t in outputs if self.resident_bytes(t) <= self.capacity // 4]
-        return set(map(frozenset, ((), outputs, outputs[-1:], small)))
+        return set(map(pinned.union, ((), outputs, outputs[-1:], small)))
 
     def _group_ends(self, first: int) -> Iterator[int]:
         """A group stops before a product whose weights it makes: they must go through DRAM."""
         graph = self.graph
+        if (group := graph.pins[first].group) is not None:
+            later = range(first, len(graph.layers))
+            yield max(takewhile(lambda index: graph.pins[index].group == group, later))
+            return
         yield first
         if not self.options.fusion:
             return
         for last in range(first + 1, min(first + LONGEST_GROUP, len(graph.layers))):
             makes_weights = graph.is_weights(last, 1) and first <= graph.inputs[last][1] < last
-            if makes_weights or not self.sketches(first, last, False):
+            pin = graph.pins[last]
+            starts = pin.loop or pin.group is not None or graph.pins[last - 1].resident
+            if makes_weights or starts or not self.sketches(first, last, False):
                 return
             yield last
 
@@ -135,16 +151,25 @@ class _Search:
                 after = frozenset(t for t in step.resident if self.graph.last_read[t] > last)
                 if after not in best[last + 1] or cost < best[last + 1][after].cost:
                     best[last + 1][after] = _Way(cost, step, state)
-            if not best[first + 1]:
-                raise Error(
-                    f"node {self.graph.names[first]!r}: even its smallest tile does not fit the "
-                    f"SRAMs of {self.model.target.name}; use a larger target, or a smaller window"
-                )
+            if ways and not any(islice(best, first + 1, None)):
+                raise self._does_not_fit(first)
         path, way = list[Step](), best[count][frozenset()]
         while way.step:
             path.append(way.step)
             way = best[way.step.sketch.first][way.before]
         return path[::-1]
+
+    def _does_not_fit(self, index: int, need: str = "") -> Error:
+        name, target = self.graph.names[index], self.model.target.name
+        if self.graph.pins[index] != Schedule() or need:
+            return Error(
+                f"{name}: its schedule does not fit the SRAMs of {target}{need}; "
+                "use smaller bands or more splits, or leave more to the planner"
+            )
+        return Error(
+            f"{name}: even its smallest tile does not fit the SRAMs of {target}; "
+            "use a larger target, or a smaller window"
+        )
 
     def side_by_side(self, path: list[Step]) -> Iterator[Step]:
         """Moves a branch to a spare core, if the groups after it need neither it nor that core."""
@@ -157,7 +182,12 @@ class _Search:
                     break
                 shadow.append(later)
             core = next((core for core, start in free_from.items() if start <= number), None)
-            if shadow and core and step.resident.isdisjoint([*sketch.loads, *sketch.stores]):
+            if (
+                shadow
+                and core
+                and not sketch.is_pinned
+                and step.resident.isdisjoint([*sketch.loads, *sketch.stores])
+            ):
                 span = (sketch.first, sketch.last)
                 alone = self.step(*span, step.resident, self.margins[span], 1)
                 hidden = sum(later.cost for later in shadow)
@@ -196,6 +226,14 @@ class _Search:
             for number, error in over.items():
                 step = groups[number].step
                 span = (step.sketch.first, step.sketch.last)
+                if step.sketch.is_pinned and step.level == NONE:
+                    held = error + sum(map(self.resident_bytes, step.resident))
+                    raise self._does_not_fit(
+                        span[0],
+                        f": its group needs {held:,} bytes of {self.capacity:,}"
+                        if error
+                        else " beside the resident tensors",
+                    )
                 used = step.sketch.sram_needed(step.resident, step.level)
                 unused = self.capacity - used - sum(map(self.resident_bytes, step.resident))
                 # Large enough that the same step is not chosen again, so the search ends.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ....dialects.npu import Engine
 from ....dialects.tile.boxes import Extent
-from ....dialects.tile.ops import Dataflow
+from ....dialects.tile.schedule import Dataflow
 
 # Spare rows let a line buffer's writer run while its readers do. A group has them at the
 # level NONE, between different ENGINES only, or on ALL its buffers.
@@ -45,6 +45,7 @@ class Sketch:
     spare: dict[int, Levels] = field(default_factory=dict[int, Levels])
     depth: Extent | None = None  # of a part, in an output-stationary loop
     first_core: int = 0
+    is_pinned: bool = False  # read from the ops' schedules, so nothing is estimated
     engines: dict[Engine, float] = field(default_factory=dict[Engine, float])
     weight_bus: float = 0
     ramp: float = 0  # to fill and empty the pipeline, and to hand over between engines

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar, cast
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
@@ -15,36 +15,46 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
-from ...dialects import nn
-from ...dialects.arithmetic import Array
-from ...dialects.module import segments
-from ...dialects.nn import Layout, Origin, Shape, Tensor, moves
-from . import parts
-from .parts import Axes, Part
+from ..arithmetic import Array
+from ..locations import Origin
+from ..module import segments
+from . import moves
+from .base import ConstantOp, KernelOp, ops_for
+from .constraints import constraints_of
+from .kernels import Constant, Kernel
+from .movement import Move, Reshape
+from .pooling import Pool
+from .products import Conv
+from .tensors import Layout, Shape, Tensor
 
-K = TypeVar("K", bound=nn.Kernel)
+Axes = tuple[int, ...]
+K = TypeVar("K", bound=Kernel)
 
-REARRANGING = (nn.Move, nn.Reshape)
+PLANNED = "nn.planned"  # marks a segment whose ops must stay as they are
+REARRANGING = (Move, Reshape)
 
 
-def producer(value: SSAValue, *kinds: type[nn.Kernel]) -> nn.KernelOp | None:
+def producer(value: SSAValue, *kinds: type[Kernel]) -> KernelOp | None:
     """The op that makes `value`, if its kernel is of one of `kinds`."""
     op = value.owner
-    return op if isinstance(op, nn.KernelOp) and isinstance(op.kernel, kinds) else None
+    return op if isinstance(op, KernelOp) and issubclass(op.KERNEL, kinds) else None
 
 
 def kernel_of(value: SSAValue, kind: type[K]) -> K | None:
-    op = value.owner
-    return kernel if isinstance(op, nn.KernelOp) and isinstance(kernel := op.kernel, kind) else None
+    return cast(K, op.kernel) if (op := producer(value, kind)) else None
 
 
 def constant_of(value: SSAValue) -> Array | None:
-    kernel = kernel_of(value, nn.Constant)
+    kernel = kernel_of(value, Constant)
     return kernel.value if kernel else None
 
 
 def shape_of(value: SSAValue) -> Shape:
     return Tensor.of(value).shape
+
+
+def lanes_of(value: SSAValue) -> int:
+    return constraints_of(value).lanes
 
 
 def users(value: SSAValue) -> list[Operation]:
@@ -59,7 +69,7 @@ def is_private(value: SSAValue) -> bool:
 
 def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
     """The operand and axes of the move that makes `value`, if it only permutes axes."""
-    if not (move := kernel_of(value, nn.Move)) or len(move.pieces) != 1:
+    if not (move := kernel_of(value, Move)) or len(move.pieces) != 1:
         return None
     (piece,), source = move.pieces, cast(Operation, value.owner).operands[0]
     stored = shape_of(source)
@@ -70,17 +80,19 @@ def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
 
 def reshape_source(value: SSAValue) -> SSAValue:
     """`value`, or what it is a reshape of."""
-    while op := producer(value, nn.Reshape):
+    while op := producer(value, Reshape):
         value = op.inputs[0]
     return value
 
 
-def annotate(op: nn.KernelOp, nodes: Sequence[str], tensor: str = "") -> None:
+def annotate(op: KernelOp, nodes: Sequence[str], tensor: str = "") -> None:
     """Adds `nodes` to the origin of `op`, and names its tensor if it has no name."""
     old = op.origin
-    new = Origin(tuple(dict.fromkeys([*old.nodes, *nodes])), old.tensor or tensor, old.macs)
+    new = replace(
+        old, nodes=tuple(dict.fromkeys([*old.nodes, *nodes])), tensor=old.tensor or tensor
+    )
     if new != old:
-        op.source = nn.OriginAttr(new)
+        op.origin = new
 
 
 class Builder:
@@ -88,21 +100,31 @@ class Builder:
 
     def __init__(self, rewriter: PatternRewriter) -> None:
         self.rewriter = rewriter
-        self.made: list[nn.KernelOp] = []
+        self.made: list[KernelOp] = []
 
     def op(
         self,
-        kernel: nn.Kernel,
+        kernel: Kernel,
         inputs: Sequence[SSAValue],
         result: Tensor,
         origin: Origin = Origin(),
     ) -> SSAValue:
-        self.made.append(self.rewriter.insert(nn.build(kernel, inputs, result, origin)))
-        return self.made[-1].result
+        constants, op = ops_for(kernel, inputs, result, origin)
+        self.rewriter.insert([*constants, op])
+        self.made.append(op)
+        return op.result
+
+    def assign(self, op: KernelOp, kernel: Kernel, inputs: Sequence[SSAValue]) -> None:
+        """Changes `op` in place, so that its result stays the same value."""
+        constants, new = ops_for(kernel, inputs, op.tensor, op.origin)
+        self.rewriter.insert(constants)
+        old, op.operands, op.properties = op.operands[:], new.operands[:], new.properties
+        new.drop_all_references()
+        self.erase_unused([value.owner for value in old if isinstance(value.owner, ConstantOp)])
 
     def constant(self, value: Array, like: SSAValue) -> SSAValue:
         result = Tensor.of(like).with_shape(value.shape)
-        return self.op(nn.Constant(np.array(value, order="C")), [], result)
+        return self.op(Constant(np.array(value, order="C")), [], result)
 
     def reshape(self, value: SSAValue, shape: Shape) -> SSAValue:
         tensor, source = Tensor.of(value), reshape_source(value)
@@ -112,7 +134,7 @@ class Builder:
             return value
         if (known := constant_of(source)) is not None:
             return self.constant(known.reshape(shape), value)
-        return self.op(nn.Reshape(), [source], tensor.with_shape(shape))
+        return self.op(Reshape(), [source], tensor.with_shape(shape))
 
     def transpose(self, value: SSAValue, axes: Axes) -> SSAValue:
         if earlier := transposition_of(value):
@@ -126,31 +148,22 @@ class Builder:
         result = tensor.with_shape(shape)
         return self.op(moves.transpose(tensor.shape, axes), [value], result)
 
-    def move(
-        self, found: Sequence[Part], result: Tensor, fill: float = 0.0, origin: Origin = Origin()
-    ) -> SSAValue:
-        """The simplest op that puts `found` together, or none if they are one whole tensor."""
-        found = parts.merged(found)
-        if not found:
-            return self.op(nn.Constant(np.full(result.shape, fill, result.dtype.numpy)), [], result)
-        if found[0].touched == () and not found[0].permutes:
-            return found[0].source
-        return self.op(*parts.to_move(found, fill), result, origin)
-
-    def commit(self, op: nn.KernelOp, value: SSAValue) -> None:
+    def commit(self, op: KernelOp, value: SSAValue) -> None:
         """Replaces `op` by `value`. The nodes of the ops that vanish go to a neighbour."""
         readers = users(op.result)
         owner, name = value.owner, op.origin.tensor
         self.rewriter.replace_all_uses_with(op.result, value)
         for near in (*self.made, *readers):
-            if isinstance(near, nn.KernelOp) and isinstance(near.kernel, nn.Conv | nn.Pool):
+            if isinstance(near, KernelOp) and near.KERNEL in (Conv, Pool):
                 image = Tensor.of(near.inputs[0])
                 if image.layout is Layout.NCHW:  # what its axes meant to its former users
                     unlabelled = replace(image, layout=None).type
                     self.rewriter.replace_value_with_new_type(near.inputs[0], unlabelled)
+        for heir in [made for made in self.made if made.name == op.name][-1:]:
+            heir.attributes = op.attributes | heir.attributes
         named = [made for made in reversed(self.made) if made.origin.nodes]
         self.erase_unused([*self.made, op], [*named, owner, *readers])
-        if isinstance(owner, nn.KernelOp):
+        if isinstance(owner, KernelOp):
             annotate(owner, (), name)
 
     def erase_unused(self, ops: Sequence[Operation], heirs: Sequence[object] = ()) -> None:
@@ -164,19 +177,19 @@ class Builder:
         nearby = list(heirs)
         while pending:
             op = pending.pop()
-            if isinstance(op, nn.KernelOp) and op.parent and not op.result.uses:
+            if isinstance(op, KernelOp) and op.parent and not op.result.uses:
                 nodes[:0] = op.origin.nodes
-                pending += [value.owner for value in op.inputs]
+                pending += [value.owner for value in op.operands]
                 self.rewriter.erase(op)
             else:
                 nearby.append(op)
-        alive = [op for op in nearby if isinstance(op, nn.KernelOp) and op.parent and op.inputs]
+        alive = [op for op in nearby if isinstance(op, KernelOp) and op.parent and op.inputs]
         claimed = {node for op in alive for node in op.origin.nodes}
         if alive and alive[0] in heirs:
             annotate(alive[0], [node for node in nodes if node not in claimed])
 
 
-Rewrite = Callable[[nn.KernelOp, K, Builder], SSAValue | None]
+Rewrite = Callable[[KernelOp, K, Builder], SSAValue | None]
 
 
 @dataclass(frozen=True)
@@ -187,9 +200,10 @@ class Rule(RewritePattern, Generic[K]):
     rewrite: Rewrite[K]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if isinstance(op, nn.KernelOp) and isinstance(op.kernel, self.kind):
+        matches = isinstance(op, KernelOp) and issubclass(op.KERNEL, self.kind)
+        if matches and isinstance(op, KernelOp) and isinstance(op.parent_op(), func.FuncOp):
             builder = Builder(rewriter)
-            if (value := self.rewrite(op, op.kernel, builder)) is not None:
+            if (value := self.rewrite(op, cast(K, op.kernel), builder)) is not None:
                 builder.commit(op, value)
 
 
@@ -197,22 +211,36 @@ def rule(kind: type[K]) -> Callable[[Rewrite[K]], Rule[K]]:
     return lambda rewrite: Rule(kind, rewrite)
 
 
+class _Walker(PatternRewriteWalker):
+    """Leaves out the bodies of maps, which hold most of a graph's ops."""
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        ops = cast(Region, op).block.ops
+        for child in ops if self.walk_reverse else reversed(ops):
+            self._worklist.push(child)
+
+
 def apply_rules(
-    module: ModuleOp, *rules: RewritePattern, once: bool = False, backwards: bool = False
+    module: ModuleOp,
+    *rules: RewritePattern,
+    once: bool = False,
+    backwards: bool = False,
+    erase_dead: bool = False,
 ) -> None:
     """Applies the first rule that matches to each op, until none does or, with `once`, once."""
-    pattern = GreedyRewritePatternApplier(list(rules), dce_enabled=False)
-    walker = PatternRewriteWalker(pattern, apply_recursively=not once, walk_reverse=backwards)
+    pattern = GreedyRewritePatternApplier(list(rules), dce_enabled=erase_dead)
+    walker = _Walker(pattern, apply_recursively=not once, walk_reverse=backwards)
     for segment in nn_segments(module):
         if walker.rewrite_region(segment.body):
             segment.update_function_type()
 
 
 def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
-    """The segments that have not been lowered any further."""
+    """The segments that a back end has neither planned nor lowered."""
     return [
         segment
         for segment in segments(module)
         if segment.body.blocks
-        and all(isinstance(op, nn.KernelOp | func.ReturnOp) for op in segment.body.block.ops)
+        and PLANNED not in segment.attributes
+        and all(isinstance(op, KernelOp | func.ReturnOp) for op in segment.body.block.ops)
     ]

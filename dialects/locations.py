@@ -1,0 +1,105 @@
+"""Where an op came from, as its MLIR location, and how a message says so.
+
+A name is an ONNX node, and a name around other locations is the ONNX tensor that they make:
+`loc("y"(fused["conv", "relu"]))`. The parser adds the op's place in its file.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import cast
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FileLineColLoc,
+    FusedLoc,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+    UnknownLoc,
+)
+from xdsl.ir import Attribute, Operation
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import Error
+from .records import quoted
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An op's place in the model, as a plain value.
+
+    `nodes` are the nodes that it stands for, and `tensor` names the ONNX tensor whose values its
+    result holds, perhaps in another order. `macs` are the nodes' nominal multiply-accumulates.
+    """
+
+    nodes: tuple[str, ...] = ()
+    tensor: str = ""
+    macs: int = 0
+    position: FileLineColLoc | None = field(default=None, compare=False)
+
+    @staticmethod
+    def fused(origins: Iterable["Origin"]) -> "Origin":
+        """The origin of one op that does the work of several, given first to last."""
+        chain = list(origins)
+        nodes = dict.fromkeys(node for origin in chain for node in origin.nodes)
+        macs = sum(origin.macs for origin in chain)
+        return Origin(tuple(nodes), chain[-1].tensor, macs, chain[0].position)
+
+    @staticmethod
+    def at(location: Attribute, macs: int = 0) -> "Origin":
+        parts = list(_parts(location))
+        names = [part for part in parts if isinstance(part, NameLoc)]
+        nodes = tuple(name.desc.data for name in names if isinstance(name.location, NoneAttr))
+        tensors = (name.desc.data for name in names if not isinstance(name.location, NoneAttr))
+        positions = (part for part in parts if isinstance(part, FileLineColLoc))
+        return Origin(nodes, next(tensors, ""), macs, next(positions, None))
+
+    @property
+    def location(self) -> LocationAttr:
+        parts: list[LocationAttr] = [NameLoc(StringAttr(node), NoneAttr()) for node in self.nodes]
+        parts += [self.position] if self.position else []
+        inner = FusedLoc(tuple(parts), NoneAttr()) if parts[1:] else (*parts, UnknownLoc())[0]
+        return NameLoc(StringAttr(self.tensor), inner) if self.tensor else inner
+
+    def spelling(self) -> str:
+        """The names as a `loc(...)`, or nothing if there are none."""
+        names = ", ".join(map(quoted, self.nodes))
+        inner = f"fused[{names}]" if self.nodes[1:] else names
+        whole = f"{quoted(self.tensor)}({inner or 'unknown'})" if self.tensor else inner
+        return whole and f"loc({whole})"
+
+
+def _parts(location: Attribute) -> Iterator[Attribute]:
+    yield location
+    if isinstance(location, NameLoc):
+        yield from _parts(location.location)
+    elif isinstance(location, FusedLoc):
+        for part in cast(ArrayAttr[Attribute], location.locations):
+            yield from _parts(part)
+
+
+def describe(op: object) -> str:
+    """As in `model.mlir:3:5: node 'stem'`. An op with no location goes by the one around it."""
+    if not isinstance(op, Operation):
+        return "an input"
+    located = op
+    while isinstance(located.location, UnknownLoc) and (parent := located.parent_op()):
+        located = parent
+    origin = Origin.at(located.location)
+    what = f"node {origin.nodes[0]!r}" if origin.nodes else op.name
+    if place := origin.position:
+        return f"{place.filename.data}:{place.line.data}:{place.column.data}: {what}"
+    return what
+
+
+class Located(VerifyException):
+    """A broken rule that is better shown at `op` than at the op being verified."""
+
+    def __init__(self, op: Operation, rule: str) -> None:
+        super().__init__(rule)
+        self.op = op
+
+
+def refusal(op: Operation, cause: object) -> Error:
+    return Error(f"{describe(op)}: {cause}")

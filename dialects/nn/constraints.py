@@ -1,0 +1,41 @@
+"""What a back end asks of the graph passes and the quantizer, as a module attribute."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import irdl_attr_definition
+
+from ..calibration import Scheme
+from ..records import RecordAttr
+
+CONSTRAINTS = "nn.constraints"
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Those of the `backend` that is named.
+
+    `scheme` is the quantization that it needs. A product may add a `residual`, and look its result
+    up in a `table`, only if the back end has that. It works on `lanes` channels at once, so fewer
+    cost as much. That figure may change values, so it must not follow a machine's geometry.
+    """
+
+    backend: str = "edge"
+    scheme: Scheme = Scheme()
+    residual: bool = True
+    table: bool = True
+    lanes: int = 32
+
+
+@irdl_attr_definition
+class ConstraintsAttr(RecordAttr[Constraints]):
+    name = CONSTRAINTS
+    record_type = Constraints
+
+
+def constraints_of(part: Operation | SSAValue) -> Constraints:
+    """Those of the module that holds an op or a value."""
+    module = (part.owner if isinstance(part, SSAValue) else part).get_toplevel_object()
+    attribute = module.attributes.get(CONSTRAINTS) if isinstance(module, ModuleOp) else None
+    return attribute.data if isinstance(attribute, ConstraintsAttr) else Constraints()

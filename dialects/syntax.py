@@ -1,0 +1,240 @@
+"""The syntax of `nn` and `tile` ops, which follows from their definitions.
+
+    %y = nn.conv %x, %weights bias %b stride [2, 2] : tensor<1x4x4x8xf32> loc("stem")
+
+First come the operands that have no keyword. Then, in any order, each other operand and each
+property that is not at its default, after its name. Regions, discardable attributes, the result's
+type and the location follow. Operands show no types, which xDSL's declarative formats cannot do.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, NoReturn, Self, cast
+
+from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, UnitAttr, f64, i32, i64
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from .locations import Origin
+from .records import RecordAttr, format_float, parse_float
+
+INTEGER, INTEGERS = IntegerAttr.constr(i64), DenseArrayBase.constr(i64)
+NUMBER, NUMBERS = FloatAttr.constr(f64), DenseArrayBase.constr(f64)
+SEGMENT_SIZES = "operandSegmentSizes"
+
+
+@lru_cache(maxsize=4096)  # building one takes longer than building an op
+def integer(value: int) -> IntegerAttr[Any]:
+    return IntegerAttr(int(value), i64)
+
+
+@lru_cache(maxsize=4096)
+def integers(*values: int) -> DenseArrayBase[Any]:
+    return DenseArrayBase.from_list(i64, [int(value) for value in values])
+
+
+def number(value: float) -> FloatAttr[Any]:
+    return FloatAttr(float(value), f64)
+
+
+def numbers(*values: float) -> DenseArrayBase[Any]:
+    return DenseArrayBase.from_list(f64, [float(value) for value in values])
+
+
+def plain(attribute: Attribute | None, default: Any = None) -> Any:
+    """The Python value of a property: a number, a tuple of numbers, or what the attribute wraps."""
+    if attribute is None:
+        return default
+    found, memo = cast(Any, attribute), vars(attribute)
+    if "plain" not in memo:  # attributes are immutable, and slow to unpack
+        if isinstance(attribute, DenseArrayBase):
+            memo["plain"] = found.get_values()
+        else:
+            memo["plain"] = (
+                found.value if isinstance(attribute, IntegerAttr | FloatAttr) else found
+            ).data
+    return memo["plain"]
+
+
+@lru_cache(maxsize=256)
+def _segment_sizes(sizes: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i32, sizes)
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    """An operand that is defined already, so that its type need not be spelled out."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error("the value is used before it is defined", operand.span)
+    return values[operand.index]
+
+
+def _spelling(attribute: Attribute) -> str:
+    if isinstance(attribute, RecordAttr):
+        return attribute.spelling()
+    value = plain(attribute)
+    items = cast(tuple[float, ...], value) if isinstance(value, tuple) else (value,)
+    text = ", ".join(format_float(x) if isinstance(x, float) else str(x) for x in items)
+    return f"[{text}]" if isinstance(value, tuple) else text
+
+
+def _parse_property(parser: Parser, constraint: Any) -> Attribute:
+    def whole() -> int:
+        if not -(2**63) <= (value := parser.parse_integer(allow_boolean=False)) < 2**63:
+            parser.raise_error("the number is too large")
+        return value
+
+    def listed(parse: Callable[[], Any]) -> list[Any]:
+        return parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parse)
+
+    if constraint in (INTEGER, INTEGERS):
+        return integer(whole()) if constraint == INTEGER else integers(*listed(whole))
+    if constraint in (NUMBER, NUMBERS):
+        is_one = constraint == NUMBER
+        return (
+            number(parse_float(parser)) if is_one else numbers(*listed(lambda: parse_float(parser)))
+        )
+    (kind, *others) = constraint.get_bases() or (None,)
+    if kind is UnitAttr:
+        return UnitAttr()
+    if kind and not others and issubclass(kind, RecordAttr):
+        return cast(Any, kind)(cast(Any, kind).parse_spelling(parser))
+    return parser.parse_attribute()
+
+
+class ClauseOp(IRDLOperation):
+    """Base of the ops with this syntax. An optional operand's keyword is its name by default."""
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {}
+
+    @classmethod
+    def of(
+        cls,
+        *operands: SSAValue | Sequence[SSAValue] | None,
+        result: Attribute | None = None,
+        regions: Sequence[Region] = (),
+        **properties: Attribute | None,
+    ) -> Self:
+        """Like `build`, with an entry for each operand as declared, but several times faster."""
+        groups = [(x,) if isinstance(x, SSAValue) else x or () for x in operands]
+        given = {name: value for name, value in properties.items() if value is not None}
+        if SEGMENT_SIZES in cls.get_irdl_definition().properties:
+            given[SEGMENT_SIZES] = _segment_sizes(tuple(map(len, groups)))
+        return cls.create(
+            operands=[value for group in groups for value in group],
+            result_types=[result] if result else [],
+            properties=given,
+            regions=regions,
+        )
+
+    def assign(self, name: str, value: SSAValue | None) -> None:
+        """Sets or removes an optional operand."""
+        names = (own for own, _ in self.get_irdl_definition().operands)
+        new = self.of(*(value if own == name else getattr(self, own) for own in names))
+        self.operands = new.operands[:]
+        self.properties |= {key: x for key, x in new.properties.items() if key == SEGMENT_SIZES}
+        new.drop_all_references()
+
+    @classmethod
+    def _keywords(cls) -> dict[str, str]:
+        """For each operand, or nothing if it has none."""
+        return {
+            name: cls.KEYWORDS.get(name, name if isinstance(declared, OptionalDef) else "")
+            for name, declared in cls.get_irdl_definition().operands
+        }
+
+    def print(self, printer: Printer) -> None:
+        clauses: dict[str, list[SSAValue]] = {}
+        for name, keyword in self._keywords().items():
+            found = getattr(self, name)
+            clauses.setdefault(keyword, []).extend(
+                [found] if isinstance(found, SSAValue) else found or ()
+            )
+        for keyword, values in clauses.items():
+            if values:
+                printer.print_string(f" {keyword} " if keyword else " ")
+                printer.print_list(values, printer.print_ssa_value)
+        self.print_properties(printer)
+        for index, region in enumerate(self.regions):
+            printer.print_string(", " if index else " ")
+            printer.print_region(region, print_empty_block=False)
+        printer.print_op_attributes(self.attributes)
+        for kind in self.result_types:
+            printer.print_string(" : ")
+            printer.print_attribute(kind)
+        self.print_location(printer)
+
+    def print_properties(self, printer: Printer, *left_out: str) -> None:
+        for name, declared in self.get_irdl_definition().properties.items():
+            value = self.properties.get(name, declared.default_value)
+            if (
+                value is None
+                or value == declared.default_value
+                or name in (SEGMENT_SIZES, *left_out)
+            ):
+                continue
+            printer.print_string(f" {name}" if isinstance(value, UnitAttr) else f" {name} ")
+            if isinstance(value, RecordAttr) or declared.constr in (
+                INTEGER,
+                INTEGERS,
+                NUMBER,
+                NUMBERS,
+            ):
+                printer.print_string(_spelling(cast(Attribute, value)))
+            elif not isinstance(value, UnitAttr):
+                printer.print_attribute(value)
+
+    def print_location(self, printer: Printer) -> None:
+        """Names are always printed, since calibration and reports go by them."""
+        if not printer.print_debuginfo and (names := Origin.at(self.location).spelling()):
+            printer.print_string(f" {names}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        definition = cls.get_irdl_definition()
+        operands, properties = cls.parse_clauses(parser)
+        regions: list[Region] = []
+        if definition.regions:
+            parsed = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_region)
+            regions = [region if region.blocks else Region(Block()) for region in parsed]
+        attributes = parser.parse_optional_attr_dict()
+        result = (
+            parser.parse_punctuation(":") and parser.parse_type() if definition.results else None
+        )
+        op = cls.of(*operands, result=result, regions=regions, **properties)
+        op.attributes |= attributes
+        return op
+
+    @classmethod
+    def parse_clauses(cls, parser: Parser) -> tuple[list[list[SSAValue]], dict[str, Any]]:
+        """The values of each operand, and the properties."""
+
+        def values() -> list[SSAValue]:
+            return parser.parse_comma_separated_list(
+                parser.Delimiter.NONE, lambda: parse_value(parser)
+            )
+
+        definition, keywords = cls.get_irdl_definition(), cls._keywords()
+        found: dict[str, Any] = {"": values() if "" in keywords.values() else []}
+        unseen = {*keywords.values(), *definition.properties} - {"", SEGMENT_SIZES}
+        while keyword := parser.parse_optional_keyword_in(unseen):
+            unseen.remove(keyword)
+            declared = definition.properties.get(keyword)
+            found[keyword] = _parse_property(parser, declared.constr) if declared else values()
+        operands: list[list[SSAValue]] = []
+        for name, declared in definition.operands:
+            given = found.get(keywords[name], [])
+            if not given and not isinstance(declared, VariadicDef):
+                parser.raise_error(f"{cls.name} needs its operand {keywords[name] or name!r}")
+            operands.append(given[: None if isinstance(declared, VariadicDef) else 1])
+            del given[: len(operands[-1])]
+        if any(found.pop(keyword, None) for keyword in {"", *keywords.values()}):
+            parser.raise_error(f"{cls.name} has too many operands")
+        return operands, found
+
+    def emit_error(self, message: str, underlying_error: Exception) -> NoReturn:
+        """xDSL would attach a printout of the module, weights included."""
+        raise underlying_error

@@ -1,0 +1,58 @@
+"""What the lowerings share: a table with one pattern for each op, and the check that ends each."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ..dialects.locations import refusal
+
+S = TypeVar("S")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Lower = Callable[[Any, PatternRewriter, S], None]
+
+
+@dataclass
+class Patterns(Generic[S]):
+    """`@patterns.of(SomeOp)` enters a function of the op, a rewriter and the lowering's state.
+
+    It replaces any earlier one for that op, and also serves ops derived from it that have none.
+    """
+
+    table: dict[type, Lower[S]] = field(default_factory=lambda: {})
+
+    def of(self, *kinds: type[Operation]) -> Callable[[F], F]:
+        def enter(lower: F) -> F:
+            self.table |= dict.fromkeys(kinds, lower)
+            return lower
+
+        return enter
+
+    def apply(self, ops: Iterable[Operation], state: S) -> None:
+        """Rewrites each of `ops` once, in their order."""
+        pattern = _Bound(self, state)
+        for op in list(ops):
+            pattern.match_and_rewrite(op, PatternRewriter(op))
+
+
+@dataclass(frozen=True)
+class _Bound(RewritePattern, Generic[S]):
+    patterns: Patterns[S]
+    state: S
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if lower := next(filter(None, map(self.patterns.table.get, type(op).__mro__)), None):
+            lower(op, rewriter, self.state)
+
+
+def require_lowered(
+    ops: Iterable[Operation], pass_name: str, is_legal: Callable[[Operation], bool]
+) -> None:
+    for op in ops:
+        if not is_legal(op):
+            raise refusal(
+                op, f"{pass_name} has no pattern for {op.name}; run the passes before it first"
+            )

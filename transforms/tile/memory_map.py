@@ -1,0 +1,174 @@
+"""Where a segment's buffers and constants lie, for the patterns that lower it to instructions."""
+
+from collections.abc import Hashable
+from typing import cast
+
+import numpy as np
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ...dialects import nn, npu
+from ...dialects.arithmetic import Array
+from ...dialects.locations import refusal
+from ...dialects.npu import Memory, Operand
+from ...dialects.syntax import plain
+from ...dialects.tile import ops, weights
+from ...dialects.tile.buffers import Buffer, Space, buffer_of
+from ...dialects.tile.layers import ConvLayer
+from ...errors import Error
+from ...targets import Target
+from ...targets.cost import round_up
+from .descriptors import describe_layers
+from .exchange import Use
+from .selection import Place
+
+
+class _Region:
+    """Lays out a DRAM region, one beat-aligned item after the other."""
+
+    def __init__(self, memory: Memory, beat: int) -> None:
+        self.memory, self.beat, self.size = memory, beat, 0
+        self.content: list[bytes] = []
+        self.known: dict[Hashable, Operand] = {}
+
+    def reserve(self, size: int) -> Operand:
+        start = Operand(self.memory, self.size)
+        self.size += round_up(size, self.beat)
+        return start
+
+    def add(self, key: Hashable, data: bytes) -> None:
+        self.known[key] = self.reserve(len(data))
+        self.content += [data, bytes(-len(data) % self.beat)]
+
+
+def _image(value: Array, buffer: Buffer, target: Target) -> bytes:
+    """The bytes of a DRAM buffer that holds `value`."""
+    image = np.zeros(buffer.size(target), np.uint8)
+    strides = (*buffer.strides(target), buffer.dtype.bytes)
+    elements = np.ndarray(buffer.extent, buffer.dtype.numpy, image, 0, strides)
+    elements[...] = value.reshape(buffer.extent)
+    return image.tobytes()
+
+
+def _content(op: ops.LoadOp) -> Hashable:
+    """Equal for loads of the same bytes."""
+    names = ("channels", "fold", "part", "term")
+    return op.name, op.operands[0], *(plain(op.properties.get(name)) for name in names)
+
+
+class MemoryMap:
+    """`layers` and `numbers` are by the result of each `tile.layer`."""
+
+    def __init__(self, block: Block, target: Target) -> None:
+        self.target, self._places = target, dict[SSAValue, Place]()
+        self.layers = {
+            op.results[0]: ops.layer_of(op.result)
+            for op in block.ops
+            if isinstance(op, ops.LayerOp)
+        }
+        self.numbers = {value: number for number, value in enumerate(self.layers)}
+        self.groups = [op for op in block.ops if isinstance(op, ops.UnrolledOp)]
+        self._descriptors = describe_layers(block, self.layers)
+        self._constants, self._input, self._output = (
+            _Region(memory, target.dram.beat_bytes)
+            for memory in (Memory.CONSTANTS, Memory.INPUT, Memory.OUTPUT)
+        )
+        self._arena_bytes = 0
+        self._inputs: list[npu.Placement] = []
+        self._outputs: list[npu.Placement] = []
+        for op in block.ops:
+            self._place(op)
+        self._add_weights()
+
+    def _place(self, op: Operation) -> None:
+        target = self.target
+        match op:
+            case ops.InputOp():
+                self._inputs.append(self._place_port(op.tensor, op.result, self._input))
+            case ops.OutputOp():
+                self._outputs.append(self._place_port(op.result, op.buffer, self._output))
+            case ops.ConstantOp():
+                buffer, value = (
+                    buffer_of(op.result),
+                    cast(nn.ConstantOp, op.tensor.owner).kernel.value,
+                )
+                self._constants.add(op, _image(value, buffer, target))
+                self._places[op.result] = Place.of(target, buffer, self._constants.known[op])
+            case ops.AllocOp() if op.address is not None:
+                buffer, address = buffer_of(op.result), plain(op.address)
+                memory = Memory.ARENA if buffer.space is Space.DRAM else Memory.ACT
+                self._places[op.result] = Place.of(target, buffer, Operand(memory, address))
+                if memory is Memory.ARENA:
+                    end = round_up(address + buffer.size(target), target.dram.beat_bytes)
+                    self._arena_bytes = max(self._arena_bytes, end)
+            case _:
+                pass
+
+    def _place_port(self, tensor: SSAValue, value: SSAValue, region: _Region) -> npu.Placement:
+        buffer, shape = buffer_of(value), nn.Tensor.of(tensor).shape
+        self._places[value] = Place.of(
+            self.target, buffer, region.reserve(buffer.size(self.target))
+        )
+        start = self._places[value].base
+        strides = (start.strides[0] * shape[1], *start.strides)
+        return npu.Placement(start._replace(strides=strides), shape, buffer.dtype)
+
+    def _add_weights(self) -> None:
+        """Each ring's contents lie in the order of their first use, so that loads can be joined."""
+        tiles = (op for group in self.groups for region in group.regions for op in region.ops)
+        loads = {
+            _content(op): op for op in tiles if isinstance(op, ops.LoadOp) and len(op.operands) == 1
+        }
+        for key, op in sorted(
+            loads.items(), key=lambda item: isinstance(item[1], ops.ParametersOp)
+        ):
+            layer, channels, fold = self.layers[op.operands[0]], plain(op.channels), plain(op.fold)
+            if isinstance(op, ops.WeightsOp):
+                image = weights.weight_tile(
+                    cast(ConvLayer, layer), channels, op.part.data, plain(op.term), fold
+                ).tobytes()
+            else:
+                image = weights.parameter_image(layer, channels, fold)
+            self._constants.add(key, image)
+
+    def place(self, value: SSAValue) -> Place:
+        if value not in self._places:
+            buffer, origin = ops.resolve(value)
+            if buffer not in self._places:
+                raise Error("tile-lower needs addresses; run tile-allocate first")
+            self._places[value] = self._places[buffer]._replace(origin=origin)
+        return self._places[value]
+
+    def stored(self, op: ops.LoadOp) -> Operand:
+        """Where in DRAM a load finds its weights or parameters."""
+        return self._constants.known[_content(op)]
+
+    def loaded(self, op: ops.LoadOp) -> Operand:
+        """Where in weight SRAM it puts them."""
+        ring = weights.ring_of(self.target, isinstance(op, ops.ParametersOp))
+        if buffer_of(op.result).size(self.target) > ring[1]:
+            raise refusal(
+                op, f"one block of weights does not fit the weight SRAM of {self.target.name}"
+            )
+        return Operand(Memory.WEIGHT, plain(op.address), window=ring)
+
+    def dram_uses(self, tiles: Region) -> set[Use]:
+        uses: set[Use] = set()
+        for op in tiles.ops:
+            written = op.destination if isinstance(op, ops.CopyOp | ops.WriteBackOp) else None
+            for value in (value for value in op.operands if value not in self.layers):
+                if (buffer := buffer_of(value)).space is Space.DRAM:
+                    memory, start = self.place(value).base[:2]
+                    uses.add(Use(memory, start, start + buffer.size(self.target), value is written))
+        return uses
+
+    def header(self, name: str) -> npu.Header:
+        return npu.Header(
+            name=name,
+            inputs=tuple(self._inputs),
+            outputs=tuple(self._outputs),
+            input_bytes=self._input.size,
+            output_bytes=self._output.size,
+            arena_bytes=self._arena_bytes,
+            layers=self._descriptors,
+            constants=b"".join(self._constants.content),
+        )

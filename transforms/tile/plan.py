@@ -1,0 +1,109 @@
+"""Writes a schedule on each `nn` op."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import VerifyException
+
+from ...dialects import nn
+from ...dialects.locations import describe, refusal
+from ...dialects.module import segments, target_of
+from ...dialects.nn.rewriting import PLANNED
+from ...dialects.tile.layers import Layer, layer_for
+from ...dialects.tile.schedule import SCHEDULE, Dataflow, Schedule, ScheduleAttr, schedule_of
+from ...dialects.verification import verify
+from ...errors import Error
+from ..conversion import require_lowered
+from .group import GroupPass, awaits_tiling, layer_ops
+from .planning.explain import explained
+from .planning.graph import Graph, Options
+from .planning.model import Model
+from .planning.search import plan
+from .selection import SELECTIONS
+
+
+def _layer(op: nn.KernelOp) -> Layer:
+    if not isinstance(op, nn.ProductOp) and type(op) not in SELECTIONS:
+        way_out = (
+            "compile its layer in INT8" if isinstance(op, nn.FunctionOp) else "lower it to nn ops"
+        )
+        raise refusal(op, f"no instruction computes {op.name}; {way_out}")
+    try:
+        return layer_for(op)
+    except VerifyException as error:
+        raise refusal(op, error) from None
+
+
+def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
+    block = segment.body.block
+    constants = (op for op in block.ops if isinstance(op, nn.ConstantOp) and not op.is_parameter)
+    values: list[SSAValue] = [
+        *(op.result for op in ops),
+        *block.args,
+        *(op.result for op in constants),
+    ]
+    numbers = {value: number for number, value in enumerate(values)}
+    graph = Graph(
+        layers=tuple(map(_layer, ops)),
+        inputs=tuple(tuple(numbers[value] for value in op.inputs) for op in ops),
+        tensors=tuple(map(nn.Tensor.of, values)),
+        results=tuple(numbers[value] for value in list(block.ops)[-1].operands),
+        names=tuple(map(describe, ops)),
+        pins=tuple(map(schedule_of, ops)),
+    )
+    made = {number for number in graph.results if number < len(ops)}
+    if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
+        raise Error(f"segment {segment.sym_name.data!r} is not in device form; legalize it first")
+    return graph
+
+
+@dataclass(frozen=True)
+class PlanPass(ModulePass, Options):
+    """Chooses how each layer runs, and writes that on its op as a `schedule`.
+
+    One search against the cost rules chooses the groups of fused layers, the tensors that stay in
+    SRAM between them, each group's slabs, bands, pieces and dataflow, and each buffer's layout. A
+    layer that no line buffer can hold runs output-stationary, in parts. So any product fits, and
+    another layer does if one window or reduction of it fits activation SRAM. No choice changes an
+    INT8 result.
+
+    What a schedule already says is kept, or refused with the reason. Each Boolean option allows one
+    optimization. `dataflow` forces `weight`, `input` or `output` stationary order wherever that
+    fits. `variant` picks one of the cost model's settings.
+    """
+
+    name = "nn-plan"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.dataflow not in ("auto", *Dataflow):
+            raise Error(f"{self.name}: dataflow must be auto, {', '.join(Dataflow)}")
+        is_pinned = False
+        for segment in filter(awaits_tiling, segments(op)):
+            require_lowered(
+                segment.body.ops, self.name, lambda op: isinstance(op, nn.KernelOp | func.ReturnOp)
+            )
+            ops = layer_ops(segment)
+            model = Model(_graph(segment, ops), target_of(op), self)
+            for layer, schedule in zip(ops, explained(model, plan(model)), strict=True):
+                layer.attributes[SCHEDULE] = ScheduleAttr(schedule)
+            segment.attributes[PLANNED] = UnitAttr()
+            is_pinned |= any(pin != Schedule() for pin in model.graph.pins)
+        if is_pinned:  # the rules of `tile` say what the machine allows
+            trial = op.clone()
+            GroupPass().apply(ctx, trial)
+            verify(trial, "its schedule cannot be kept: ")
+
+
+@dataclass(frozen=True)
+class PlanAndGroupPass(ModulePass, Options):
+    """Runs `nn-plan` with these options, and then `nn-lower`."""
+
+    name = "tile-group"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        PlanPass(**vars(self)).apply(ctx, op)
+        GroupPass().apply(ctx, op)
