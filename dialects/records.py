@@ -176,7 +176,7 @@ def format_values(array: Array) -> str:
         return f'"0x{array.tobytes().hex().upper()}"'
     if array.ndim:
         return f"[{', '.join(format_values(np.asarray(row)) for row in array)}]"
-    return format_float(array[()]) if array.dtype.kind == "f" else str(array)
+    return format_float(array.ravel()[0]) if array.dtype.kind == "f" else str(array)
 
 
 def _format_array(array: Array) -> str:

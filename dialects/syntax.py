@@ -149,7 +149,7 @@ class ClauseOp(IRDLOperation):
     def print(self, printer: Printer) -> None:
         clauses: dict[str, list[SSAValue]] = {}
         for name, keyword in self._keywords().items():
-            found = getattr(self, name)
+            found: SSAValue | Sequence[SSAValue] | None = getattr(self, name)
             clauses.setdefault(keyword, []).extend(
                 [found] if isinstance(found, SSAValue) else found or ()
             )

@@ -50,7 +50,7 @@ class _Candidate:
 
     layers: tuple[nn.KernelOp, ...]
     nodes: tuple[str, ...]
-    cycles: int
+    cycles: float
 
 
 Choice = tuple[_Candidate, ...]

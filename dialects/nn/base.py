@@ -105,10 +105,8 @@ class KernelOp(ClauseOp):
     def rescales(self) -> list[Rescale]:
         """From a stored value to the real one, for each input and for the result."""
         found = [Tensor.of(value).rescale for value in (*self.inputs, self.result)]
-        scaling, offsets = (
-            plain(self.scaling, [1.0] * len(found)),
-            plain(self.offsets, [0] * len(found)),
-        )
+        scaling: list[float] = plain(self.scaling, [1.0] * len(found))
+        offsets: list[int] = plain(self.offsets, [0] * len(found))
         require(
             len(scaling) == len(offsets) == len(found)
             and scaling[-1]

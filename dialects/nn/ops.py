@@ -165,7 +165,8 @@ class PoolOp(KernelOp):
 
     @classmethod
     def from_kernel(cls, kernel: Pool, inputs: Sequence[SSAValue], result: Tensor) -> Self:
-        properties = window_properties(kernel.window) | {"window": integers(*kernel.window.kernel)}
+        properties = window_properties(kernel.window)
+        properties["window"] = integers(*kernel.window.kernel)
         op = cls.of(inputs, result=result.type, kind=PoolKindAttr(kernel.kind), **properties)
         scale, wanted = result.rescale.multiplier, kernel.rescale
         seen = [

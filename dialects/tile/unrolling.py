@@ -125,7 +125,7 @@ class _Core:
         self.loop, self.steps, self.rings = loop, steps, rings
         self.ops: list[Operation] = []
         self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
-        self.next_row = dict[SSAValue, int].fromkeys(self.line_buffers, 0)
+        self.next_row: dict[SSAValue, int] = dict.fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
         self.loaded: dict[Hashable, tuple[SSAValue, int]] = {}
 

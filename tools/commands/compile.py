@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ...errors import Error
 from ...files import write_atomically
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     if args.emit in STAGES[2:] and not isinstance(backend, Edge):
         raise Error(f"--emit {args.emit} is a stage of the edge back end, not of {backend.name}")
     target = chosen_target(args)
-    options = import_options(args) | {"backend": backend, "optimizations": chosen}
+    options: dict[str, Any] = import_options(args) | {"backend": backend, "optimizations": chosen}
     if args.emit == "float":
         module = driver.prepare(args.model, target, **options)
     else:

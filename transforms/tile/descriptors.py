@@ -40,7 +40,7 @@ def describe_layers(
     for value, layer in layers.items():
         declared, dtype = ops.layer_op(value), layer.operands[0].dtype
         origin, is_conv = declared.op.origin, isinstance(layer, ConvLayer)
-        weights = layer.kernel.weights.size * dtype.bytes if is_conv else 0
+        weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
         descriptor = npu.LayerDescriptor(
             nodes=origin.nodes,
             kind="depthwise"

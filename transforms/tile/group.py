@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -154,7 +155,7 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
 
     destination = tiling.result_buffer(group, op)
     if schedule.resident and destination:
-        tiling.homes[op.result] = rewriter.insert(destination.owner).results[0]
+        tiling.homes[op.result] = rewriter.insert(cast(Operation, destination.owner)).results[0]
     elif schedule.store or not destination:
         home = rewriter.insert(ops.AllocOp.of(result=tiling.in_dram(op.result))).result
         group.stores += [copy(destination, home, schedule.store)] if schedule.store else []

@@ -13,7 +13,7 @@ from ...dialects.npu import Memory, Operand
 from ...dialects.syntax import plain
 from ...dialects.tile import ops, weights
 from ...dialects.tile.buffers import Buffer, Space, buffer_of
-from ...dialects.tile.layers import ConvLayer
+from ...dialects.tile.layers import ConvLayer, Layer
 from ...errors import Error
 from ...targets import Target
 from ...targets.cost import round_up
@@ -60,7 +60,7 @@ class MemoryMap:
 
     def __init__(self, block: Block, target: Target) -> None:
         self.target, self._places = target, dict[SSAValue, Place]()
-        self.layers = {
+        self.layers: dict[SSAValue, Layer] = {
             op.results[0]: ops.layer_of(op.result)
             for op in block.ops
             if isinstance(op, ops.LayerOp)

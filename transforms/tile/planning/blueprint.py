@@ -13,7 +13,6 @@ from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.schedule import Dataflow, Load, Loop, Schedule
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
-from .mapping import Work
 from .model import Model
 from .parts import NOTHING, Cut, measure, needs_whole_blocks
 from .sketch import NONE, Sketch
@@ -190,40 +189,31 @@ def _in_bands(
         height = min(rows.get(home, 1) + spare, in_flight * height)
         least = model.layouts.buffer(home, (height, columns, channels))
         blueprint.add_buffer(home, least, pinned.get(home), level != NONE)
-    copies = {
-        stage.output: stage.band
-        for index, stage in zip(numbers, stages, strict=True)
-        if index is None
-    }
+    copies = {x.output: x.band for index, x in zip(numbers, stages, strict=True) if index is None}
     for index, stage, boxes in zip(numbers, stages, zip(*slabs, strict=True), strict=True):
-        if index is None:
-            continue
-        pin, inputs = graph.pins[index], list(enumerate(stage.inputs))
-        inside = {key: blueprint.aliases.get(key, (None,))[0] for key in (index, *stage.inputs)}
-        schedule = Schedule(
-            band=stage.band,
-            piece=pin.piece,
-            depth=pin.depth,
-            fold=pin.fold,
-            loads=tuple(
-                Load(k, copies.pop(key), blueprint.buffers.get(key))
-                for k, key in inputs
-                if key >= 0 and key in copies
-            ),
-            buffer=blueprint.buffers.get(index),
-            store=copies.get(~index),
-            holds=tuple(k for k, key in inputs if inside[key] == index),
-            within=next((k for k, key in inputs if inside[index] == key), None),
-        )
-        if isinstance(stage.layer, ProductLayer) and any(boxes):
-            work = _map_product(
-                blueprint, model, stage, {size_of(box) for box in boxes if box}, pin
-            )
-            fold = pin.fold or (work.fold if work.fold > 1 else None)
-            piece = pin.piece or work.piece
-            depth = pin.depth or model.mapper.depth(stage.layer, cast(Extent, piece)[2], fold or 1)
-            schedule = replace(schedule, piece=piece, depth=depth, fold=fold)
-        blueprint.schedules[index] = schedule
+        if index is not None:
+            schedule = _staged(blueprint, index, stage, copies)
+            sizes = {size_of(box) for box in boxes if box}
+            pin = graph.pins[cast(int, index)]
+            piece, depth, fold = _map_product(blueprint, model, stage, sizes, pin)
+            blueprint.schedules[index] = replace(schedule, piece=piece, depth=depth, fold=fold)
+
+
+def _staged(
+    blueprint: Blueprint, index: int, stage: pipeline.Stage, copies: dict[int, int]
+) -> Schedule:
+    """A layer's band, buffers and copies. It takes from `copies` the loads that it needs first."""
+    inputs = list(enumerate(cast(tuple[int, ...], stage.inputs)))
+    inside = {key: home for key, (home, _) in blueprint.aliases.items()}
+    first_read = ((k, key) for k, key in inputs if key >= 0 and key in copies)
+    return Schedule(
+        band=stage.band,
+        loads=tuple(Load(k, copies.pop(key), blueprint.buffers.get(key)) for k, key in first_read),
+        buffer=blueprint.buffers.get(index),
+        store=copies.get(~index),
+        holds=tuple(k for k, key in inputs if inside.get(key) == index),
+        within=next((k for k, key in inputs if inside.get(index) == key), None),
+    )
 
 
 def _slab_extents(
@@ -258,8 +248,10 @@ def _live_rows(stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes) -> 
 
 def _map_product(
     blueprint: Blueprint, model: Model, stage: pipeline.Stage, sizes: set[Extent], pin: Schedule
-) -> Work:
-    """How a band of a product runs, now that its buffers are known. `sizes` are its slabs'."""
+) -> tuple[Extent | None, Extent | None, int | None]:
+    """A product's piece, depth and fold, now that its buffers are known. `sizes` are its slabs'."""
+    if not (isinstance(layer := stage.layer, ProductLayer) and sizes):
+        return pin.piece, pin.depth, pin.fold
 
     def pixel(key: Hashable) -> Buffer:
         home = blueprint.home(cast(int, key))[0]
@@ -267,7 +259,6 @@ def _map_product(
         buffer = blueprint.buffers.get(home, whole)
         return replace(buffer, extent=(1, 1, buffer.extent[2]))
 
-    layer = cast(ProductLayer, stage.layer)
     _, columns, channels = reduce(largest, sizes)
     written = [pixel(key) for key in (*stage.inputs[layer.kernel.factors :], stage.output)]
     may_fold = (
@@ -277,4 +268,6 @@ def _map_product(
         and all(buffer.is_dense and buffer.extent[2] == layer.extent[2] for buffer in written)
     )
     band, to_dram = (stage.band, columns, channels), written[-1].space is Space.DRAM
-    return model.mapper.work(layer, band, pixel(stage.inputs[0]), to_dram, may_fold)
+    work = model.mapper.work(layer, band, pixel(stage.inputs[0]), to_dram, may_fold)
+    piece, fold = pin.piece or cast(Extent, work.piece), pin.fold or work.fold
+    return piece, pin.depth or model.mapper.depth(layer, piece[2], fold), fold if fold > 1 else None
