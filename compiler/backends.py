@@ -22,7 +22,7 @@ from .pipelines import Optimizations, to_machine
 
 
 class Backend(ABC):
-    """Takes quantized `nn` to a file. Defining a subclass makes it known by its `name`.
+    """Takes quantized `nn` to a file. Defining a subclass with a `name` makes it known.
 
     With no `--backend`, an output that ends in one of its `suffixes` chooses it.
     """
@@ -31,7 +31,8 @@ class Backend(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        _BACKENDS[cls.name] = cls
+        if "name" in vars(cls):
+            _BACKENDS[cls.name] = cls
 
     def constraints(self, module: ModuleOp) -> nn.Constraints:
         """All that the graph passes and the quantizer know of it."""

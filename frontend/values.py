@@ -117,10 +117,14 @@ def apply(
     macs: int = 0,
     **properties: Attribute,
 ) -> Value:
-    """The result, which has `shape`, of a kernel or of a plug-in's op with `properties`."""
+    """The result, which has `shape`, of a kernel or of a plug-in's op with `properties`.
+
+    The operands of such an op are broadcast to `shape`.
+    """
     check_size(shape)
     if isinstance(kernel, type):
         kernel = nn.Custom(kernel.create(properties=properties))
+        operands = [broadcast(x, shape) for x in operands]
     return Value(
         tuple(map(int, shape)), grid=grid, kernel=kernel, operands=tuple(operands), macs=macs
     )

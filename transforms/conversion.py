@@ -31,6 +31,9 @@ class Patterns(Generic[S]):
 
         return enter
 
+    def find(self, kind: type[Operation]) -> Lower[S] | None:
+        return next(filter(None, map(self.table.get, kind.__mro__)), None)
+
     def apply(self, ops: Iterable[Operation], state: S) -> None:
         """Rewrites each of `ops` once, in their order."""
         pattern = _Bound(self, state)
@@ -44,7 +47,7 @@ class _Bound(RewritePattern, Generic[S]):
     state: S
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if lower := next(filter(None, map(self.patterns.table.get, type(op).__mro__)), None):
+        if lower := self.patterns.find(type(op)):
             lower(op, rewriter, self.state)
 
 

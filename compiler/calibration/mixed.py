@@ -27,7 +27,7 @@ from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
-from ..backends import find_backend
+from ..backends import Edge, find_backend
 from ..pipelines import Optimizations
 from ..tuning import simulated_cycles
 from .learning import Passes, spread
@@ -104,7 +104,8 @@ def calibrate_mixed(
     if log.isEnabledFor(logging.INFO):
         _print_choice(module, chosen, headroom)
         log.info(f"On the samples, {accuracy(()):.1f} dB become {reached:.1f} dB.")
-        _print_cost(module, final, mixed)
+        if nn.constraints_of(module).backend == Edge.name:  # no other has a simulator
+            _print_cost(module, final, mixed)
     if reached < goal:
         warnings.warn(
             f"mixed precision reaches only {reached:.1f} of {goal:g} dB; "

@@ -50,7 +50,8 @@ def unfit_for_int8(module: ModuleOp) -> list[str]:
 
 
 def _computes(op: nn.KernelOp) -> bool:
-    return not isinstance(op.kernel, nn.Constant | nn.Move | nn.Reshape)
+    """And can do so in FP16."""
+    return not isinstance(op, nn.ConstantOp | nn.MoveOp | nn.ReshapeOp | nn.FunctionOp)
 
 
 def _nodes(ops: Iterable[nn.KernelOp]) -> list[str]:

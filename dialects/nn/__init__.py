@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 
-from ..calibration import CalibrationAttr
+from ..calibration import CalibrationAttr, Scheme
 from ..locations import Origin
 from ..module import ManifestAttr
 from ..syntax import parse_value
@@ -23,6 +23,7 @@ from .products import Conv, MatMul, Product
 from .tensors import FormatAttr, Layout, Quantization, QuantizationAttr, Shape, Tensor
 
 MatmulOp = MatMulOp  # as the op's name spells it
+Pointwise = Map | Lookup | Custom  # the kernels that work in any layout
 
 for _op in (ConstantOp, ConvOp, MatMulOp, PoolOp, LrnOp, MapOp, LookupOp, MoveOp, ReshapeOp):
     OPS[_op.KERNEL] = _op
@@ -87,6 +88,7 @@ __all__ = [
     "Reshape",
     "ReshapeOp",
     "Run",
+    "Scheme",
     "Shape",
     "Tensor",
     "YieldOp",

@@ -21,6 +21,8 @@ from .instructions import Pool as Pool
 from .instructions import Slot as Slot
 from .instructions import Store as Store
 from .instructions import Timing as Timing
+from .instructions import feature_map as feature_map
+from .instructions import typed as typed
 from .operands import DRAM as DRAM
 from .operands import SRAMS as SRAMS
 from .operands import Access as Access

@@ -44,6 +44,18 @@ def test_folders_import_only_from_rows_below():
     assert not wrong
 
 
+def test_what_precedes_the_back_ends_does_not_read_the_target():
+    folders = ("frontend", "transforms/nn", "transforms/quantize", "compiler/calibration")
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for folder in folders
+        for path in (ROOT / folder).rglob("*.py")
+        for name, _ in imports(path)
+        if "target" in name.lower()
+    ]
+    assert not wrong
+
+
 def test_source_imports_itself_relatively():
     wrong = [
         f"{path.relative_to(ROOT)} imports {name}"

@@ -62,7 +62,7 @@ def _distance(value: SSAValue) -> int:
     """How many maps lie between `value` and an op whose layout is given, such as a convolution."""
     maps = 0
     for _ in range(HORIZON):
-        op = producer(value, nn.Map, nn.Lookup, *REARRANGING)
+        op = producer(value, nn.Map, nn.Lookup, nn.Custom, *REARRANGING)
         if not op:
             return maps if producer(value, nn.Kernel) else HORIZON
         maps += not isinstance(op.kernel, REARRANGING)
@@ -86,7 +86,7 @@ def below_reshape(op: nn.KernelOp, lead: SSAValue, build: Builder) -> SSAValue |
         return None
     if isinstance(op.kernel, nn.Move):
         return reshape_move(op, old, new, build)
-    if isinstance(op.kernel, nn.Map | nn.Lookup) and old == bodies.domain(op):
+    if isinstance(op.kernel, nn.Pointwise) and old == bodies.domain(op):
         return reshape_map(op, new, build)
     return None
 
@@ -147,7 +147,7 @@ def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
         return merge_transpositions(op, build)
     if isinstance(kernel, nn.Conv):
         return _sink_pointwise(op, kernel, build)
-    if isinstance(kernel, nn.Map | nn.Lookup | nn.Move):
+    if isinstance(kernel, nn.Pointwise | nn.Move):
         return _sink(op, leader(op), build)
     return None
 
@@ -164,7 +164,7 @@ def _wanted_axes(argument: SSAValue) -> Axes | None:
                 for part in parts.of(op):
                     if part.source is value and part.permutes:
                         return part.axes
-            if isinstance(op.kernel, nn.Map | nn.Move):
+            if isinstance(op.kernel, nn.Pointwise | nn.Move):
                 pending.append(op.result)
                 seen.add(op.result)
     return None

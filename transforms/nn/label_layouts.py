@@ -19,7 +19,7 @@ def _linked(value: SSAValue, axes: str) -> Iterator[tuple[SSAValue, str]]:
     """The values whose axes follow from those of `value`, with a letter for each axis."""
     for op in (value.owner, *users(value)):
         match op:
-            case nn.KernelOp(kernel=nn.Map() | nn.Lookup() | nn.Lrn()):
+            case nn.KernelOp(kernel=nn.Map() | nn.Lookup() | nn.Custom() | nn.Lrn()):
                 yield from ((other, axes) for other in (*op.inputs, op.result))
             case nn.KernelOp(kernel=nn.Move(pieces=pieces)):
                 for piece in pieces:

@@ -85,7 +85,7 @@ def _group_map_axes(shapes: Sequence[Shape], domain: Shape, axis: int | None) ->
 
 @rule(nn.Kernel)
 def legalize_map(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
-    if _is_legal(op) or not isinstance(kernel, nn.Map | nn.Lookup | nn.Lrn):
+    if _is_legal(op) or not isinstance(kernel, nn.Pointwise | nn.Lrn):
         return None
     domain = bodies.domain(op)
     axis = kernel.axis if isinstance(kernel, nn.Map) else None
@@ -171,7 +171,7 @@ def legalize_move(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
 @rule(nn.Kernel)
 def adopt_shape(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
     """Works under the shape that the leading operand is stored in, so that reshapes cancel."""
-    if not isinstance(kernel, nn.Map | nn.Lookup | nn.Move):
+    if not isinstance(kernel, nn.Pointwise | nn.Move):
         return None
     lead = op.inputs[leader(op)]
     stored = shape_of(reshape_source(lead))

@@ -110,6 +110,8 @@ class Lowering:
         held, result = [self.encodings[x] for x in op.inputs], self.encodings[op.result]
         if isinstance(op.kernel, nn.Move | nn.Reshape):
             return [replace(form, dtype=result.dtype, grid=result.grid) for form in held]
+        if isinstance(op, nn.FunctionOp) and result.dtype is DType.I8 and held[0].grid:
+            return [replace(held[0], dtype=DType.I8)]
         count = op.kernel.factors if isinstance(op.kernel, nn.Product) else 0
         dtype = DType.I8 if op in self.storage.integer else DType.F16
         return [replace(form, dtype=dtype) for form in held[:count]] + held[count:]

@@ -69,7 +69,8 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
         op = value.owner if isinstance(value.owner, nn.KernelOp) else None
         if op in pinned and not isinstance(kernel_of(value), nn.Product):
             uses[value] |= Use.HALF
-        if _wants_int8(value, uses[value], value in unlike, SMALL * batch, cheap):
+        is_table = isinstance(op, nn.FunctionOp) and op not in pinned  # its only form
+        if is_table or _wants_int8(value, uses[value], value in unlike, SMALL * batch, cheap):
             narrow.add(value)
         if op:
             _pass_on(op, uses, op in integer, value in narrow)
@@ -183,6 +184,8 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
             asked |= Use.PRECISE
         case nn.Map():
             asked |= Use.INTEGER if narrow and is_one_input_chain(op) else use & Use.PRECISE
+        case nn.Custom(op=nn.FunctionOp()) if narrow:
+            asked = Use.INTEGER | (use & Use.INNER)
         case _:
             pass
     for operand in op.inputs:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple, cast
 
 from ...dialects import nn, npu
-from ...dialects.arithmetic import PARAMETER_BYTES, DType
+from ...dialects.arithmetic import PARAMETER_BYTES, DType, Rescale
 from ...dialects.npu import Operand
 from ...dialects.tile import weights
 from ...dialects.tile.blocks import Block, Vector
@@ -162,6 +162,16 @@ class Tile(NamedTuple):
     def extent(self) -> Extent:
         return size_of(self.box)
 
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """Those of the sources, and of the result."""
+        return tuple(x.dtype for x in (*self.layer.operands, self.layer.result))
+
+    @property
+    def rescales(self) -> tuple[Rescale, ...]:
+        """From their stored values to real ones, for a plug-in's op."""
+        return cast(nn.Custom, self.layer.kernel).rescales
+
 
 Selection = Callable[[Tile], Iterable[npu.Instruction]]
 SELECTIONS: dict[type[nn.KernelOp], Selection] = {}
@@ -207,10 +217,9 @@ def pool(tile: Tile) -> Iterator[npu.Instruction]:
 
 @selects(nn.LrnOp)
 def normalize(tile: Tile) -> Iterator[npu.Instruction]:
-    layer = cast(LrnLayer, tile.layer)
-    lrn, dtypes = layer.kernel, (layer.operands[0].dtype, layer.result.dtype)
+    lrn, (source, result) = cast(LrnLayer, tile.layer).kernel, tile.dtypes
     yield npu.Lrn(
-        tile.input(0), tile.output, tile.extent, lrn.rule, *dtypes, lrn.source, lrn.result
+        tile.input(0), tile.output, tile.extent, lrn.rule, source, result, lrn.source, lrn.result
     )
 
 

@@ -1,10 +1,9 @@
-"""Adds the ONNX operator com.example.StarRelu to npuc."""
+"""Adds the ONNX operator com.example.StarRelu to npuc. Importing this registers it."""
 
 from xdsl.universe import Universe
 
+from . import lowering as lowering
+from . import onnx_operator as onnx_operator
 from .dialect import STAR
-from .lowering import LowerStar
 
-UNIVERSE = Universe(
-    all_dialects={STAR.name: lambda: STAR}, all_passes={LowerStar.name: lambda: LowerStar}
-)
+UNIVERSE = Universe(all_dialects={STAR.name: lambda: STAR})

@@ -1,30 +1,23 @@
-"""The `star` dialect. An op's syntax, verifier and interpreter all come from its kernel class."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""The `star` dialect. An op's syntax follows from its definition."""
 
 import numpy as np
 from xdsl.ir import Dialect
-from xdsl.utils.exceptions import VerifyException
+from xdsl.irdl import irdl_op_definition, prop_def
 
-from npuc.dialects import nn
+from npuc.dialects.nn import FunctionOp
+from npuc.dialects.syntax import NUMBER, number
 
 
-@dataclass(frozen=True)
-class StarRelu(nn.Kernel):
+@irdl_op_definition
+class StarReluOp(FunctionOp):
     """`scale * relu(x) ** 2 + bias`."""
 
-    mnemonic = "relu"
-    scale: float = 1.0
-    bias: float = 0.0
+    name = "star.relu"
+    scale = prop_def(NUMBER, default_value=number(1))
+    bias = prop_def(NUMBER, default_value=number(0))
 
-    def check(self, operands: Sequence[nn.Tensor], result: nn.Tensor) -> None:
-        if [x.shape for x in operands] != [result.shape]:
-            raise VerifyException("expected one operand of the result's shape")
-
-    def evaluate(self, operands: Sequence[np.ndarray], result: nn.Tensor) -> np.ndarray:
-        return self.scale * np.maximum(operands[0], 0) ** 2 + self.bias
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return self.scale.value.data * np.maximum(x, 0) ** 2 + self.bias.value.data
 
 
-StarReluOp = nn.define_op(StarRelu, dialect="star")
-STAR = Dialect("star", [StarReluOp], [StarReluOp.ATTRIBUTE])
+STAR = Dialect("star", [StarReluOp])
