@@ -178,7 +178,8 @@ def _remedy(lowering: Lowering, value: SSAValue, nodes: tuple[str, ...]) -> tupl
         op = value.owner
         is_own = isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Map | nn.Pool | nn.Lrn)
         ops += [op] if isinstance(op, nn.KernelOp) and is_own else computing_readers(value)
-    return tuple(dict.fromkeys(node for op in ops for node in op.origin.nodes[:1]))
+    movable = (op for op in ops if not isinstance(op, nn.FunctionOp))
+    return tuple(dict.fromkeys(node for op in movable for node in op.origin.nodes[:1]))
 
 
 def _from(known: Mapping[SSAValue, Array], value: SSAValue) -> Array:
