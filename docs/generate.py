@@ -6,16 +6,30 @@ import inspect
 import re
 import shlex
 import textwrap
+from collections import defaultdict
 from enum import Enum, EnumType
+from io import StringIO
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Union, get_args, get_origin
+
+from xdsl.ir import TypeAttribute
+from xdsl.irdl import OptionalDef, VariadicDef
+from xdsl.printer import Printer
 
 from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.compiler.pipelines import PIPELINES, all_passes
 from npuc.dialects import nn, npu, tile
 from npuc.dialects.arithmetic import Array
-from npuc.dialects.records import elided_constants, format_record, is_record_type, record_fields
+from npuc.dialects.records import (
+    RecordAttr,
+    elided_constants,
+    format_record,
+    is_record_type,
+    record_fields,
+)
+from npuc.dialects.syntax import INTEGER, INTEGERS, NUMBER, NUMBERS, SEGMENT_SIZES, plain
+from npuc.dialects.text import wrapped
 from npuc.errors import Error
 from npuc.tools import cli
 from npuc.tools.opt import DESCRIPTION
@@ -25,6 +39,7 @@ DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
 LONGEST_EXAMPLE = 24  # lines
+BARE = {INTEGER: "int", INTEGERS: "[int, ...]", NUMBER: "float", NUMBERS: "[float, ...]"}
 ALIAS = re.compile(r"^[!#]\w+ = .*\n", re.MULTILINE)
 
 
@@ -161,32 +176,84 @@ def own_doc(kind):
     return "" if text.startswith(f"{kind.__name__}(") else text
 
 
+def accepted(constraint):
+    """The attributes or types that an operand, a result or a property may have."""
+    if spelled := BARE.get(constraint):
+        return spelled
+    kinds = getattr(constraint, "constr", constraint).get_bases() or ()
+    names = (type_name(kind.record_type) if is_clause_record(kind) else kind.name for kind in kinds)
+    return " | ".join(sorted(names)) or "any"
+
+
+def is_clause_record(kind):
+    return issubclass(kind, RecordAttr) and not issubclass(kind, TypeAttribute)
+
+
+def definition_table(op):
+    """The operands, properties, regions and result of an `nn` or `tile` op."""
+    definition, keywords = op.get_irdl_definition(), getattr(op, "KEYWORDS", {})
+
+    def role(declared, noun):
+        if isinstance(declared, OptionalDef):
+            return f"optional {noun}"
+        return f"{noun}s" if isinstance(declared, VariadicDef) else noun
+
+    rows = []
+    for name, declared in definition.operands:
+        after = f", after `{keywords[name]}`" if keywords.get(name) else ""
+        rows.append((name, role(declared, "operand") + after, declared.constr))
+    for name, declared in definition.properties.items():
+        default = declared.default_value
+        usual = "" if default is None else f", `{literal(plain(default))}` by default"
+        if name != SEGMENT_SIZES:
+            rows.append((name, role(declared, "property") + usual, declared.constr))
+    rows += [(name, role(declared, "region"), None) for name, declared in definition.regions]
+    rows += [(name, "result", declared.constr) for name, declared in definition.results]
+    cells = [
+        (f"`{name}`", what, f"`{accepted(kind)}`" if kind else "") for name, what, kind in rows
+    ]
+    return table(["Name", "Is", "Type"], cells)
+
+
+def op_examples():
+    """For each op, the text of its use in the lit tests that is nearest to a handy length."""
+    uses = defaultdict(list)
+    for _, _, text in lit_cases():
+        try:
+            module = parse_module(text.encode())
+        except Error:
+            continue
+        with elided_constants():
+            for op in module.walk():
+                Printer(stream := StringIO()).print_op(op)
+                uses[op.name].append(wrapped(stream.getvalue()).strip())
+    return {name: min(texts, key=lambda t: (abs(len(t) - 130), t)) for name, texts in uses.items()}
+
+
 def dialects_page():
-    lines = [line.strip() for _, _, text in lit_cases() for line in text.splitlines()]
-    tests = (ROOT / "tests" / "filecheck").rglob("*.mlir")
-    checks = re.findall(r"// CHECK[\w-]*: *(.*)", "\n".join(t.read_text("utf-8") for t in tests))
-    lines += [line for line in checks if not re.search(r"\{\{|\[\[[A-Za-z]", line)]
-    whole = [line for line in lines if line.count("<") == line.count(">") - line.count("->") > 0]
     parts = [
         "# Dialects",
         NOTICE,
-        "An op's fields print as `<name = value, ...>`, and those at their default are left out. "
-        "An array prints as `array<i8 [2, 2] [1, 2, 3, 4]>`, or in hexadecimal if it is long. "
+        "Each op is a class in its dialect's package, such as `npuc.dialects.nn.ConvOp`. "
+        "An `nn` or `tile` op prints its plain operands first. Each other operand, and each "
+        "property that is not at its default, follows its name or keyword, in any order. "
+        "An `npu` op prints its properties as `<name = value, ...>`, as a record does its fields. "
         "[isa.md](isa.md) gives the encoding and timing of the `npu` instructions.",
     ]
-    described, records = set(), []
+    examples, described, records = op_examples(), set(), []
+    bases = {"nn": (nn.KernelOp, nn.ProductOp)}
     for package, dialect in ((nn, nn.NN), (tile, tile.TILE), (npu, npu.NPU)):
         parts += [f"## {dialect.name}", own_doc(package)]
+        parts += [f"`{base.__name__}`: {own_doc(base)}" for base in bases.get(dialect.name, ())]
         for op in dialect.operations:
-            parts += [f"### {op.name}", own_doc(op)]
-            if hasattr(op, "ATTRIBUTE") or hasattr(op, "RECORD"):
-                record_type = getattr(op, "RECORD", None) or op.ATTRIBUTE.record_type
+            parts += [f"### {op.name}", f"`{op.__name__}`: {own_doc(op)}".removesuffix(": ")]
+            if record_type := getattr(op, "RECORD", None):
                 described.add(record_type)
                 records += nested_records(record_type)
                 parts += [fields_table(record_type)] * bool(record_fields(record_type))
-            pattern = re.compile(rf"(%\w+ = {op.name}\b.* : \S.*>|{op.name}\b.*[>{{])")
-            if uses := list(filter(pattern.fullmatch, whole)):
-                parts.append(code(min(uses, key=lambda line: (abs(len(line) - 110), line))))
+            else:
+                parts.append(definition_table(op))
+            parts += [code(examples[op.name])] if op.name in examples else []
         for attribute in dialect.attributes:
             records += nested_records(getattr(attribute, "record_type", None))
     parts += ["## Records", "These are the values of attributes, and of fields of the ops above."]

@@ -33,7 +33,7 @@ these:
 
 {table}
 
-A package can add operators through the entry point group `npuc.operators`: see
+A package can add operators through the entry point group `npuc.plugins`: see
 [extending.md](extending.md).
 
 ## On the host
