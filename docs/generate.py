@@ -180,7 +180,9 @@ def accepted(constraint):
     """The attributes or types that an operand, a result or a property may have."""
     if spelled := BARE.get(constraint):
         return spelled
-    kinds = getattr(constraint, "constr", constraint).get_bases() or ()
+    while not hasattr(constraint, "get_bases"):  # that of a list of operands
+        constraint = getattr(constraint, "constraint", None) or constraint.constr
+    kinds = constraint.get_bases() or ()
     names = (type_name(kind.record_type) if is_clause_record(kind) else kind.name for kind in kinds)
     return " | ".join(sorted(names)) or "any"
 
@@ -205,7 +207,7 @@ def definition_table(op):
     for name, declared in definition.properties.items():
         default = declared.default_value
         usual = "" if default is None else f", `{literal(plain(default))}` by default"
-        if name != SEGMENT_SIZES:
+        if name not in (SEGMENT_SIZES, "scaling", "offsets"):  # the page says these once
             rows.append((name, role(declared, "property") + usual, declared.constr))
     rows += [(name, role(declared, "region"), None) for name, declared in definition.regions]
     rows += [(name, "result", declared.constr) for name, declared in definition.results]
