@@ -161,7 +161,7 @@ def fields_table(record_type, heading="Field", spell=str):
 
 def nested_records(hint):
     if is_record_type(hint):
-        if not hasattr(hint, "parse"):  # such a type has a syntax of its own
+        if hint is nn.Quantization or not hasattr(hint, "parse"):  # or it has a syntax of its own
             yield hint
             for field in record_fields(hint):
                 yield from nested_records(field.hint)
