@@ -6,6 +6,7 @@ from them each time that it is asked for its kernel, so an edit of a type change
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -108,11 +109,11 @@ class KernelOp(ClauseOp):
         scaling: list[float] = plain(self.scaling, [1.0] * len(found))
         offsets: list[int] = plain(self.offsets, [0] * len(found))
         require(
-            len(scaling) == len(offsets) == len(found)
-            and scaling[-1]
-            and max(map(abs, offsets)) < 256,
+            len(scaling) == len(offsets) == len(found),
             "scaling and offsets need an entry for each input, and one for the result",
         )
+        is_sound = all(map(isfinite, scaling)) and scaling[-1] and max(map(abs, offsets)) < 256
+        require(is_sound, "scaling is finite, and not 0 for the result; an offset is within 255")
         return [
             Rescale(own.multiplier * factor, own.zero_point + offset)
             for own, factor, offset in zip(found, scaling, offsets, strict=True)

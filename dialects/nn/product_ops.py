@@ -98,6 +98,7 @@ class ProductOp(KernelOp):
         """Those of the kernel. Integer sums are scaled in fixed point."""
         bias, scales, table = (getattr(self, role) for role in ("bias", "scales", "table"))
         rescales, result = self.rescales(), self.tensor
+        require(len(result.shape) == 4, "operand and result must have rank 4")
         require(bool(table) == bool(self.domain), "a table needs a domain, and only a table")
         last, rounding = _grid(self.domain) or rescales[-1], _grid(self.rounding)
         require(not table or rescales[-1] == result.rescale, "a table's result has no scaling")

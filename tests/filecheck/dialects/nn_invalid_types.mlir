@@ -92,7 +92,7 @@ func.func @f(%a: tensor<4xf32>) {
   %y = nn.map %a offsets [256, 0] { ^bb0(%p: f32): nn.yield %p } : tensor<4xf32>
   func.return
 }
-// CHECK: nn.map: an offset is within 255
+// CHECK: nn.map: {{.*}}an offset is within 255
 
 // -----
 

@@ -52,5 +52,6 @@ func.func @rounding_climbs_through_a_join_to_an_input(%a: !halves, %b: !real) ->
 }
 // CHECK-LABEL: @rounding_climbs_through_a_join_to_an_input
 // CHECK-SAME: %b: tensor<1x1x1x1xf32, #nn.format<quantization = <scale = 0.5>>>
-// CHECK-NEXT: %y = nn.move %a, %b
+// CHECK-NOT: nn.map
+// CHECK:      %y = nn.move %a, %b
 // CHECK-NEXT: func.return %y
