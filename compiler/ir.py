@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
+    AnyFloat,
     FileLineColLoc,
     FusedLoc,
     IntAttr,
@@ -60,6 +61,14 @@ class _Parser(Parser):
         legacy.prepare(context, text)
         super().__init__(context, text, label)
         self.text, self.label, self.counted, self.line = text, StringAttr(label), 0, first_line
+
+    class _TensorLiteralElement(Parser._TensorLiteralElement):  # pyright: ignore
+        def to_type(self, parser: Any, type: Any) -> Any:
+            """xDSL prints an infinity or a NaN as its bits, but reads those as a whole number."""
+            if isinstance(type, AnyFloat) and self.span.text.startswith("0x"):
+                bits = int(self.span.text, 16).to_bytes(type.compile_time_size, "little")
+                return type.unpack(bits, 1)[0]
+            return super().to_type(parser, type)
 
     def parse_operation(self) -> Operation:
         start = self.pos

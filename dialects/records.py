@@ -8,6 +8,7 @@ prints as `name = value` pairs, leaving out fields at their default:
 
 import dataclasses
 import math
+import re
 from collections.abc import Generator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -152,15 +153,14 @@ def _format(value: Any, hint: Any) -> str:
 
 
 def quoted(text: str) -> str:
+    if not text.isprintable() or {'"', "\\"} & set(text):
+        text = "".join(
+            chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"
+            for byte in text.encode()
+        )
     if _eliding.get() and len(text) > LONGEST_NAME:
-        text = f"{text[: LONGEST_NAME - 3]}..."
-    if text.isprintable() and not {'"', "\\"} & set(text):
-        return f'"{text}"'
-    escaped = (
-        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:02X}"
-        for byte in text.encode()
-    )
-    return f'"{"".join(escaped)}"'
+        text = re.sub(r"\\.?$", "", text[: LONGEST_NAME - 3]) + "..."  # and no half of an escape
+    return f'"{text}"'
 
 
 def format_float(value: float | np.floating[Any]) -> str:

@@ -11,7 +11,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Self, cast
 
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, UnitAttr, f64, i32, i64
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    UnitAttr,
+    f64,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser
@@ -21,7 +30,8 @@ from .locations import Origin
 from .records import RecordAttr, format_float, parse_float
 
 INTEGER, INTEGERS = IntegerAttr.constr(i64), DenseArrayBase.constr(i64)
-NUMBER, NUMBERS = FloatAttr.constr(f64), DenseArrayBase.constr(f64)
+NUMBER = FloatAttr.constr(f64)
+NUMBERS = ArrayAttr.constr(NUMBER)  # xDSL cannot parse an infinity that it prints in a dense array
 SEGMENT_SIZES = "operandSegmentSizes"
 
 
@@ -39,8 +49,8 @@ def number(value: float) -> FloatAttr[Any]:
     return FloatAttr(float(value), f64)
 
 
-def numbers(*values: float) -> DenseArrayBase[Any]:
-    return DenseArrayBase.from_list(f64, [float(value) for value in values])
+def numbers(*values: float) -> ArrayAttr[FloatAttr[Any]]:
+    return ArrayAttr(map(number, values))
 
 
 def plain(attribute: Attribute | None, default: Any = None) -> Any:
@@ -51,6 +61,8 @@ def plain(attribute: Attribute | None, default: Any = None) -> Any:
     if "plain" not in memo:  # attributes are immutable, and slow to unpack
         if isinstance(attribute, DenseArrayBase):
             memo["plain"] = found.get_values()
+        elif isinstance(attribute, ArrayAttr):
+            memo["plain"] = tuple(map(plain, found))
         else:
             memo["plain"] = (
                 found.value if isinstance(attribute, IntegerAttr | FloatAttr) else found

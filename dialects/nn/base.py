@@ -136,7 +136,7 @@ class KernelOp(ClauseOp):
             Tensor.of(value).check()
         try:
             kernel = self.kernel
-        except OverflowError as error:
+        except ArithmeticError as error:
             raise VerifyException(f"its scales are too far apart: {error}") from None
         kernel.check([Tensor.of(value) for value in self.inputs], self.tensor)
 

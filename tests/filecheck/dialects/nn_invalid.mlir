@@ -57,7 +57,7 @@ func.func @f(%a: tensor<4xf32>) {
 // -----
 
 func.func @f(%a: tensor<4xf32>) {
-  %y = nn.map %a { ^bb0(%p: f32): %r = math.exp %p : f32 } : tensor<4xf32>
+  %y = nn.map %a { ^bb0(%p: f32): "test.termop"() : () -> () } : tensor<4xf32>
   func.return
 }
 // CHECK: nn.map: a map's body ends with nn.yield

@@ -37,7 +37,7 @@ func.func @f(%a: tensor<1x2x2x2xf32>) {
   %y = nn.conv %a, %w residual %a, %a : tensor<1x2x2x2xf32>
   func.return
 }
-// CHECK: nn.conv has too many operands
+// CHECK: nn.conv: expected 0 or 1 values for residual, but got 2
 
 // -----
 

@@ -109,3 +109,21 @@ func.func @f(%a: tensor<4xf32>) {
   func.return
 }
 // CHECK: nn.reshape: nn.reshape takes no scaling or offsets
+
+// -----
+
+!tiny = tensor<1x1x1x1xi8, #nn.format<quantization = <scale = 1.0e-30>>>
+func.func @f(%a: !tiny) {
+  %y = nn.map %a scaling [1.0, 1.0e-300] { ^bb0(%p: f32): nn.yield %p } : !tiny
+  func.return
+}
+// CHECK: nn.map: a result cannot be multiplied by 0
+
+// -----
+
+!tiny = tensor<1x1x1x1xi8, #nn.format<quantization = <scale = 1.0e-30>>>
+func.func @f(%a: !tiny) {
+  %y = nn.pool %a kind max window [1, 1] scaling [1.0, 1.0e-300] : !tiny
+  func.return
+}
+// CHECK: nn.pool: its scales are too far apart
