@@ -85,7 +85,7 @@ class ProductOp(KernelOp):
 
     @property
     def origin(self) -> Origin:
-        return replace(super().origin, macs=plain(self.macs) if self.macs else self._own_macs())
+        return replace(super().origin, macs=plain(self.macs, self._own_macs()))
 
     @origin.setter
     def origin(self, origin: Origin) -> None:

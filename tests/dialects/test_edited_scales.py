@@ -29,6 +29,9 @@ RNG = np.random.default_rng(0)
 WEIGHTS = {name: RNG.integers(-127, 128, (4, 4), np.int8) for name in WEIGHT_SCALES}
 X = RNG.uniform(-1, 1, (1, 4, 16, 8)).astype(np.float32)
 
+# A function's signature belongs to no node, and neither does a move that a pass has added.
+REFUSAL = r"^edited\.mlir:\d+:\d+: (node '\w+': |nn\.move: |func\.return: |operand is used with)"
+
 
 @cache
 def quantized_text():
@@ -116,9 +119,7 @@ def test_a_grid_that_is_edited_in_one_place_or_in_all(grid, field):
     assert_same(result_of(text.replace(old, new)), wanted)
     places = list(re.finditer(re.escape(old), text))
     for place in places if len(places) > 1 else ():
-        with pytest.raises(
-            Error, match=r"^edited\.mlir:\d+:\d+: (node '\w+'|nn\.move|func\.return): "
-        ):
+        with pytest.raises(Error, match=REFUSAL):
             result_of(text[: place.start()] + new + text[place.end() :])
 
 

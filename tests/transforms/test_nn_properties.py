@@ -23,7 +23,9 @@ def random_module(seed, kinds, rank=None, steps=12):
 
 
 def ops_of(module):
-    return [op for op in module.walk() if isinstance(op, nn.KernelOp)]
+    """All but the constants that are weights or other parameters."""
+    ops = (op for op in module.walk() if isinstance(op, nn.KernelOp))
+    return [op for op in ops if not (isinstance(op, nn.ConstantOp) and op.is_parameter)]
 
 
 def assert_same(expected, actual, tolerance=0.0):

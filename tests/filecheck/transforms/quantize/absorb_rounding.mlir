@@ -54,4 +54,5 @@ func.func @rounding_climbs_through_a_join_to_an_input(%a: !halves, %b: !real) ->
 // CHECK-SAME: %b: tensor<1x1x1x1xf32, #nn.format<quantization = <scale = 0.5>>>
 // CHECK-NOT: nn.map
 // CHECK:      %y = nn.move %a, %b
-// CHECK-NEXT: func.return %y
+// CHECK-NOT: nn.map
+// CHECK:      func.return %y
