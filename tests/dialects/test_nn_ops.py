@@ -8,12 +8,14 @@ import pytest
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, ModuleOp, f32, i64
 from xdsl.ir import Block, Region
+from xdsl.irdl import irdl_op_definition
 from xdsl.pattern_rewriter import (
     PatternRewriter,
     PatternRewriteWalker,
     RewritePattern,
     op_type_rewrite_pattern,
 )
+from xdsl.utils.exceptions import VerifyException
 
 from npuc.compiler.ir import parse_module, print_module
 from npuc.dialects import nn
@@ -170,3 +172,14 @@ def test_a_kernel_follows_what_a_stock_pattern_does_to_its_op():
     assert after(weights) == [2, 6]
     assert after(lambda op, rewriter: op.assign("bias", named["bias"])) == [2.5, 6.5]
     assert after(body) == [102.5, 106.5]
+
+
+def test_an_op_of_a_plug_in_keeps_its_shape():
+    @irdl_op_definition
+    class TwiceOp(nn.FunctionOp):
+        name = "my.twice"
+
+    (x,) = Block(arg_types=[nn.Tensor((4,)).type]).args
+    TwiceOp.of(x, result=x.type).verify()
+    with pytest.raises(VerifyException, match="inputs need the result's shape"):
+        TwiceOp.of(x, result=nn.Tensor((2, 2)).type).verify()
