@@ -1,12 +1,13 @@
 """Breaks a tile of a move or reshape into strided blocks, which the machine can copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
+from math import lcm
 from typing import NamedTuple
 
 from .. import nn
-from .boxes import Box, Extent, Span, at_seams, corner_of, intersection, size_of
+from .boxes import Box, Extent, Span, at_seams, corner_of
 
 Vector = tuple[int, int, int]  # in rows, columns and channels
 
@@ -144,44 +145,79 @@ def position_of(index: int, extent: Extent) -> Vector:
     return *divmod(pixel, extent[1]), channel
 
 
-def flat_spans(box: Box, extent: Extent) -> list[Span]:
-    """The stretches of consecutive elements in `box`."""
-    rows, columns, channels = size_of(box)
-    if channels < extent[2]:
-        corners, length = product(range(*box[0]), range(*box[1])), channels
-    elif columns < extent[1]:
-        corners, length = product(range(*box[0]), box[1][:1]), columns * channels
+class _Period(NamedTuple):
+    """A row (`axis` 0) or a pixel (1) of one side of a reshape, and what is `taken` of each."""
+
+    length: int
+    taken: Span
+    is_result: bool
+    axis: int
+
+
+def _periods(extent: Extent, box: Box, is_result: bool) -> Iterator[_Period]:
+    """The result needs none for an axis that it takes whole, since it may overflow that."""
+    for axis, unit in enumerate((extent[2], 1)):
+        size, (low, high) = extent[axis + 1], box[axis + 1]
+        if not is_result or high - low < size:
+            yield _Period(size * unit, (low * unit, high * unit), is_result, axis)
+
+
+def _step(distance: int, periods: Sequence[_Period], is_result: bool) -> Vector:
+    """`distance` elements, in the longest of one side's `periods`."""
+    own = ((x.axis, x.length) for x in periods if x.is_result == is_result)
+    axis, length = next(own, (2, 1))
+    return _times(((1, 0, 0), (0, 1, 0), (0, 0, 1))[axis], distance // length)
+
+
+def _patterns(
+    low: int, high: int, periods: Sequence[_Period]
+) -> Iterator[tuple[int, tuple[Dimension, ...]]]:
+    """The first element and the dimensions of each block of the elements that all `periods` take.
+
+    The blocks repeat after a common multiple of the periods, so that becomes a dimension. The rest
+    is cut by the longest period, which comes first, and which inside each part no longer matters.
+    """
+    if low >= high:
+        return
+    if not periods:
+        yield low, (Dimension(high - low, (0, 0, 1), (0, 0, 1)),)
+        return
+    (length, taken, *_), common = periods[0], lcm(*(period.length for period in periods))
+    first = low + -low % length
+    if (count := (high - first) // common) > 1:
+        repeated = Dimension(count, _step(common, periods, False), _step(common, periods, True))
+        yield from _patterns(low, first, periods)
+        for start, inner in _patterns(first, first + common, periods):
+            yield start, (repeated, *inner)
+        yield from _patterns(first + count * common, high, periods)
     else:
-        corners, length = product(box[0][:1], [0]), rows * columns * channels
-    starts = (flat_index((row, column, box[2][0]), extent) for row, column in corners)
-    return [(start, start + length) for start in starts]
+        for start in range(low - low % length, high, length):
+            yield from _patterns(
+                max(low, start + taken[0]), min(high, start + taken[1]), periods[1:]
+            )
 
 
-def flat_boxes(span: Span, extent: Extent) -> Iterator[Box]:
-    """The at most five boxes that hold the consecutive elements `span`."""
-    low, high = span
-    _, columns, channels = extent
-    while low < high:
-        row, column, channel = position_of(low, extent)
-        left = high - low
-        if channel or left < channels:
-            size = (1, 1, min(channels - channel, left))
-        elif column or left < columns * channels:
-            size = (1, min(columns - column, left // channels), channels)
-        else:
-            size = (left // (columns * channels), columns, channels)
-        yield (row, row + size[0]), (column, column + size[1]), (channel, channel + size[2])
-        low += size[0] * size[1] * size[2]
+def flat_span(box: Box, extent: Extent) -> Span:
+    """From the first element of `box` to its last."""
+    last = (box[0][1] - 1, box[1][1] - 1, box[2][1] - 1)
+    return flat_index(corner_of(box), extent), flat_index(last, extent) + 1
+
+
+def flat_hull(span: Span, extent: Extent) -> Box:
+    """The smallest box that holds the consecutive elements `span`."""
+    first, last = position_of(span[0], extent), position_of(span[1] - 1, extent)
+    rows, columns, channels = (
+        (first[axis], last[axis] + 1) if first[:axis] == last[:axis] else (0, extent[axis])
+        for axis in range(3)
+    )
+    return rows, columns, channels
 
 
 def reshape_blocks(source: Extent, result: Extent, box: Box, part: Box) -> Iterator[Block]:
     """The blocks that land in `box` of the result and come from `part` of the source."""
-    source_steps = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
-    result_steps = [(0, 0, flat_index(step, source)) for step in source_steps]
-    for span in flat_spans(box, result):
-        for found in flat_boxes(span, source):
-            if inside := intersection(found, part):
-                corner = corner_of(inside)
-                dimensions = map(Dimension, size_of(inside), source_steps, result_steps)
-                landing = position_of(flat_index(corner, source), result)
-                yield Block(0, corner, landing, tuple(dimensions))
+    periods = [*_periods(source, part, False), *_periods(result, box, True)]
+    periods.sort(key=lambda period: -period.length)
+    low, high = (flat_index((row, 0, 0), result) for row in box[0])
+    first, end = (flat_index((row, 0, 0), source) for row in part[0])
+    for start, dimensions in _patterns(max(low, first), min(high, end), periods):
+        yield Block(0, position_of(start, source), position_of(start, result), dimensions)

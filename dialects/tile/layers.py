@@ -358,9 +358,7 @@ class ReshapeLayer(RearrangingLayer):
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
         if part:
             return super().reads(operand, box, part)
-        first = blocks.flat_index((box[0][0], box[1][0], box[2][0]), self.extent)
-        last = blocks.flat_index((box[0][1] - 1, box[1][1] - 1, box[2][1] - 1), self.extent)
-        return reduce(hull, blocks.flat_boxes((first, last + 1), extent_of(self.operands[0])), None)
+        return blocks.flat_hull(blocks.flat_span(box, self.extent), extent_of(self.operands[0]))
 
 
 LAYERS: dict[type[nn.KernelOp], type[Layer]] = {  # any other op is an element-wise `Layer`
