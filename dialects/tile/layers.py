@@ -6,7 +6,7 @@ box: for a product it is a box of the sum (kernel rows, taps, input channels), a
 reshape a box of the source.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial, reduce
 
@@ -48,6 +48,10 @@ class Layer:
     def is_channelwise(self) -> bool:
         """Whether some channels of the result need only the same channels of the operands."""
         return self.granule[2] == 1
+
+    def geometry(self) -> Hashable:
+        """What decides its tiles and their sizes: all but the numbers that it computes with."""
+        return type(self), *((x.shape, x.dtype) for x in (*self.operands, self.result))
 
     def covering(self, wanted: Box) -> Box:
         """What to compute when a reader wants only this."""
@@ -101,6 +105,9 @@ class MapLayer(Layer):
     def is_channelwise(self) -> bool:
         return self.kernel.axis != 3
 
+    def geometry(self) -> Hashable:
+        return super().geometry(), self.kernel.axis
+
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
         shape, sizes = self.operands[operand].shape, self.result.shape
         if shape == sizes:
@@ -127,6 +134,9 @@ class WindowLayer(Layer):
         window, height = self.window, self.result.shape[1]
         one_to_one = (window.kernel[0], window.stride[0], window.pad[0]) == (1, 1, 0)
         return 0 if one_to_one and height == self.operands[0].shape[1] else height
+
+    def geometry(self) -> Hashable:
+        return super().geometry(), self.window, self.input_channels((0, 1))
 
     def input_channels(self, channels: Span) -> Span:
         return channels
@@ -203,6 +213,9 @@ class ProductLayer(WindowLayer):
     @property
     def pad_value(self) -> int:
         return 0
+
+    def geometry(self) -> Hashable:
+        return super().geometry(), self.terms((0, self.extent[2])), self.kernel.table is None
 
     def input_channels(self, channels: Span) -> Span:
         return 0, self.operands[0].shape[3]
@@ -328,6 +341,9 @@ class MoveLayer(RearrangingLayer):
                     return {}
             runs.setdefault(piece.operand, []).extend(piece.runs[3])
         return runs
+
+    def geometry(self) -> Hashable:
+        return super().geometry(), self.kernel.pieces
 
     @cached_property
     def _hull(self) -> Callable[[int, Box, Box | None], Box | None]:

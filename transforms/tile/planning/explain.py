@@ -27,21 +27,21 @@ def explained(model: Model, groups: list[Group]) -> list[Schedule]:
     """Each layer's schedule, with its group and its notes."""
     graph = model.graph
     notes: list[list[str]] = [[] for _ in graph.layers]
-    for step, blueprint in groups:
-        sketch = step.sketch
-        for index, schedule in blueprint.schedules.items():
+    for group in groups:
+        step, (first, last, *_), sketch = group.step, group.step.span, group.step.choice.sketch
+        for index, schedule in group.schedules.items():
             if (schedule.fold or 1) > 1:
                 notes[index].append(f"{schedule.fold} pixels share the lanes")
         if sketch.dataflow is not Dataflow.WEIGHT:
-            notes[sketch.first].append(f"{sketch.dataflow}-stationary")
-        for tensor in sketch.stores.keys() - step.resident - set(graph.results):
-            reader, operand = next(r for r in graph.readers[tensor] if r[0] > sketch.last)
+            notes[first].append(f"{sketch.dataflow}-stationary")
+        for tensor in step.stores - step.resident - set(graph.results):
+            reader, operand = next(r for r in graph.readers[tensor] if r[0] > last)
             if graph.is_weights(reader, operand):
                 reason = "it is the second operand of a matrix product"
             elif sketch.is_pinned:
                 continue
             else:
-                reason = _why_not_fused(model, sketch.first, reader)
+                reason = _why_not_fused(model, first, reader)
             notes[tensor].append(
                 f"not fused with the next layer, so its result goes through DRAM: {reason}"
             )
@@ -49,8 +49,10 @@ def explained(model: Model, groups: list[Group]) -> list[Schedule]:
         replace(
             schedule,
             group=number,
-            notes=graph.pins[index].notes if step.sketch.is_pinned else tuple(notes[index]),
+            notes=graph.pins[index].notes
+            if group.step.choice.sketch.is_pinned
+            else tuple(notes[index]),
         )
-        for number, (step, blueprint) in enumerate(groups)
-        for index, schedule in blueprint.schedules.items()
+        for number, group in enumerate(groups)
+        for index, schedule in group.schedules.items()
     ]

@@ -8,7 +8,9 @@ depthwise convolution in different lanes.
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
+from ....dialects.arithmetic import DType
 from ....dialects.nn import Layout
 from ....dialects.tile.boxes import Extent, whole
 from ....dialects.tile.buffers import Buffer, Space
@@ -41,13 +43,25 @@ def _takes_blocks(layer: Layer) -> bool:
     return isinstance(layer, PoolLayer)
 
 
+class Demands(NamedTuple):
+    """All that a tensor's layout depends on. With no `convs` to suit, it is dense."""
+
+    dtype: DType
+    convs: tuple[ConvLayer, ...] = ()
+    allows_blocks: bool = False
+
+
 class Layouts:
     """`pixel(tensor, channels)` is a buffer of one pixel, which stands for the layout."""
 
     def __init__(self, graph: Graph, target: Target, enabled: bool) -> None:
         self.graph, self.target, self.enabled = graph, target, enabled
-        self.pixel = cache(self._best_pixel)
         self.ragged = self._find_ragged()
+        self.demands = [self._demands(tensor) for tensor in range(len(graph.tensors))]
+        self._pixel = cache(self._best_pixel)
+
+    def pixel(self, tensor: int, channels: int) -> Buffer:
+        return self._pixel(self.demands[tensor], channels)
 
     def buffer(self, tensor: int, extent: Extent) -> Buffer:
         pixel = self.pixel(tensor, extent[2])
@@ -70,27 +84,34 @@ class Layouts:
                     ragged.add(tensor)
         return ragged
 
-    def _best_pixel(self, tensor: int, channels: int) -> Buffer:
+    def _demands(self, tensor: int) -> Demands:
         graph, target = self.graph, self.target
         dtype, block = graph.tensors[tensor].dtype, target.array.depth
-        dense = Buffer(Space.ACT, (1, 1, channels), dtype)
         readers = [(graph.layers[index], operand) for index, operand in graph.readers[tensor]]
-        convs = [x for x, operand in readers if isinstance(x, ConvLayer) and operand == 0]
+        convs = tuple(x for x, operand in readers if isinstance(x, ConvLayer) and operand == 0)
         writers = graph.layers[tensor : tensor + 1]  # none, for an argument or a constant
         if (
             not self.enabled
             or not any(conv.is_channelwise for conv in convs)
             or any(isinstance(writer, ReshapeLayer) for writer in writers)
         ):
-            return dense
-        candidates = [dense]
-        units = (channels, graph.tensors[tensor].shape[3], target.array.width)
-        if (
+            return Demands(dtype)
+        units = (graph.tensors[tensor].shape[3], target.array.width)
+        allows_blocks = (
             all(unit * dtype.bytes % block == 0 for unit in units)
             and target.dram.beat_bytes % block == 0
             and tensor not in self.ragged
             and all(map(_takes_blocks, [*writers, *(layer for layer, _ in readers)]))
-        ):
+        )
+        return Demands(dtype, convs, allows_blocks)
+
+    def _best_pixel(self, demands: Demands, channels: int) -> Buffer:
+        (dtype, convs, allows_blocks), target = demands, self.target
+        dense, block = Buffer(Space.ACT, (1, 1, channels), dtype), target.array.depth
+        if not convs:
+            return dense
+        candidates = [dense]
+        if allows_blocks and dense.pixel_bytes % block == 0:
             candidates.append(replace(dense, layout=Layout.NC1HWC0))
         step = max(target.sram.lane_bytes, dtype.bytes)
         gaps = range(step - dense.pixel_bytes % step, 2 * block + 1, step)

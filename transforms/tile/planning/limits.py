@@ -5,11 +5,10 @@ from math import prod
 
 from ....dialects.tile.boxes import Extent
 from ....dialects.tile.layers import ConvLayer, Layer, ProductLayer
-from ....dialects.tile.schedule import Dataflow
+from ....dialects.tile.schedule import Dataflow, Loop, Schedule
 from ....errors import Error
 from ....limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
 from ....targets.cost import ceil_div
-from .blueprint import Blueprint
 from .model import Model
 
 WAY_OUT = "use a smaller input or batch, or cut the model with --outputs"
@@ -31,9 +30,9 @@ def check_layers(model: Model) -> None:
     _check_total(model, ((i, _fewest_instructions(model, i)) for i in range(len(graph.layers))))
 
 
-def check_plan(model: Model, blueprints: Iterable[Blueprint]) -> None:
+def check_plan(model: Model, groups: Iterable[tuple[Loop, dict[int, Schedule]]]) -> None:
     """Before unrolling, by the tiles that were chosen."""
-    _check_total(model, (count for b in blueprints for count in _planned_instructions(model, b)))
+    _check_total(model, (count for g in groups for count in _planned_instructions(model, *g)))
 
 
 def _check_total(model: Model, counts: Iterable[tuple[int, float]]) -> None:
@@ -64,9 +63,10 @@ def _fewest_instructions(model: Model, index: int) -> float:
     return count if work.weight_loads > 1 else count / 2
 
 
-def _planned_instructions(model: Model, blueprint: Blueprint) -> Iterator[tuple[int, float]]:
-    loop = blueprint.loop
-    for index, schedule in blueprint.schedules.items():
+def _planned_instructions(
+    model: Model, loop: Loop, schedules: dict[int, Schedule]
+) -> Iterator[tuple[int, float]]:
+    for index, schedule in schedules.items():
         layer = model.graph.layers[index]
         rows, columns, channels = map(ceil_div, layer.extent, loop.splits)
         tile = schedule.piece or (min(schedule.band or rows, rows), columns, channels)

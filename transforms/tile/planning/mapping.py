@@ -1,6 +1,6 @@
 """Maps one band of a layer onto its engine, and says what that costs."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
 from itertools import product
 from math import lcm, prod
@@ -72,6 +72,12 @@ class Mapper:
         self.weight_ring, self.parameter_ring = weights.ring_bytes(target)
         self.work = cache(self._work)
         self._value_cycles = cache(self._measure_value_cycles)
+
+    def form(self, layer: Layer) -> Hashable:
+        """All that the planner may know of a layer."""
+        if isinstance(layer, ProductLayer):
+            return layer.geometry()
+        return layer.geometry(), self._value_cycles(layer), scratch_bytes(layer, self.target)
 
     def _work(
         self, layer: Layer, band: Extent, source: Buffer, to_dram: bool, may_fold: bool

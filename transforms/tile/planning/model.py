@@ -1,11 +1,13 @@
 """What the planner knows about each layer and tensor of a segment, on one target."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from ....dialects.tile.boxes import Extent, extent_of
 from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule
+from ....dialects.tile.layers import Layer
 from ....dialects.tile.unrolling import kept_granule
 from ....targets import Target
 from ....targets.cost import round_up
@@ -37,14 +39,18 @@ class Model:
     """The cost model. Its lists are by tensor, and `scratch` by layer.
 
     `dram` is a tensor's buffer there, and `alignments` the granule of a transfer to or from that.
-    `kept` is the granule in which slabs may share it out.
+    `kept` is the granule in which slabs may share it out. In `graph`, the first layer of each form
+    stands in for the others.
     """
 
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self.graph, self.target, self.options = graph, target, options
         self.tuning = TUNINGS[options.variant % len(TUNINGS)]
-        self.layouts = Layouts(graph, target, options.layout)
         self.mapper = Mapper(target, self.tuning.accumulator_tiles)
+        firsts: dict[Hashable, Layer] = {}
+        layers = tuple(firsts.setdefault(self.mapper.form(x), x) for x in graph.layers)
+        graph = replace(graph, layers=layers)
+        self.graph, self.target, self.options = graph, target, options
+        self.layouts = Layouts(graph, target, options.layout)
         self.work = cache(self._work)
         self.extents = [extent_of(tensor) for tensor in graph.tensors]
         types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))

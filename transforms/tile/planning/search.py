@@ -3,24 +3,27 @@
 This is a shortest path over the layers in order. A step is a group of neighbouring layers, and
 the state between steps is the set of tensors that are resident. Only the cheapest few states after
 each layer are followed. Steps are priced by sketches. The best path is then worked out exactly; a
-step that turns out not to fit gets a margin, and the search runs again.
+step that turns out not to fit gets a margin, and the search runs again. Spans of layers
+that are alike share their sketches, the choice among those, and their blueprints.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, islice, product, takewhile
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from ....dialects.tile.schedule import Dataflow, Schedule
 from ....errors import Error
+from ....progress import track
 from .blueprint import Blueprint, work_out
 from .candidates import Candidates
 from .limits import check_layers, check_plan
 from .model import Model
 from .placement import NoRoom, Request, pack
 from .sketch import ALL, ENGINES, NONE, Sketch
+from .spans import Span, Spans
 
 LONGEST_GROUP = 16
 BEAM = 5  # states followed after each layer
@@ -28,13 +31,29 @@ BEAM = 5  # states followed after each layer
 State = frozenset[int]  # the tensors that are resident
 
 
-class Step(NamedTuple):
-    """A group, the tensors that are resident while it runs, and its level of spare rows."""
+class Choice(NamedTuple):
+    """How an original span runs: which of its tensors are resident, and its level of spare rows."""
 
     cost: float
     sketch: Sketch
     resident: frozenset[int]
     level: int
+
+    @property
+    def sram_needed(self) -> int:
+        return self.sketch.sram_needed(self.resident, self.level)
+
+
+class Step(NamedTuple):
+    """A group, and all the tensors that are resident while it runs."""
+
+    span: Span
+    resident: frozenset[int]
+    choice: Choice
+
+    @property
+    def stores(self) -> set[int]:
+        return self.span.from_original(self.choice.sketch.stores)
 
 
 class _Way(NamedTuple):
@@ -47,7 +66,11 @@ class _Way(NamedTuple):
 
 class Group(NamedTuple):
     step: Step
-    blueprint: Blueprint
+    blueprint: Blueprint  # of the original span
+
+    @property
+    def schedules(self) -> dict[int, Schedule]:
+        return dict(enumerate(self.blueprint.schedules.values(), self.step.span.first))
 
 
 class _Search:
@@ -57,22 +80,29 @@ class _Search:
         self.model, self.graph, self.options = model, model.graph, model.options
         self.capacity = model.target.sram.activation_bytes
         self.margins = Counter[tuple[int, int]]()
-        self.sketches = cache(Candidates(model).of)
-        self.step = cache(self._step)
-        self.resident_bytes = cache(self._resident_bytes)
+        self.spans, self.sketches = Spans(model), cache(Candidates(model).of)
+        self.choose, self.steps = cache(self._choose), cache(self._steps)
+        self.keepings = cache(self._keepings)
+        self.resident_bytes, self.held = cache(self._resident_bytes), cache(self._held)
         self.blueprint = cache(partial(work_out, model))
 
     def _resident_bytes(self, tensor: int) -> int:
         return self.model.room_for(self.model.resident_buffer(tensor))
 
-    def _step(
-        self, first: int, last: int, resident: frozenset[int], margin: int, cores: int
-    ) -> Step | None:
+    def _held(self, resident: frozenset[int]) -> int:
+        return sum(map(self.resident_bytes, resident))
+
+    def step(self, span: Span, resident: frozenset[int], margin: int, cores: int) -> Step | None:
         """The best way to run a group on at most `cores`, with `margin` bytes of SRAM to spare."""
-        room = self.capacity - sum(map(self.resident_bytes, resident))
-        if room < 0:
+        if (room := self.capacity - self.held(resident)) < 0:
             return None
-        best: Step | None = None
+        choice = self.choose(*span.original, span.in_original(resident), room, margin, cores)
+        return choice and Step(span, resident, choice)
+
+    def _choose(
+        self, first: int, last: int, resident: frozenset[int], room: int, margin: int, cores: int
+    ) -> Choice | None:
+        best: Choice | None = None
         doubted = first == last and margin > 0
         for sketch in self.sketches(first, last, doubted):
             if sketch.cores > cores:
@@ -80,17 +110,17 @@ class _Search:
             if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
                 continue  # cores exchange data only through DRAM
             if sketch.is_pinned:  # with the buffers that it names, or else with the least
-                return Step(0, sketch, resident, NONE if margin else ALL)
-            is_exact = sketch.dataflow is Dataflow.OUTPUT and not resident
+                return Choice(0, sketch, resident, NONE if margin else ALL)
+            is_exact = sketch.dataflow is Dataflow.OUTPUT and room == self.capacity
             for level in (ALL, ENGINES, NONE):
                 if sketch.sram_needed(resident, level) + (0 if is_exact else margin) <= room:
                     cost = sketch.cycles(resident, level, self.model.tuning.traffic)
                     if not best or cost < best.cost:
-                        best = Step(cost, sketch, resident, level)
+                        best = Choice(cost, sketch, resident, level)
                     break
         return best
 
-    def _keepings(self, first: int, last: int) -> set[frozenset[int]]:
+    def _keepings(self, first: int, last: int) -> list[frozenset[int]]:
         """The sets of a group's outputs that are worth trying to keep in SRAM."""
         graph = self.graph
         pinned = frozenset(t for t in range(first, last + 1) if graph.pins[t].resident)
@@ -100,7 +130,7 @@ class _Search:
                     f"{graph.names[tensor]}: only a result that later layers read can be resident"
                 )
         if graph.is_planned(first, last):
-            return {pinned}
+            return [pinned]
         outputs = [
             t
             for t in range(first, last + 1)
@@ -110,7 +140,7 @@ class _Search:
             and self.resident_bytes(t) < self.capacity
         ]
         small = [t for t in outputs if self.resident_bytes(t) <= self.capacity // 4]
-        return set(map(pinned.union, ((), outputs, outputs[-1:], small)))
+        return sorted(set(map(pinned.union, ((), outputs, outputs[-1:], small))), key=sorted)
 
     def _group_ends(self, first: int) -> Iterator[int]:
         """A group stops before a product whose weights it makes: they must go through DRAM."""
@@ -126,37 +156,44 @@ class _Search:
             makes_weights = graph.is_weights(last, 1) and first <= graph.inputs[last][1] < last
             pin = graph.pins[last]
             starts = pin.loop or pin.group is not None or graph.pins[last - 1].resident
-            if makes_weights or starts or not self.sketches(first, last, False):
+            if makes_weights or starts:
+                return
+            if not self.sketches(*self.spans.of(first, last).original, False):
                 return
             yield last
 
-    def _steps_from(self, first: int, states: list[State]) -> Iterator[tuple[State, Step]]:
-        cores = self.model.target.cores
-        for last in self._group_ends(first):
-            margin = self.margins[first, last]
-            for keeping, state in product(sorted(self._keepings(first, last), key=sorted), states):
-                if step := self.step(first, last, state | keeping, margin, cores):
-                    yield state, step
+    def _steps(
+        self, first: int, last: int, states: tuple[State, ...], margin: int
+    ) -> list[tuple[State, Step, State]]:
+        """The ways to run a group after `states`, each between the states before and after it."""
+        span, last_read = self.spans.of(first, last), self.graph.last_read
+        staying = {state: frozenset([t for t in state if last_read[t] > last]) for state in states}
+        return [
+            (state, step, staying[state] | keeping)
+            for keeping, state in product(self.keepings(first, last), states)
+            if (step := self.step(span, state | keeping, margin, self.model.target.cores))
+        ]
 
     def shortest_path(self) -> list[Step]:
         """`best[n]` has the cheapest way to each state that the first `n` layers can leave."""
         count = len(self.graph.layers)
         best = [dict[State, _Way]() for _ in range(count + 1)]
-        best[0][frozenset()] = _Way(0, None, frozenset())
-        for first, ways in enumerate(best[:count]):
+        best[0][frozenset()], furthest = _Way(0, None, frozenset()), 0
+        for first, ways in enumerate(track(best[:count], "Planning")):
             # With nothing resident, any layer fits, so that state always stays in the beam.
-            states = sorted(ways, key=lambda state: (bool(state), ways[state].cost))
-            for state, step in self._steps_from(first, states[:BEAM]):
-                last, cost = step.sketch.last, ways[state].cost + step.cost
-                after = frozenset(t for t in step.resident if self.graph.last_read[t] > last)
-                if after not in best[last + 1] or cost < best[last + 1][after].cost:
-                    best[last + 1][after] = _Way(cost, step, state)
-            if ways and not any(islice(best, first + 1, None)):
+            states = tuple(sorted(ways, key=lambda state: (bool(state), ways[state].cost))[:BEAM])
+            for last in self._group_ends(first):
+                reached, margin = best[last + 1], self.margins[first, last]
+                for state, step, after in self.steps(first, last, states, margin):
+                    cost = ways[state].cost + step.choice.cost
+                    if after not in reached or cost < reached[after].cost:
+                        reached[after], furthest = _Way(cost, step, state), max(furthest, last + 1)
+            if furthest == first:
                 raise self._does_not_fit(first)
         path, way = list[Step](), best[count][frozenset()]
         while way.step:
             path.append(way.step)
-            way = best[way.step.sketch.first][way.before]
+            way = best[way.step.span.first][way.before]
         return path[::-1]
 
     def _does_not_fit(self, index: int, need: str = "") -> Error:
@@ -175,26 +212,22 @@ class _Search:
         """Moves a branch to a spare core, if the groups after it need neither it nor that core."""
         free_from = dict.fromkeys(range(1, self.model.target.cores), 0)  # by core: a step's number
         for number, step in enumerate(path):
-            sketch, shadow = step.sketch, list[Step]()  # the steps that could run meanwhile
-            for later in path[number + 1 :]:
-                reads = chain(*self.graph.inputs[later.sketch.first : later.sketch.last + 1])
-                if later.sketch.cores > 1 or not sketch.stores.keys().isdisjoint(reads):
-                    break
-                shadow.append(later)
             core = next((core for core, start in free_from.items() if start <= number), None)
-            if (
-                shadow
-                and core
-                and not sketch.is_pinned
-                and step.resident.isdisjoint([*sketch.loads, *sketch.stores])
-            ):
-                span = (sketch.first, sketch.last)
-                alone = self.step(*span, step.resident, self.margins[span], 1)
-                hidden = sum(later.cost for later in shadow)
-                if alone and max(alone.cost, hidden) < step.cost + hidden:
-                    step = alone._replace(sketch=replace(alone.sketch, first_core=core))
+            span, (cost, sketch, resident, _) = step.span, step.choice
+            if core and not (sketch.is_pinned or resident & {*sketch.loads, *sketch.stores}):
+                shadow = list(
+                    takewhile(partial(self._runs_beside, step.stores), path[number + 1 :])
+                )
+                alone = self.step(span, step.resident, self.margins[span.first, span.last], 1)
+                hidden = sum(later.choice.cost for later in shadow)
+                if shadow and alone and max(alone.choice.cost, hidden) < cost + hidden:
+                    moved = replace(alone.choice.sketch, first_core=core)
+                    step = alone._replace(choice=alone.choice._replace(sketch=moved))
                     free_from[core] = number + 1 + len(shadow)
             yield step
+
+    def _runs_beside(self, unfinished: set[int], later: Step) -> bool:
+        return later.choice.sketch.cores == 1 and unfinished.isdisjoint(later.span.twins)
 
     def overflows(self, groups: list[Group]) -> dict[int, int]:
         """The groups that miss activation SRAM, each with the bytes that its sketch left out."""
@@ -206,9 +239,8 @@ class _Search:
             requests += [Request(size, number, number) for size in sizes]
             for tensor in step.resident:
                 lives.setdefault(tensor, []).append(number)
-            held = sum(map(self.resident_bytes, step.resident))
-            if sum(sizes) + held > self.capacity:
-                over[number] = sum(sizes) - step.sketch.sram_needed(step.resident, step.level)
+            if sum(sizes) + self.held(step.resident) > self.capacity:
+                over[number] = sum(sizes) - step.choice.sram_needed
         requests += [Request(self.resident_bytes(t), n[0], n[-1]) for t, n in lives.items()]
         try:
             if not over:
@@ -220,22 +252,23 @@ class _Search:
     def run(self) -> list[Group]:
         while True:
             steps = self.side_by_side(self.shortest_path())
-            groups = [Group(s, self.blueprint(s.sketch, s.resident, s.level)) for s in steps]
+            groups = [
+                Group(step, self.blueprint(*step.choice[1:]))
+                for step in track(list(steps), "Sizing buffers")
+            ]
             if not (over := self.overflows(groups)):
                 return groups
             for number, error in over.items():
-                step = groups[number].step
-                span = (step.sketch.first, step.sketch.last)
-                if step.sketch.is_pinned and step.level == NONE:
-                    held = error + sum(map(self.resident_bytes, step.resident))
+                (first, last, *_), resident, choice = groups[number].step
+                span, held = (first, last), self.held(resident)
+                if choice.sketch.is_pinned and choice.level == NONE:
                     raise self._does_not_fit(
-                        span[0],
-                        f": its group needs {held:,} bytes of {self.capacity:,}"
+                        first,
+                        f": its group needs {error + held:,} bytes of {self.capacity:,}"
                         if error
                         else " beside the resident tensors",
                     )
-                used = step.sketch.sram_needed(step.resident, step.level)
-                unused = self.capacity - used - sum(map(self.resident_bytes, step.resident))
+                unused = self.capacity - choice.sram_needed - held
                 # Large enough that the same step is not chosen again, so the search ends.
                 self.margins[span] = max(error, unused + 1, self.margins[span] + 1)
 
@@ -244,5 +277,5 @@ def plan(model: Model) -> list[Group]:
     """The segment's groups, in order. Their buffers are known to fit activation SRAM."""
     check_layers(model)
     groups = _Search(model).run()
-    check_plan(model, (group.blueprint for group in groups))
+    check_plan(model, ((group.blueprint.loop, group.schedules) for group in groups))
     return groups
