@@ -12,10 +12,13 @@ from ..limits import MAX_EXECUTED_INSTRUCTIONS
 T = TypeVar("T")
 
 
-def unrolled(items: Sequence[Item]) -> Iterator[tuple[int, Bundle]]:
+def unrolled(
+    items: Sequence[Item], skips: Callable[[range, int], bool] = lambda body, turns: False
+) -> Iterator[tuple[int, Bundle]]:
     """Each bundle that is issued, with its index in `items` and its registers added in.
 
-    Malformed loops, and programs that run too long, are refused before the first bundle.
+    Malformed loops, and programs that run too long, are refused before the first bundle. After
+    turns 2, 4, 8 and so on of a loop, `skips` may have the further `turns` but the last left out.
     """
     bundles = [as_bundle(item) for item in items]
     registers: dict[int, int] = {}
@@ -28,15 +31,24 @@ def unrolled(items: Sequence[Item]) -> Iterator[tuple[int, Bundle]]:
 
     indexed = [any(operand.register for operand in operands(bundle.slots)) for bundle in bundles]
     for span, count in _spans(bundles):
-        for index in (index for _ in range(count) for index in span):
-            bundle = bundles[index]
-            scalar = bundle.scalar
-            if indexed[index]:
-                bundle = Bundle(with_operands(bundle.slots, resolved), scalar)
-            yield index, bundle
-            if isinstance(scalar, Set | Add) and scalar.register:
-                before = registers.get(scalar.register, 0) if isinstance(scalar, Add) else 0
-                registers[scalar.register] = (before + scalar.value + 2**31) % 2**32 - 2**31
+        turn = 0
+        while turn < count:
+            before = dict(registers)
+            for index in span:
+                bundle = bundles[index]
+                scalar = bundle.scalar
+                if indexed[index]:
+                    bundle = Bundle(with_operands(bundle.slots, resolved), scalar)
+                yield index, bundle
+                if isinstance(scalar, Set | Add) and scalar.register:
+                    held = registers.get(scalar.register, 0) if isinstance(scalar, Add) else 0
+                    registers[scalar.register] = (held + scalar.value + 2**31) % 2**32 - 2**31
+            turn += 1
+            if turn > 1 and turn.bit_count() == 1 and (turns := count - turn - 1) > 0:
+                later = {r: x + (x - before.get(r, 0)) * turns for r, x in registers.items()}
+                if max(map(abs, later.values()), default=0) < 2**30 and skips(span, turns):
+                    registers.update(later)
+                    turn += turns
 
 
 def _spans(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:

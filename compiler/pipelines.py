@@ -22,9 +22,9 @@ OPTIMIZATIONS = {
     "folding": "fill the idle lanes of thin layers",
     "overlap": "overlap transfers and computation",
     "compression": "compress sparse weights",
-    "loops": "roll repeating bundles into scalar loops",
+    "loops": "compile repeated rows once, and roll other repeats into scalar loops",
 }
-PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding")
+PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding", "loops")
 POINTS = {
     "after-import": "float nn, as the importer made it",
     "before-quantization": "float nn, optimized",

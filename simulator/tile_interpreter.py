@@ -31,6 +31,7 @@ POISON = 85  # in every new buffer, so that a read of what nothing wrote shows
 class _Interpreter:
     def __init__(self, segment: func.FuncOp, inputs: Sequence[Array], target: Target) -> None:
         self.target, self.layer = target, cache(ops.layer_of)
+        self.shifts: dict[SSAValue, int] = {}  # in rows, for the current turn of a tile.repeat
         self.values: dict[SSAValue, Array] = dict(zip(segment.args, inputs, strict=True))
 
     def index(self, value: SSAValue, positions: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
@@ -38,7 +39,7 @@ class _Interpreter:
         buffer, origin = ops.resolve(value)
         array = self.values[buffer]
         rows, columns, channels = (p - o for p, o in zip(positions, origin, strict=True))
-        return array, (rows % len(array), columns, channels)
+        return array, ((rows + self.shifts.get(buffer, 0)) % len(array), columns, channels)
 
     def read(self, value: SSAValue, box: Box) -> Array:
         array, index = self.index(value, np.ix_(*(np.arange(*span) for span in box)))
@@ -71,6 +72,11 @@ class _Interpreter:
             case ops.UnrolledOp():
                 for region in op.regions:
                     self.run(region.ops)
+            case ops.RepeatOp():
+                for turn in range(plain(op.count)):
+                    self.shifts = {buffer: turn * step for buffer, step in op.moves.items()}
+                    self.run(op.body.ops)
+                self.shifts = {}
             case ops.CopyOp():
                 self.write(op.destination, plain(op.box), self.read(op.source, plain(op.box)))
             case ops.WeightsOp():

@@ -1,16 +1,27 @@
 """Proves a decoded program free of faults, races and reads of unwritten memory, under any timing.
 
 `rules` judges each instruction alone. `ordering` works out which operations are sure to have ended
-when another starts, and `sram` and `dram` hold every access against that order.
+when another starts, and `sram` and `dram` hold every access against that order. `turns` spares
+the middle of a long loop.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.module import target_of
-from ...dialects.npu import FINAL, SRAMS, Instruction, Item, Program, as_bundle, programs
-from ...dialects.npu.program import awaits_events
+from ...dialects.npu import (
+    FINAL,
+    SRAMS,
+    Barrier,
+    Instruction,
+    Item,
+    Memory,
+    Program,
+    as_bundle,
+    programs,
+)
+from ...dialects.npu.loops import awaits_events
 from ...errors import Error
 from ...targets import Target, load_target
 from ..encoding import encoding_of
@@ -21,6 +32,7 @@ from .operations import Operation
 from .ordering import Issue, run_in_some_order
 from .rules import Rules
 from .sram import Sram
+from .turns import has_separate_turns, prove_turns
 
 __all__ = ["verify", "verify_program", "verify_unfinished"]
 
@@ -34,7 +46,7 @@ def verify(loadable: Loadable) -> None:
 def verify_program(program: Program, target: Target) -> None:
     rules, dram = Rules(program.header, target), Dram(program.header, target)
     srams = [{memory: Sram() for memory in SRAMS} for _ in program.cores]
-    streams = [_issues(core, items, rules) for core, items in enumerate(program.cores)]
+    streams = [_issues(n, items, rules, srams[n], dram) for n, items in enumerate(program.cores)]
     try:
         for operation in run_in_some_order(streams, target):
             own = srams[operation.core]
@@ -65,10 +77,25 @@ def verify_unfinished(module: ModuleOp) -> None:
                     rules.check_bundle([Operation(core, index, item, layers)])
 
 
-def _issues(core: int, items: Sequence[Item], rules: Rules) -> Iterator[Issue]:
-    for index, item in enumerate(items):
-        rules.check_registers(index, as_bundle(item))
-    for index, bundle in unrolled(items):
+def _issues(
+    core: int, items: Sequence[Item], rules: Rules, srams: Mapping[Memory, Sram], dram: Dram
+) -> Iterator[Issue]:
+    bundles, issued = list(map(as_bundle, items)), list[Operation]()
+    for index, bundle in enumerate(bundles):
+        rules.check_registers(index, bundle)
+
+    def skips(body: range, turns: int) -> bool:
+        own = bundles[body.start : body.stop]
+        if not has_separate_turns(own):
+            return False
+        count = sum(len(bundle.slots) for bundle in own)
+        earlier, latest = (issued[len(issued) - n * count :][:count] for n in (2, 1))
+        return prove_turns(earlier, latest, turns, rules, srams, dram)
+
+    for index, bundle in unrolled(bundles, skips):
         slots = [Operation(core, index, slot, rules.header.layers) for slot in bundle.slots]
         rules.check_bundle(slots)
+        issued += slots
         yield Issue(index, slots, bundle.scalar)
+        if isinstance(bundle.scalar, Barrier):  # so that `skips` is asked only once it is passed
+            yield Issue(index, (), None)

@@ -65,7 +65,14 @@ class Dram:
         trails[key].operations[operation.end] = operation
         beats(trails[key].ticks)[...] = operation.end
 
+    def holds(self, access: Access) -> bool:
+        beats, covered = self._beats(access)
+        written = self._written.get(access.operand.memory)
+        return written is None or bool((beats(written) >= covered).all())
+
     def check_outputs(self) -> None:
+        if self._written[Memory.OUTPUT].min(initial=self._beat) == self._beat:
+            return
         offsets = np.arange(self._beat, dtype=np.uint8)
         for index, tensor in enumerate(self._header.outputs):
             address, strides = tensor.operand.address, (*tensor.operand.strides, 1)

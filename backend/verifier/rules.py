@@ -48,8 +48,8 @@ MAX_POOL_TAPS = 1 << 28
 
 class Rules:
     def __init__(self, header: Header, target: Target) -> None:
-        self.header, self._target = header, target
-        self._sizes = region_bytes(header) | {m: sram_bytes(target, m) for m in SRAMS}
+        self.header, self.target = header, target
+        self.sizes = region_bytes(header) | {m: sram_bytes(target, m) for m in SRAMS}
         self._sound_accesses = set[Access]()  # tiles use the same few buffers again and again
         self._accesses_of = lru_cache(maxsize=4096)(self._checked_accesses)
 
@@ -61,27 +61,27 @@ class Rules:
             except Error as error:
                 raise operation.fault(str(error)) from None
         if len(operations) > 1:
-            held = [(ports(each.accesses, self._target), each) for each in operations]
+            held = [(ports(each.accesses, self.target), each) for each in operations]
             for (first_ports, first), (second_ports, second) in combinations(held, 2):
                 if shared := first_ports & second_ports:
-                    memory, bank, writes = first_port(shared, self._target)
+                    memory, bank, writes = first_port(shared, self.target)
                     raise second.fault(
                         f"port conflict: {first.instruction.mnemonic} also "
                         f"{'writes' if writes else 'reads'} the bank at "
-                        + place(memory, bank * self._target.sram.bank_bytes)
+                        + place(memory, bank * self.target.sram.bank_bytes)
                     )
 
     def check_registers(self, index: int, bundle: Bundle) -> None:
         """Of a bundle as it is stored, before its registers are added in."""
         named = [operand.register for operand in operands(bundle.slots)]
         named += [bundle.scalar.register] if isinstance(bundle.scalar, Set | Add) else []
-        if (register := max(named, default=0)) >= address_registers(self._target):
+        if (register := max(named, default=0)) >= address_registers(self.target):
             raise Error(f"bundle {index}: r{register} belongs to the vector engine")
 
     def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
         require(instruction.layer < len(self.header.layers), "the program has no such layer")
-        _check_fields(instruction, self._target)
-        accesses = instruction.accesses(self._target)
+        _check_fields(instruction, self.target)
+        accesses = instruction.accesses(self.target)
         for access in accesses:
             if access not in self._sound_accesses:
                 for problem in self._problems(access):
@@ -96,7 +96,7 @@ class Rules:
     def _problems(self, access: Access) -> Iterator[str]:
         """Only the first is asked for, so each test can count on those before it."""
         operand, shape, writes = access
-        size = self._sizes[operand.memory]
+        size = self.sizes[operand.memory]
         if len(operand.strides) != len(shape) - 1 or min(shape) < 1:
             yield f"malformed operand: it does not describe a shape of {list(shape)}"
         if prod(shape) > max(size, MAX_WORKING_VALUES):
@@ -110,10 +110,10 @@ class Rules:
             low, high = operand.window[0], sum(operand.window)
         if low < 0 or high > size:
             yield f"out of range: it reaches bytes {low} to {high - 1}, and there are {size}"
-        if operand.memory in DRAM and not is_aligned(access, self._target):
-            yield f"misaligned: each run must start on a multiple of {self._target.dram.beat_bytes}"
-        if loses_last_beat(access, self._target):
-            multiple = self._target.errata.dma_drops_last_beat
+        if operand.memory in DRAM and not is_aligned(access, self.target):
+            yield f"misaligned: each run must start on a multiple of {self.target.dram.beat_bytes}"
+        if loses_last_beat(access, self.target):
+            multiple = self.target.errata.dma_drops_last_beat
             yield f"DMA erratum: a transfer of a multiple of {multiple} bytes loses its last beat"
         if writes and _repeats_a_byte(access):
             yield "malformed operand: its runs overlap, so it writes a byte twice"

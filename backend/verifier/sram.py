@@ -37,6 +37,14 @@ class Sram:
         histories = self._writes if access.writes else self._reads
         histories[operation.lane].append((operation, touched))
 
+    def holds(self, access: Access) -> bool:
+        start, _, mask = footprint(access)
+        return self._written >> start & mask == mask
+
+    def fill(self, access: Access) -> None:
+        start, _, mask = footprint(access)
+        self._written |= mask << start
+
     def _note_first_use(self, operation: Operation, access: Access, touched: Footprint) -> None:
         if access.writes:
             self._written |= touched.mask << touched.start

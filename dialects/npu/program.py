@@ -1,12 +1,11 @@
 """A segment's machine program as plain values: what `npu` ops hold, and what the decoder gives."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..arithmetic import DType
 from .instructions import Instruction
 from .operands import Operand
-from .scalar import Barrier, Scalar
+from .scalar import Scalar
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,6 @@ def as_bundle(item: Item) -> Bundle:
     if isinstance(item, Bundle):
         return item
     return Bundle(scalar=item) if isinstance(item, Scalar) else Bundle((item,))
-
-
-def awaits_events(items: Iterable[Item]) -> bool:
-    """Whether the code is as lowering leaves it: no events, bundles, loops or registers."""
-    return all(
-        not (item.wait or item.signal) if isinstance(item, Instruction) else type(item) is Barrier
-        for item in items
-    )
 
 
 @dataclass(frozen=True)

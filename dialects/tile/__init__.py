@@ -20,6 +20,7 @@ from .ops import (
     NotesAttr,
     OutputOp,
     ParametersOp,
+    RepeatOp,
     UnrolledOp,
     ViewOp,
     WeightsOp,
@@ -41,6 +42,7 @@ _OPS = [
     UnrolledOp,
     WeightsOp,
     ParametersOp,
+    RepeatOp,
     MultiplyOp,
     WriteBackOp,
 ]
@@ -64,6 +66,7 @@ __all__ = [
     "MultiplyOp",
     "OutputOp",
     "ParametersOp",
+    "RepeatOp",
     "Schedule",
     "ScheduleAttr",
     "UnrolledOp",

@@ -3,7 +3,7 @@
 People edit this IR by hand, so a loop is judged by the tiles that it would unroll to.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -117,8 +117,21 @@ def _check_buffer(op: ops.InputOp | ops.ConstantOp | ops.AllocOp, target: Target
 def _check_unrolled(group: ops.UnrolledOp, target: Target) -> None:
     require(len(group.regions) <= target.cores, f"more regions than {target.name} has cores")
     for region in group.regions:
-        checker = TileChecker(target)
-        for op in region.ops:
+        _check_tiles(region.ops, TileChecker(target))
+
+
+def _check_tiles(tiles: Iterable[Operation], checker: TileChecker) -> None:
+    for op in tiles:
+        if isinstance(op, ops.RepeatOp):
+            require(
+                plain(op.count) * len(op.body.ops) <= MAX_EXECUTED_INSTRUCTIONS,
+                f"a tile.repeat runs over {MAX_EXECUTED_INSTRUCTIONS:,} tiles",
+            )
+            for turn in range(plain(op.count)):
+                checker.shifts = {buffer: turn * step for buffer, step in op.moves.items()}
+                _check_tiles(op.body.ops, checker)
+            checker.shifts = {}
+        else:
             with _naming(op):
                 checker.check(op)
 
@@ -191,7 +204,11 @@ def _check_loop(loop: ops.LoopOp, target: Target) -> None:
         f"its cores must be among the {target.cores} of {target.name}",
     )
     require(
-        not bands or (bands.slab is loop.variable and plain(bands.step) > 0),
+        not bands
+        or (
+            bands.slab is loop.variable
+            and plain(bands.step) > 0 <= min(plain(bands.turn), plain(bands.lead))
+        ),
         "a tile.for walks its loop's slab, by a positive step",
     )
     extents: list[Extent] = []

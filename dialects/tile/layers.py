@@ -19,7 +19,7 @@ from ..nn.tensors import require
 from ..windows import Window
 from . import blocks
 from .blocks import Block
-from .boxes import Box, Extent, Span, extent_of, hull, whole
+from .boxes import Box, Extent, Span, at_seams, extent_of, hull, whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,10 @@ class Layer:
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
         return box
+
+    def outline(self, box: Box) -> object:
+        """Boxes of one size and outline, whose reads have one size, are computed in one way."""
+        return box[0][0] % self.seam if len(at_seams(box[0], self.seam)) > 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +172,10 @@ class WindowLayer(Layer):
         top, bottom = _inside(self._reach(0, top, bottom, kernel_rows), height)
         columns = _inside(self._reach(1, box[1][0], box[1][1] - 1, taps), width)
         return (first * height + top, last * height + bottom), columns, channels
+
+    def outline(self, box: Box) -> object:
+        phase = super().outline(box)
+        return self.local_window(box) if phase is None else phase
 
     def local_window(self, box: Box, part: Box | None = None) -> Window:
         """The window that gives `box` from what `reads` returns. `box` must not cross a seam."""
@@ -318,6 +326,14 @@ class RearrangingLayer(Layer):
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
         boxes = (block.source_box() for block in self.blocks(operand, box, part))
         return reduce(hull, boxes, None)
+
+    def outline(self, box: Box) -> object:
+        return [
+            (operand, source[0] - read[0][0], source[1:], result[0] - box[0][0], result[1:], axes)
+            for number in range(len(self.operands))
+            if (read := self.reads(number, box))
+            for operand, source, result, axes in self.blocks(number, box)
+        ]
 
 
 @dataclass(frozen=True, eq=False)

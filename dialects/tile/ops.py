@@ -33,6 +33,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasCanonicalizationPatternsTrait, HasParent, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from ...limits import MAX_EXECUTED_INSTRUCTIONS
 from .. import nn
 from ..locations import Origin
 from ..nn.tensors import require
@@ -269,16 +270,21 @@ class ForOp(_Looping):
 
     The last step runs `at` the band. Each other step runs whenever a later one lacks rows that it
     makes, at most its own `band` at once. So a buffer between two steps needs only a few rows.
+
+    With `turn`, the rows are first cut into turns of that many, after a first of `lead`. All steps
+    catch up at the end of a turn, and turns that are alike become one `tile.repeat`.
     """
 
     name = "tile.for"
     slab = operand_def(BoxType)
     step = prop_def(INTEGER)
+    turn = prop_def(INTEGER, default_value=integer(0))
+    lead = prop_def(INTEGER, default_value=integer(0))
     traits = traits_def(HasParent(LoopOp))
 
 
 def _in_loop_or_unrolled() -> tuple[HasParent]:
-    return (HasParent(LoopOp, ForOp, UnrolledOp),)
+    return (HasParent(LoopOp, ForOp, UnrolledOp, RepeatOp),)
 
 
 @irdl_op_definition
@@ -334,6 +340,35 @@ class UnrolledOp(TileOp):
     traits = traits_def(IN_SEGMENT, NoTerminator())
 
 
+@irdl_op_definition
+class RepeatOp(TileOp):
+    """Runs its tiles `count` times. Each time, the `moving` buffers are `steps` rows further on.
+
+    It stays a loop in the binary. All engines finish before it, and after each turn.
+    """
+
+    name = "tile.repeat"
+    moving = var_operand_def(BufferType)
+    count = prop_def(INTEGER)
+    steps = prop_def(INTEGERS)
+    body = region_def("single_block")
+    traits = traits_def(HasParent(UnrolledOp), NoTerminator())
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"moving": "moving"}
+
+    @property
+    def moves(self) -> dict[SSAValue, int]:
+        return dict(zip(self.moving, plain(self.steps), strict=True))
+
+    def verify_(self) -> None:
+        require(0 < plain(self.count) <= MAX_EXECUTED_INSTRUCTIONS, "its count is out of range")
+        require(
+            len(set(self.moving)) == len(self.moving) == len(self.steps)
+            and all(isinstance(x.owner, AllocOp | InputOp | ConstantOp) for x in self.moving),
+            "it needs one step for each moving buffer, which is no view",
+        )
+
+
 class LoadOp(TileOp):
     """Base of the loads into weight SRAM, for some output `channels` of a layer, to `address`."""
 
@@ -341,7 +376,7 @@ class LoadOp(TileOp):
     fold = prop_def(INTEGER, default_value=integer(1))
     address = prop_def(INTEGER)
     result = result_def(BufferType)
-    traits = traits_def(HasParent(UnrolledOp), OnlyDefines())
+    traits = traits_def(HasParent(UnrolledOp, RepeatOp), OnlyDefines())
 
 
 @irdl_op_definition
@@ -380,7 +415,7 @@ class MultiplyOp(TileOp):
     onto = opt_operand_def(BufferType)
     box = prop_def(BoxAttr)
     result = result_def(BufferType)
-    traits = traits_def(HasParent(UnrolledOp))
+    traits = traits_def(HasParent(UnrolledOp, RepeatOp))
 
 
 @irdl_op_definition
@@ -393,7 +428,7 @@ class WriteBackOp(TileOp):
     residual = opt_operand_def(BufferType)
     destination = operand_def(BufferType)
     box = prop_def(BoxAttr)
-    traits = traits_def(HasParent(UnrolledOp))
+    traits = traits_def(HasParent(UnrolledOp, RepeatOp))
 
     KEYWORDS: ClassVar[Mapping[str, str]] = {"destination": "to"}
 

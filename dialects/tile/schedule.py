@@ -24,7 +24,7 @@ class Dataflow(StrEnum):
 
 @dataclass(frozen=True)
 class Loop:
-    """How a group is cut into slabs: see `tile.loop`.
+    """How a group is cut into slabs and turns: see `tile.loop` and `tile.for`.
 
     Weights stay in SRAM for as long as they fit, so a `dataflow` of `weight` or `input` only
     records what follows from that. With `output`, the one layer finishes each slab in parts, and
@@ -36,6 +36,8 @@ class Loop:
     dataflow: Dataflow = Dataflow.WEIGHT
     whole_blocks: bool = True
     first_core: int = 0
+    turn: int = 0
+    lead: int = 0
     estimate: int = 0
 
 
@@ -95,6 +97,7 @@ def schedule_of(op: Operation) -> Schedule:
     found, loop = attribute.data, attribute.data.loop or Loop()
     sizes = [found.band, found.fold, found.store, *(found.piece or ()), *(found.depth or ())]
     sizes += [*loop.splits, loop.cores, *(load.band for load in found.loads)]
+    sizes += [loop.turn + 1, loop.lead + 1]
     if any(size is not None and not 0 < size < 1 << 32 for size in sizes):
         raise refusal(op, "the sizes and counts in its schedule must be positive")
     return found

@@ -59,6 +59,8 @@ class TileChecker:
     def __init__(self, target: Target) -> None:
         self.target, self.layer = target, cache(ops.layer_of)
         self.rows: dict[SSAValue, dict[int, int]] = defaultdict(dict)  # the tensor's row in each
+        self.shifts: dict[SSAValue, int] = {}  # in rows, for the current turn of a tile.repeat
+        self.load_count = 0
         self.last_load = np.zeros(target.sram.weight_bytes, np.int32)  # its number, for each byte
         self.loads: dict[SSAValue, tuple[int, list[slice]]] = {}
         self.sums: tuple[SSAValue, SSAValue, int, Box] | None = None  # with layer, fold and box
@@ -105,6 +107,7 @@ class TileChecker:
     ) -> None:
         home, (origin, left, first) = ops.resolve(value)
         buffer, (rows, columns, channels) = buffer_of(home), box
+        rows = (rows[0] + self.shifts.get(home, 0), rows[1] + self.shifts.get(home, 0))
         require(buffer.space in spaces, f"expected a buffer in {' or '.join(spaces)}")
         require(buffer.dtype is dtype, f"expected a buffer of {dtype}")
         require(buffer.is_dense or not dense, "expected a buffer in NHWC with no gap")
@@ -160,9 +163,10 @@ class TileChecker:
             slice(first, min(first + size, end)),
             slice(start, max(first + size - capacity, start)),
         ]
-        self.loads[op.result] = len(self.loads) + 1, spans
+        self.load_count += 1
+        self.loads[op.result] = self.load_count, spans
         for span in spans:
-            self.last_load[span] = len(self.loads)
+            self.last_load[span] = self.load_count
 
     def _loaded(self, value: SSAValue, kind: type[Load]) -> Load:
         if not isinstance(load := value.owner, kind) or value not in self.loads:

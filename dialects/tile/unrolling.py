@@ -1,7 +1,7 @@
 """What a `tile.loop` means: the tiles that it runs, in order."""
 
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial, reduce
 from itertools import product
 from math import lcm
@@ -33,6 +33,7 @@ from .boxes import (
 from .buffers import Buffer, BufferType, Space, buffer_of, dram_granule
 from .layers import CopyLayer, Layer, LookupLayer, MatMulLayer, ProductLayer, RearrangingLayer
 from .ops import resolve
+from .turns import Turns, turns
 
 
 def channel_granule(target: Target) -> int:
@@ -127,7 +128,7 @@ class _Core:
         self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
         self.next_row: dict[SSAValue, int] = dict.fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
-        self.loaded: dict[Hashable, tuple[SSAValue, int]] = {}
+        self.loaded: dict[tuple[object, ...], tuple[SSAValue, int]] = {}
 
     def add(self, step: _Step, op: Operation) -> SSAValue:
         op.location = step.op.location
@@ -259,14 +260,45 @@ class _Core:
             for row_span, column_span in product(evenly(seamless, rows), steps(box[1], columns)):
                 self.compute(step, (row_span, column_span, channel_span))
 
+    def run(self, bands: Sequence[pipeline.Band]) -> None:
+        for band in bands:
+            self.band(self.steps[band.stage], band.box)
+
+    def repeat(self, bands: Sequence[pipeline.Band], alike: Turns) -> None:
+        """A turn that loads into a ring cannot count on what that held before the loop."""
+        before, heads, lasting = self.ops, [ring.head for ring in self.rings], self.loaded
+        while True:
+            self.ops, self.loaded = [], dict(lasting)
+            self.run(bands)
+            body = Region(Block(self.ops))
+            is_quiet = [ring.head == head for ring, head in zip(self.rings, heads, strict=True)]
+            kept = {key: load for key, load in lasting.items() if is_quiet[key[2] is None]}
+            if len(kept) == len(lasting):
+                break
+            body.drop_all_references()
+            lasting, (self.rings[0].head, self.rings[1].head) = kept, heads
+        moves = {cast(SSAValue, buffer): step for buffer, step in alike.steps.items() if step}
+        used = dict.fromkeys(resolve(value)[0] for op in self.ops for value in op.operands)
+        moving = [buffer for buffer in used if buffer in moves]
+        steps = integers(*(moves[buffer] for buffer in moving))
+        op = ops.RepeatOp.of(moving, regions=[body], count=integer(alike.count), steps=steps)
+        self.ops, self.loaded = [*before, op], lasting
+
     def slab(self, position: Extent) -> None:
         stages = [step.stage for step in self.steps]
         boxes = pipeline.regions(stages, position, plain(self.loop.splits))
         regions = [(step, box) for step, box in zip(self.steps, boxes, strict=True) if box]
         if self.loop.bands:
             self.place({step.op.destination: box for step, box in regions})
-            for band in pipeline.interleave(stages, boxes):
-                self.band(self.steps[band.stage], band.box)
+            lead, rows = plain(self.loop.bands.lead), plain(self.loop.bands.turn)
+            for alike in turns(
+                stages, boxes, lead, rows, lambda key: resolve(cast(SSAValue, key))[0]
+            ):
+                bands = pipeline.interleave(stages, alike.boxes)
+                if alike.count > 1:
+                    self.repeat(bands, alike)
+                else:
+                    self.run(bands)
         else:
             self.slab_in_parts(regions)
 

@@ -10,8 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...backend.encoding import Encoding, encoding_of
-from ...dialects.npu import SLOTS, Barrier, Bundle, Header, Instruction, Item, Slot
+from ...dialects.npu import SLOTS, Access, Barrier, Bundle, Header, Instruction, Item, Operand, Slot
 from ...dialects.npu.footprint import ports
+from ...dialects.npu.loops import Stretch
 from ...targets import Target
 from .cores import accesses_of, is_straight, rewrite_cores
 
@@ -28,7 +29,7 @@ class BundlePass(ModulePass):
     wait has been given its signal, so a waiter may share a bundle with its signaller. While a
     wait is ahead of its signal, each instruction gets a bundle of its own.
 
-    A core that already has a bundle or a loop is left alone.
+    Code that already has bundles, or a loop that is not a kept one, is left alone.
     """
 
     name = "npu-bundle"
@@ -45,8 +46,8 @@ class Part(NamedTuple):
     ports: int
 
 
-def _bundle(items: tuple[Item, ...], header: Header, target: Target) -> Iterable[Item] | None:
-    if not is_straight(items):
+def _bundle(stretch: Stretch, header: Header, target: Target) -> Iterable[Item] | None:
+    if not is_straight(items := stretch.items):
         return None
     encoding = encoding_of(target)
     parts = [
@@ -57,7 +58,17 @@ def _bundle(items: tuple[Item, ...], header: Header, target: Target) -> Iterable
 
 
 def held_ports(item: Instruction | Barrier, target: Target) -> int:
-    return ports(accesses_of(item, target), target)
+    """An operand that a register moves may come to lie anywhere in its window."""
+    return ports(map(_anywhere, accesses_of(item, target)), target)
+
+
+def _anywhere(access: Access) -> Access:
+    memory, _, _, window, register = access.operand
+    return (
+        Access(Operand(memory, window[0]), window[1:], access.writes)
+        if register and window
+        else access
+    )
 
 
 def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:

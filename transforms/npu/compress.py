@@ -15,6 +15,7 @@ from ...dialects import npu
 from ...dialects.module import target_of
 from ...dialects.npu import Memory, Operand
 from ...dialects.npu.footprint import footprint
+from ...dialects.npu.loops import Stretch, stretches_of
 from ...targets import Target, cost
 from .cores import accesses_of, is_straight, programs_once
 
@@ -39,14 +40,15 @@ def _may_read_dram(item: npu.Item) -> bool:
     )
 
 
-def _still_read(items: Iterable[npu.Item], target: Target) -> list[tuple[int, int]]:
+def _still_read(items: Iterable[npu.Item], size: int, target: Target) -> list[tuple[int, int]]:
     """The stretches of the constants that `items` read, in order and disjoint."""
     accesses = (
         access for item in filter(_may_read_dram, items) for access in accesses_of(item, target)
     )
     reads = (access for access in accesses if access.operand.memory is Memory.CONSTANTS)
     stretches: list[tuple[int, int]] = []
-    for start, stop in sorted(footprint(read)[:2] for read in reads):
+    # A register may take a load anywhere.
+    for start, stop in sorted((0, size) if x.operand.register else footprint(x)[:2] for x in reads):
         if stretches and start <= stretches[-1][1]:
             start, earlier_stop = stretches.pop()
             stop = max(stop, earlier_stop)
@@ -74,7 +76,7 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
     def packed_form(item: npu.Item) -> npu.Item | None:
         if not (isinstance(item, npu.LoadWeight) and item.source.memory is Memory.CONSTANTS):
             return None
-        is_plain_run = len(item.shape) == 1 and not item.compressed
+        is_plain_run = len(item.shape) == 1 and not (item.compressed or item.source.register)
         if not (is_plain_run and (found := packed(item.source.address, item.shape[0]))):
             return None
         address, size = found
@@ -83,7 +85,9 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
     forms = [[(item, packed_form(item)) for item in core] for core in program.cores]
     if not new:
         return None
-    stretches = _still_read((item for core in forms for item, form in core if not form), target)
+    stretches = _still_read(
+        (item for core in forms for item, form in core if not form), len(old), target
+    )
     starts = [start for start, _ in stretches]
     moved_to = [append(old[start:stop]) for start, stop in stretches]
 
@@ -114,7 +118,11 @@ class CompressPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for holder in programs_once(op, self.name):
             program = holder.program
-            if not all(map(is_straight, program.cores)):
+            if not all(
+                is_straight(x.items)
+                for core in program.cores
+                for x in stretches_of(core) or [Stretch(core)]
+            ):
                 continue
             if smaller := _compress(program, target_of(op)):
                 holder.header = smaller.header

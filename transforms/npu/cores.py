@@ -1,6 +1,6 @@
 """What the passes that rewrite a whole core at once have in common."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeGuard, cast
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
@@ -8,15 +8,16 @@ from xdsl.ir import Attribute
 
 from ...dialects.module import target_of
 from ...dialects.npu import FINAL, Access, Barrier, Header, Instruction, Item, ProgramOp, programs
+from ...dialects.npu.loops import Stretch, joined, stretches_of
 from ...targets import Target
 
 APPLIED = "npu.applied"
 
 Straight = tuple[Instruction | Barrier, ...]
-Rewrite = Callable[[tuple[Item, ...], Header, Target], Iterable[Item] | None]
+Rewrite = Callable[[Stretch, Header, Target], Iterable[Item] | None]
 
 
-def is_straight(items: tuple[Item, ...]) -> TypeGuard[Straight]:
+def is_straight(items: Sequence[Item]) -> TypeGuard[Straight]:
     """Whether the code has no bundles, loops or address arithmetic yet."""
     return all(isinstance(item, Instruction | Barrier) for item in items)
 
@@ -43,10 +44,19 @@ def programs_once(module: ModuleOp, pass_name: str) -> list[ProgramOp]:
     return found
 
 
-def rewrite_cores(module: ModuleOp, rewrite: Rewrite) -> None:
-    """Replaces the code of each core by what `rewrite` returns, unless that is None."""
+def rewrite_cores(
+    module: ModuleOp, rewrite: Rewrite, awaits: Callable[[Sequence[Item]], bool] = bool
+) -> None:
+    """Replaces each stretch of each core by what `rewrite` returns, unless that is None."""
     target = target_of(module)
     for program in open_programs(module):
         for core in program.cores:
-            if (items := rewrite(core.items, program.header, target)) is not None:
-                core.refill(items)
+            old = stretches_of(code) if awaits(code := core.items) else None
+            new = [rewrite(stretch, program.header, target) for stretch in old or ()]
+            if old and any(items is not None for items in new):
+                pairs = zip(old, new, strict=True)
+                core.refill(
+                    joined(
+                        x if items is None else x._replace(items=list(items)) for x, items in pairs
+                    )
+                )

@@ -30,6 +30,7 @@ from ...dialects.npu import (
 )
 from ...dialects.npu.footprint import footprint
 from ...dialects.npu.instructions import SUM_BYTES
+from ...dialects.npu.loops import Stretch
 from ...errors import Error
 from ...targets import Target, cost
 from .cores import accesses_of, is_straight, open_programs, rewrite_cores
@@ -56,7 +57,7 @@ class AvoidDmaErratumPass(ModulePass):
         target = target_of(op)
         if not target.errata.dma_drops_last_beat:
             return
-        rewrite_cores(op, _avoid)
+        rewrite_cores(op, _avoid, is_straight)
         for program in open_programs(op):
             _pad_constants(program)
 
@@ -74,8 +75,8 @@ def _pad_constants(program: ProgramOp) -> None:
     program.header = replace(header, constants=constants)
 
 
-def _avoid(items: tuple[Item, ...], header: Header, target: Target) -> list[Item] | None:
-    if not is_straight(items):
+def _avoid(stretch: Stretch, header: Header, target: Target) -> list[Item] | None:
+    if not is_straight(items := stretch.items):
         return None
     backwards: list[Item] = []
     live = 0  # the bytes of activation SRAM that something later reads

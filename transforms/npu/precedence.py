@@ -13,9 +13,11 @@ from .dependences import dependences
 EVERY_CORE = -1
 
 
-def _phases(items: Sequence[npu.Item]) -> Iterator[Sequence[npu.Item]]:
-    """The stretches of a core's code between its barriers."""
-    barriers = [index for index, item in enumerate(items) if isinstance(item, npu.Barrier)]
+def phases(items: Sequence[npu.Item]) -> Iterator[Sequence[npu.Item]]:
+    """The stretches of a core's code between the barriers of all cores."""
+    barriers = [
+        i for i, item in enumerate(items) if isinstance(item, npu.Barrier) and item.all_cores
+    ]
     return (items[start + 1 : stop] for start, stop in pairwise([-1, *barriers, len(items)]))
 
 
@@ -30,7 +32,7 @@ class Precedence:
     def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
         self.items: list[npu.Item] = []
         self.core_of: list[int] = []
-        for number, phase in enumerate(zip(*map(_phases, cores), strict=True)):
+        for number, phase in enumerate(zip(*map(phases, cores), strict=True)):
             if number:
                 self._add(EVERY_CORE, [npu.FULL_BARRIER])
             for core, items in enumerate(phase):

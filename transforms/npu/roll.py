@@ -17,7 +17,6 @@ from ...dialects.npu import (
     Bundle,
     Header,
     Instruction,
-    Item,
     Loop,
     Operand,
     Scalar,
@@ -25,6 +24,7 @@ from ...dialects.npu import (
     Vector,
     as_bundle,
 )
+from ...dialects.npu.loops import Stretch
 from ...dialects.npu.vector_steps import address_registers
 from ...targets import Target
 from .bundle import Part, has_early_wait, held_ports, pack
@@ -44,9 +44,10 @@ class RollPass(ModulePass):
     window, and an operand that uses evenly spaced buffers in turn is given a window around them.
     The body is packed again, so that no turn has a port conflict.
 
-    A loop is kept only if the registers suffice and the program shrinks. One that is too long for
+    A loop is made only if the registers suffice and the program shrinks. One that is too long for
     the instruction buffer must also not add much to what is fetched. Each is checked by unrolling
-    it again. A core that already has a loop or address arithmetic is left alone.
+    it again. Loops do not nest, so one that was kept from `tile` is left alone, as is a core with
+    any other loop or address arithmetic.
     """
 
     name = "npu-roll"
@@ -55,10 +56,10 @@ class RollPass(ModulePass):
         rewrite_cores(op, _roll)
 
 
-def _roll(items: tuple[Item, ...], header: Header, target: Target) -> list[Bundle] | None:
-    bundles = [as_bundle(item) for item in items]
+def _roll(stretch: Stretch, header: Header, target: Target) -> list[Bundle] | None:
+    bundles = [as_bundle(item) for item in stretch.items]
     code = tuple(part for bundle in bundles for part in bundle.parts)
-    if not is_straight(code) or has_early_wait(code):
+    if stretch.count > 1 or not is_straight(code) or has_early_wait(code):
         return None
     roller = _Roller(code, bundles, target)
     rolled, done = list[Bundle](), 0

@@ -2,8 +2,9 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,13 +14,13 @@ from ...dialects import npu
 from ...dialects.module import target_of
 from ...dialects.npu import Engine, Timing
 from ...dialects.npu.footprint import ports
-from ...dialects.npu.program import awaits_events
+from ...dialects.npu.loops import awaits_events, joined, stretches_of
 from ...targets import Target
 from ...targets.bus import Bus
 from .accumulators import Accumulators, Chain
 from .cores import programs_once
 from .joining import LoadJoiner
-from .precedence import EVERY_CORE, Precedence
+from .precedence import EVERY_CORE, Precedence, phases
 
 CHOICES = 6  # how many ready instructions an engine looks at
 
@@ -196,7 +197,8 @@ class SchedulePass(ModulePass):
     the rest of its last DRAM beat.
 
     The pass runs once, and notes that in the module's `npu.applied`. It leaves alone a program that
-    has events, bundles or loops, or a barrier that is not for all engines of all cores.
+    has events, bundles or a loop that is not a kept one, or a barrier that is not for all engines
+    of all cores. Each stretch of code around a kept loop is scheduled alone, and so is its turn.
     """
 
     name = "npu-schedule"
@@ -204,14 +206,40 @@ class SchedulePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for program in programs_once(op, self.name):
             if _awaits_order(code := program.program.cores):
-                order = _Scheduler(code, target_of(op)).run()
+                order = _scheduled(code, target_of(op))
                 for core, items in zip(program.cores, order, strict=True):
                     core.refill(items)
 
 
+def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list[npu.Item]]:
+    """The barriers around a phase with a kept loop stay as they are."""
+
+    def alone(items: Sequence[npu.Item]) -> list[npu.Item]:
+        found = stretches_of(items) or ()
+        return joined(x._replace(items=_Scheduler([x.items], target).run()[0]) for x in found)
+
+    def has_loop(phase: Sequence[Sequence[npu.Item]]) -> bool:
+        return any(isinstance(item, npu.Loop) for items in phase for item in items)
+
+    def one_after_another(parts: Iterable[Sequence[Sequence[npu.Item]]]) -> list[list[npu.Item]]:
+        own = zip(*parts, strict=True)
+        return [[x for items in core for x in (npu.FULL_BARRIER, *items)][1:] for core in own]
+
+    parts: list[list[list[npu.Item]]] = []
+    for is_looped, run in groupby(zip(*map(phases, cores), strict=True), has_loop):
+        if is_looped:
+            parts += [list(map(alone, phase)) for phase in run]
+        else:
+            parts.append(_Scheduler(one_after_another(run), target).run())
+    return one_after_another(parts)
+
+
 def _awaits_order(cores: Sequence[tuple[npu.Item, ...]]) -> bool:
     """Whether the code is straight, has no events, and all cores meet at each of its barriers."""
-    barriers = [[item for item in core if isinstance(item, npu.Barrier)] for core in cores]
+    straight = (
+        [x for stretch in stretches_of(core) or () for x in stretch.items] for core in cores
+    )
+    barriers = [[item for item in core if isinstance(item, npu.Barrier)] for core in straight]
     return (
         all(map(awaits_events, cores))
         and len(set(map(len, barriers))) == 1

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import npu
 from ...dialects.npu import Engine
-from ...dialects.npu.program import awaits_events
+from ...dialects.npu.loops import Stretch, awaits_events
 from ...targets import Target
 from .cores import accesses_of, rewrite_cores
 from .dependences import dependences
@@ -123,9 +123,7 @@ class SynchronizePass(ModulePass):
     serial: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        def synchronized(
-            items: tuple[npu.Item, ...], _: npu.Header, target: Target
-        ) -> list[npu.Item] | None:
-            return _synchronize(items, target, self.serial) if awaits_events(items) else None
+        def synchronized(stretch: Stretch, _: npu.Header, target: Target) -> list[npu.Item]:
+            return _synchronize(stretch.items, target, self.serial)
 
-        rewrite_cores(op, synchronized)
+        rewrite_cores(op, synchronized, awaits_events)

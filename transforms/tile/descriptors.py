@@ -19,7 +19,7 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[S
     edges = {*edges, *(op.buffer for op in block.ops if isinstance(op, ops.OutputOp))}
     groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
     for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):
-        for op in (op for region in group.regions for op in region.ops):
+        for op in group.walk():
             named = op.parameters.owner if isinstance(op, ops.WriteBackOp) else op
             if layer := cast(SSAValue | None, getattr(named, "layer", None)):
                 groups[layer] = number

@@ -228,7 +228,15 @@ def _loop(group: Group, loop: Loop, target: Target) -> ops.LoopOp:
         op.band = op.band if in_bands and op is not last else None
         (band if in_bands else slab).add_op(op)
     if in_bands:
-        slab.add_op(ops.ForOp.of(slab.args[0], regions=[Region(band)], step=step))
+        slab.add_op(
+            ops.ForOp.of(
+                slab.args[0],
+                regions=[Region(band)],
+                step=step,
+                turn=integer(loop.turn),
+                lead=integer(loop.lead),
+            )
+        )
     op = ops.LoopOp.of(
         regions=[Region(slab)],
         bounds=ops.BoxAttr(bounds),

@@ -7,15 +7,18 @@ from typing import cast
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
+from ...backend.execution import unrolled
 from ...dialects import nn, npu
 from ...dialects.locations import refusal
 from ...dialects.module import segments, set_manifest, target_of
 from ...dialects.nn.ports import stored_manifest
+from ...dialects.npu.loops import Stretch, joined
+from ...dialects.npu.vector_steps import address_registers
 from ...dialects.syntax import plain
 from ...dialects.tile import ops
 from ...dialects.tile.boxes import corner_of, size_of
@@ -28,10 +31,12 @@ from .exchange import Exchange
 from .memory_map import MemoryMap
 from .selection import Place, Tile
 
+LONGEST_TURN = 4000  # instructions: with their nops and barriers, a loop can count them
+
 TO_NPU = Patterns[MemoryMap]()
 
 
-def _replace(op: Operation, rewriter: PatternRewriter, new: Iterable[npu.Instruction]) -> None:
+def _replace(op: Operation, rewriter: PatternRewriter, new: Iterable[npu.Item]) -> None:
     rewriter.insert(list(map(npu.op_for, new)))
     rewriter.erase(op)
 
@@ -116,6 +121,38 @@ def lower_compute(op: ops.ComputeOp, rewriter: PatternRewriter, memory: MemoryMa
         _replace(op, rewriter, [replace(new, layer=number) for new in select(tile)])
 
 
+@TO_NPU.of(ops.RepeatOp)
+def lower_repeat(op: ops.RepeatOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
+    """Buffers that move by as many bytes share a register."""
+    target, steps = memory.target, dict[SSAValue, int]()
+    for value, rows in op.moves.items():
+        buffer = buffer_of(value)
+        if rows := rows % buffer.extent[0] if buffer.space is Space.ACT else rows:
+            steps[value] = rows * buffer.strides(target)[0]
+    registers = {step: register for register, step in enumerate(dict.fromkeys(steps.values()), 1)}
+    memory.move_with({value: registers[step] for value, step in steps.items()})
+    body = [x.instruction for x in _lowered(op.body, memory)]
+    memory.move_with({})
+    adds = tuple(npu.Add(register, step) for step, register in registers.items())
+    items, count = joined([Stretch(body, plain(op.count), adds)]), plain(op.count)
+    if (
+        len(registers) >= address_registers(target)
+        or len(body) > LONGEST_TURN
+        or max(map(abs, registers), default=0) * count >= 2**31
+        or count == 1
+        or target.errata.dma_drops_last_beat  # its way round needs SRAM that is free in that turn
+    ):
+        items = [part for _, bundle in unrolled(items) for part in bundle.slots]
+    _replace(op, rewriter, items)
+
+
+def _lowered(tiles: Region, memory: MemoryMap) -> list[npu.InstructionOp]:
+    """Takes the instructions for `tiles` out of their region."""
+    TO_NPU.apply(reversed(tiles.ops), memory)  # users first, so that an op can be erased
+    require_lowered(tiles.ops, LowerPass.name, lambda op: isinstance(op, npu.InstructionOp))
+    return [cast(npu.InstructionOp, tiles.block.detach_op(op)) for op in list(tiles.ops)]
+
+
 def _program(segment: func.FuncOp, memory: MemoryMap) -> npu.ProgramOp:
     cores = [npu.CoreOp.of(()) for _ in range(max([1, *(len(g.regions) for g in memory.groups)]))]
     exchange = Exchange()
@@ -124,11 +161,7 @@ def _program(segment: func.FuncOp, memory: MemoryMap) -> npu.ProgramOp:
         for core in cores if meet else ():
             core.body.block.add_op(npu.op_for(npu.FULL_BARRIER))
         for core, region in zip(cores, group.regions, strict=False):
-            TO_NPU.apply(reversed(region.ops), memory)  # users first, so that an op can be erased
-            require_lowered(
-                region.ops, LowerPass.name, lambda op: isinstance(op, npu.InstructionOp)
-            )
-            core.body.block.add_ops(map(region.block.detach_op, list(region.ops)))
+            core.body.block.add_ops(_lowered(region, memory))
     program = npu.ProgramOp.holding(cores)
     program.header, program.attributes = (
         memory.header(segment.sym_name.data),

@@ -1,6 +1,6 @@
 """Where a segment's buffers and constants lie, for the patterns that lower it to instructions."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import cast
 
 import numpy as np
@@ -114,7 +114,7 @@ class MemoryMap:
 
     def _add_weights(self) -> None:
         """Each ring's contents lie in the order of their first use, so that loads can be joined."""
-        tiles = (op for group in self.groups for region in group.regions for op in region.ops)
+        tiles = (op for group in self.groups for op in group.walk())
         loads = {
             _content(op): op for op in tiles if isinstance(op, ops.LoadOp) and len(op.operands) == 1
         }
@@ -129,6 +129,16 @@ class MemoryMap:
             else:
                 image = weights.parameter_image(layer, channels, fold)
             self._constants.add(key, image)
+
+    def move_with(self, registers: Mapping[SSAValue, int]) -> None:
+        """From now on, each of these buffers has its register added to its address."""
+        homes = {
+            x: place for x, place in self._places.items() if not isinstance(x.owner, ops.ViewOp)
+        }
+        self._places = {
+            x: place._replace(base=place.base._replace(register=registers.get(x, 0)))
+            for x, place in homes.items()
+        }
 
     def place(self, value: SSAValue) -> Place:
         if value not in self._places:
@@ -153,7 +163,7 @@ class MemoryMap:
 
     def dram_uses(self, tiles: Region) -> set[Use]:
         uses: set[Use] = set()
-        for op in tiles.ops:
+        for op in tiles.walk():
             written = op.destination if isinstance(op, ops.CopyOp | ops.WriteBackOp) else None
             for value in (value for value in op.operands if value not in self.layers):
                 if (buffer := buffer_of(value)).space is Space.DRAM:

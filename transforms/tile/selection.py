@@ -48,11 +48,11 @@ class Place(NamedTuple):
 
     def at(self, position: Vector) -> Operand:
         """The operand that starts at `position`. In SRAM, its rows wrap around the buffer."""
-        (memory, address, strides, *_), rows = self.base, self.buffer.extent[0]
+        (memory, address, strides, _, register), rows = self.base, self.buffer.extent[0]
         (row, column, channel), (top, left, first) = position, self.origin
         offset = self.distance(((row - top) % rows, column - left, channel - first))
         window = (address, rows * strides[0]) if memory is npu.Memory.ACT else None
-        return Operand(memory, address + offset, strides, window)
+        return Operand(memory, address + offset, strides, window, register)
 
     def tile(self, box: Box) -> Operand:
         return self.at(corner_of(box))

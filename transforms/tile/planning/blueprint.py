@@ -11,11 +11,13 @@ from ....dialects.tile.boxes import Box, Extent, hull, largest, size_of
 from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.schedule import Dataflow, Load, Loop, Schedule
+from ....dialects.tile.turns import turns
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
 from .model import Model
 from .parts import NOTHING, Cut, measure, needs_whole_blocks
 from .sketch import NONE, Sketch
+from .turns import choose_turns
 
 Slabs = Sequence[Sequence[Box | None]]  # for each slab, what each stage computes in it
 Homes = Mapping[Hashable, Hashable]  # the line buffer in which each key lies
@@ -70,7 +72,7 @@ def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int)
             blueprint.buffers["scratch", index] = Buffer(Space.ACT, (1, 1, scratch), DType.I8)
         if index in resident:
             schedule = replace(schedule, buffer=model.resident_buffer(index), resident=True)
-        own = loop if index == sketch.first else None
+        own = blueprint.loop if index == sketch.first else None
         blueprint.schedules[index] = replace(schedule, loop=own, scratch=scratch)
     return blueprint
 
@@ -176,7 +178,12 @@ def _in_bands(
     homes = {stage.output: blueprint.home(stage.output)[0] for stage in stages if stage.output >= 0}
     homes = {key: home for key, home in homes.items() if home not in resident}
     slabs = [pipeline.regions(stages, s, sketch.splits) for s in pipeline.slabs(sketch.splits)]
-    extents, rows = _slab_extents(blueprint, stages, slabs, homes), _live_rows(stages, slabs, homes)
+    lead, turn = choose_turns(
+        model, sketch, resident, level, stages, lambda key: homes.get(key, key)
+    )
+    blueprint.loop = replace(blueprint.loop, lead=lead, turn=turn)
+    extents = _slab_extents(blueprint, stages, slabs, homes)
+    rows = _live_rows(blueprint.loop, stages, slabs, homes)
     in_flight, graph = min(2, ceil_div(len(slabs), sketch.cores)), model.graph
     layers = range(sketch.first, sketch.last + 1)
     pinned = {index: graph.pins[index].buffer for index in layers}
@@ -233,17 +240,51 @@ def _slab_extents(
     return extents
 
 
-def _live_rows(stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes) -> dict[Hashable, int]:
+def _live_rows(
+    loop: Loop, stages: Sequence[pipeline.Stage], slabs: Slabs, homes: Homes
+) -> dict[Hashable, int]:
     """The most rows that each line buffer must hold at once."""
     # Slabs with the same rows run in the same order, unless a layer trades rows for columns.
     if not any(isinstance(stage.layer, ReshapeLayer | MoveLayer) for stage in stages):
         slabs = list({tuple(box and box[0] for box in boxes): boxes for boxes in slabs}.values())
     rows: dict[Hashable, int] = {}
     for boxes in slabs:
-        order = pipeline.interleave(stages, boxes)
+        found = turns(stages, boxes, loop.lead, loop.turn, lambda key: homes.get(key, key))
+        order: list[pipeline.Band] = []
+        for alike in found:  # the first two and the last show all that happens between turns
+            first = pipeline.interleave(stages, alike.boxes)
+            for turn in sorted({0, min(1, alike.count - 1), alike.count - 1}):
+                order += _moved(stages, first, {k: turn * n for k, n in alike.steps.items()}, homes)
         for home, live in pipeline.live_rows(stages, order, homes).items():
             rows[home] = max(rows.get(home, 1), live)
     return rows
+
+
+def _moved(
+    stages: Sequence[pipeline.Stage],
+    bands: list[pipeline.Band],
+    rows: Mapping[Hashable, int],
+    homes: Homes,
+) -> list[pipeline.Band]:
+    def moved(box: Box, key: Hashable) -> Box:
+        shift = rows.get(homes.get(key, key), 0)
+        return (box[0][0] + shift, box[0][1] + shift), box[1], box[2]
+
+    return (
+        [
+            pipeline.Band(
+                index,
+                moved(box, stages[index].output),
+                tuple(
+                    read and moved(read, key)
+                    for read, key in zip(reads, stages[index].inputs, strict=True)
+                ),
+            )
+            for index, box, reads in bands
+        ]
+        if any(rows.values())
+        else bands
+    )
 
 
 def _map_product(

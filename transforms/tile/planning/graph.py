@@ -17,6 +17,7 @@ class Options:
     aliasing: bool = True
     layout: bool = True
     folding: bool = True
+    loops: bool = True
     dataflow: str = "auto"
     variant: int = 0
 

@@ -49,6 +49,7 @@ class Sketch:
     engines: dict[Engine, float] = field(default_factory=dict[Engine, float])
     weight_bus: float = 0
     ramp: float = 0  # to fill and empty the pipeline, and to hand over between engines
+    fill: float = 0  # the first of those two
     stalls: float = 0  # which spare rows on all buffers would remove
     sram: Levels = (0, 0, 0)  # besides that of `loads` and `stores`
     loads: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
@@ -61,6 +62,11 @@ class Sketch:
                 if tensor not in resident:
                     total += traffic.sram[level]
         return total
+
+    def stop_cycles(self, resident: frozenset[int]) -> float:
+        """What is lost if all engines finish in the middle of the work, and start again."""
+        edges = (*self.loads.items(), *self.stores.items())
+        return self.fill + self.cores * sum(x.exposed for t, x in edges if t not in resident)
 
     def cycles(self, resident: frozenset[int], level: int, traffic_price: float = 0) -> float:
         loads = [traffic for t, traffic in self.loads.items() if t not in resident]
