@@ -125,9 +125,8 @@ def interleave(stages: Sequence[Stage], boxes: Sequence[Box | None]) -> list[Ban
     def unfinished(indices: Iterable[int]) -> list[int]:
         return [index for index in indices if waiting[index]]
 
-    # A kept output has to be finished even where its readers skip its last rows.
-    kept = [index for index, stage in enumerate(stages) if stage.kept]
-    while behind := unfinished(sinks) or unfinished(kept):
+    # Rows that no reader wants yet are for a later group, or a later turn.
+    while behind := unfinished(sinks) or unfinished(range(len(stages))):
         index = min(behind, key=progress)
         while (source := missing(index)) is not None:
             index = source

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from .boxes import Box, size_of
+from .layers import CopyLayer
 from .pipeline import Stage
 
 Boxes = tuple[Box | None, ...]  # what each stage computes
@@ -24,11 +25,16 @@ class Turns(NamedTuple):
 def _each_turn(stages: Sequence[Stage], slab: Sequence[Box | None], ends: range) -> Iterator[Boxes]:
     """`ends` are rows of the last stage. Other outputs keep pace, and a last turn does the rest."""
     done = [box[0][0] if box else 0 for box in slab]
+    unread = {stage.output for stage in stages if isinstance(stage.layer, CopyLayer)}
+    leading: list[set[Hashable]] = []  # for each stage, the loads that it is first to read
+    for stage in stages:
+        leading.append(unread.intersection(stage.inputs))
+        unread -= leading[-1]
     for end in (*ends, None):
         needed: dict[Hashable, int] = {}
         found: list[Box | None] = [None] * len(stages)
         for index, box in reversed(list(enumerate(slab))):
-            layer, inputs, output, _, kept = stages[index]
+            layer, inputs, output, band, kept = stages[index]
             if not box:
                 continue
             stop = box[0][1] if end is None else needed.get(output, 0)
@@ -38,8 +44,10 @@ def _each_turn(stages: Sequence[Stage], slab: Sequence[Box | None], ends: range)
             if stop > done[index]:
                 found[index] = part = ((done[index], stop), box[1], box[2])
                 done[index] = stop
+                # A load runs a band ahead, so that the next turn need not wait for DRAM.
+                ahead = ((part[0][0], min(stop + band, box[0][1])), box[1], box[2])
                 for operand, key in enumerate(inputs):
-                    if read := layer.reads(operand, part):
+                    if read := layer.reads(operand, ahead if key in leading[index] else part):
                         needed[key] = max(needed.get(key, 0), read[0][1])
         yield tuple(found)
 

@@ -240,7 +240,7 @@ class Sketcher:
         for number, (work, bands) in enumerate(tail.works):
             # The end of a turn also cuts a band short.
             sketch.fill += self.model.tuning.piece + work.store / work.pieces * (number == 0)
-            sketch.fill += self.target.array.depth + work.cycles * (work.engine is not slowest)
+            sketch.fill += work.cycles * (work.engine is not slowest)
             if work.engine is not slowest:
                 sketch.ramp += work.cycles
             if number == 0 or bands * tail.per_core <= 1:  # no other band hides its last piece

@@ -65,8 +65,8 @@ class Sketch:
 
     def stop_cycles(self, resident: frozenset[int]) -> float:
         """What is lost if all engines finish in the middle of the work, and start again."""
-        edges = (*self.loads.items(), *self.stores.items())
-        return self.fill + self.cores * sum(x.exposed for t, x in edges if t not in resident)
+        stores = (traffic for t, traffic in self.stores.items() if t not in resident)
+        return self.fill + self.cores * sum(traffic.exposed for traffic in stores)
 
     def cycles(self, resident: frozenset[int], level: int, traffic_price: float = 0) -> float:
         loads = [traffic for t, traffic in self.loads.items() if t not in resident]

@@ -12,7 +12,7 @@ from .model import Model
 from .sketch import Sketch
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
-LEAST_SAVING = 400  # bands that need not be compiled; fewer are not worth any cycles
+LEAST_SAVING = 200  # bands that need not be compiled; fewer are not worth any cycles
 LENGTHS_TRIED = 6
 
 
