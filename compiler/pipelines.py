@@ -62,6 +62,7 @@ class Optimizations:
     disabled: frozenset[str] = frozenset()
     dataflow: str = "auto"
     variant: int = 0  # which of the cost model's candidates to take
+    turn: int = 0  # rows; by default the planner chooses
 
     def __post_init__(self) -> None:
         if unknown := self.disabled - OPTIMIZATIONS.keys():
@@ -90,7 +91,9 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
         tile.SplitPoolsPass(),
         *chosen.unless("fusion", tile.SubsamplePass()),
         *chosen.at("before-planning"),
-        tile.PlanPass(**allowed, dataflow=chosen.dataflow, variant=chosen.variant),
+        tile.PlanPass(
+            **allowed, dataflow=chosen.dataflow, variant=chosen.variant, turn=chosen.turn
+        ),
     ]
 
 

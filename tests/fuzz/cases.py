@@ -80,5 +80,6 @@ def random_case(seed):
         "variant": pick([0, 0, 0, 1, 2, 3, 4]),
         "jitter": pick([None, seed + 1]),
         "through_text": rng.random() < 0.1,
+        "turn": pick([0, 0, 1, 2, 4]),  # the models are too small for the planner to keep loops
     }
     return Case(model, target, {key: value for key, value in options.items() if value})

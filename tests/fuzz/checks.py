@@ -86,7 +86,9 @@ def _stages(case):
     least = _agreement_db(module)
     schedule = pipelines.Optimizations(
         frozenset(case.options.get("disabled", ())),
-        **{key: case.options[key] for key in ("dataflow", "variant") if key in case.options},
+        **{
+            key: case.options[key] for key in ("dataflow", "variant", "turn") if key in case.options
+        },
     )
     for level in (pipelines.to_tile, pipelines.to_npu, pipelines.to_bundles):
         for step in level(schedule):

@@ -73,7 +73,10 @@ class PlanPass(ModulePass, Options):
 
     What a schedule already says is kept, or refused with the reason. Each Boolean option allows one
     optimization. `dataflow` forces `weight`, `input` or `output` stationary order wherever that
-    fits. `variant` picks one of the cost model's settings.
+    fits, and `turn` turns of that many rows. `variant` picks one of the cost model's settings.
+
+    A long group is cut into turns, so that it compiles to a loop, if by the cost model that takes
+    under 1.5% more cycles.
     """
 
     name = "nn-plan"

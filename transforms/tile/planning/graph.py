@@ -20,6 +20,7 @@ class Options:
     loops: bool = True
     dataflow: str = "auto"
     variant: int = 0
+    turn: int = 0
 
 
 @dataclass(frozen=True)

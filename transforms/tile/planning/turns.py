@@ -27,6 +27,8 @@ def choose_turns(
     """The rows of the first turn and of the others; both are 0 if no loop pays."""
     if pinned := model.graph.pins[sketch.first].loop:
         return pinned.lead, pinned.turn
+    if model.options.turn > 0:
+        return 0, model.options.turn
     # A band that the end of a turn cuts short would load all its weights once more.
     streams = sketch.dataflow is Dataflow.INPUT and sketch.first < sketch.last
     slabs = sketch.splits[1] * sketch.splits[2]
