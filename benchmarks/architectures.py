@@ -117,7 +117,7 @@ def mobilenet_v1() -> onnx.ModelProto:
     return net.classify(x)
 
 
-def _inverted_residual(
+def inverted_residual(
     net: Network,
     x: Value,
     k: int,
@@ -138,7 +138,7 @@ def _inverted_residual(
 
 def mobilenet_v2() -> onnx.ModelProto:
     net = Network(224, 224)
-    x = _inverted_residual(net, net.conv(net.input, 32, 3, 2, "Relu6"), 3, 32, 16, 1, "Relu6")
+    x = inverted_residual(net, net.conv(net.input, 32, 3, 2, "Relu6"), 3, 32, 16, 1, "Relu6")
     for filters, blocks, stride in (
         (24, 2, 2),
         (32, 3, 2),
@@ -148,7 +148,7 @@ def mobilenet_v2() -> onnx.ModelProto:
         (320, 1, 1),
     ):
         for block in range(blocks):
-            x = _inverted_residual(
+            x = inverted_residual(
                 net, x, 3, 6 * x.channels, filters, 1 if block else stride, "Relu6"
             )
     return net.classify(net.conv(x, 1280, then="Relu6"))
@@ -166,14 +166,14 @@ def mobilenet_v3() -> onnx.ModelProto:
     ]  # fmt: skip
     for number, (k, wide, filters, stride, squeezed) in enumerate(blocks):
         then = "Relu" if number < 6 else "HardSwish"
-        x = _inverted_residual(net, x, k, wide, filters, stride, then, squeezed)
+        x = inverted_residual(net, x, k, wide, filters, stride, then, squeezed)
     x = net.node("GlobalAveragePool", net.conv(x, 960, then="HardSwish"))
     return net.model(net.dense(net.dense(x, 1280, "HardSwish"), 1000))
 
 
 def efficientnet_b0() -> onnx.ModelProto:
     net = Network(224, 224)
-    x = _inverted_residual(net, net.conv(net.input, 32, 3, 2, "Swish"), 3, 32, 16, 1, "Swish", 8)
+    x = inverted_residual(net, net.conv(net.input, 32, 3, 2, "Swish"), 3, 32, 16, 1, "Swish", 8)
     stages = (
         (3, 24, 2, 2),
         (5, 40, 2, 2),
@@ -185,7 +185,7 @@ def efficientnet_b0() -> onnx.ModelProto:
     for k, filters, blocks, stride in stages:
         for block in range(blocks):
             step = 1 if block else stride
-            x = _inverted_residual(
+            x = inverted_residual(
                 net, x, k, 6 * x.channels, filters, step, "Swish", x.channels // 4
             )
     return net.classify(net.conv(x, 1280, then="Swish"))
