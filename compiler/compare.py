@@ -135,8 +135,8 @@ class Comparison:
                 self.first_tensors[f"float/{layer.tensor}"] = expected[real]
                 self.first_tensors[f"compiled/{layer.tensor}"] = decoded
 
-        reference = observe(self._float, inputs, expected.__setitem__)
-        outputs = observe(self._quantized, inputs, see)
+        reference = observe(self._float, inputs, expected.__setitem__, interpret)
+        outputs = observe(self._quantized, inputs, see, interpret)
         if is_first:
             self._confirm(inputs, outputs)
         for name, distance in self.outputs.items():

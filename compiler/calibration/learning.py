@@ -37,8 +37,9 @@ ESTIMATE_DIGITS = 3  # of a range; more would depend on the order of a machine's
 
 
 def spread(total: int, count: int) -> list[int]:
-    """At most `count` evenly spaced indices below `total`."""
-    return np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
+    """At most `count` indices below `total`: the middles of equal parts."""
+    count = min(count, total)
+    return [(2 * part + 1) * total // (2 * count) for part in range(count)]
 
 
 def learn(module: ModuleOp, passes: Passes, scheme: Scheme, calibrator: str) -> Calibration:
@@ -63,8 +64,9 @@ class _Learner:
 
     def learn(self, passes: Passes) -> Calibration:
         for inputs in track(passes, "Finding ranges", len(passes)):
-            outputs = observe(self.module, inputs, self._see_extremes)
-            warn_if_not_finite(self.module, inputs, outputs)
+            warn_if_not_finite(
+                self.module, inputs, observe(self.module, inputs, self._see_extremes)
+            )
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
         headrooms = {value: self.extremes[value].headroom for value in magnitudes}
         gains = choose_gains(

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
+from math import prod
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +21,7 @@ from ...transforms.quantize.width import exact_values
 from ..distance import Distance
 from .finite import first_not_finite
 from .learning import Passes, spread
-from .trials import Trials, quantized_copy
+from .trials import MOST_VALUES, Trials, quantized_copy
 
 MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
 POOR_DB = 20  # a cheap model under this is searched for a few layers to blame
@@ -67,12 +68,14 @@ class Check:
         count = int(np.clip(CHEAP_VALUES // 2 // values, 1, MOST_PASSES))
         self._is_cheap = values + weights <= CHEAP_VALUES
         self._passes = [passes[index] for index in spread(len(passes), count)]
-        chooses = any(node.op_type in CHOICES for node in manifest_for(module).host_nodes)
-        self._trials = Trials(module, self._passes) if chooses else None
-        self._expected = [] if chooses else [_outputs(module, x) for x in self._passes]
+        manifest = manifest_for(module)
+        chooses = any(node.op_type in CHOICES for node in manifest.host_nodes)
+        is_huge = any(prod(output.shape) > MOST_VALUES for output in manifest.outputs)
+        self._trials = Trials(module, self._passes) if chooses or is_huge else None
+        self._expected = [] if self._trials else [_outputs(module, x) for x in self._passes]
 
     def sqnr_db(self, calibration: Calibration | None) -> float:
-        """At the worst output of floats; or at the worst result, if the host chooses among them."""
+        """At the worst output of floats; or result, if the host chooses or an output is huge."""
         if self._trials:
             return self._trials.sqnr_db(calibration)
         quantized, distances = quantized_copy(self._module, calibration), dict[str, Distance]()

@@ -9,7 +9,10 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array
-from ...simulator.interpreter import interpret
+from ...dialects.manifest import NpuStep
+from ...simulator.interpreter import manifest_for, segments_of
+from ...simulator.nn_interpreter import Observer
+from ...simulator.steps import run_step, to_arguments
 
 PEAKS = 6
 MARGIN_WEIGHT = 0.1  # peaks fall off faster than the exponential that models them
@@ -22,8 +25,24 @@ PATCHES = 4096  # that a layer's covariance is estimated from
 PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
 
 
+def skim(module: ModuleOp, inputs: Mapping[str, Array], observer: Observer) -> dict[str, Array]:
+    """As `interpret`, but a last segment's results skip their ports, which copy them twice."""
+    manifest, segments, known = manifest_for(module), segments_of(module, observer), dict(inputs)
+    for step in manifest.steps:
+        if isinstance(step, NpuStep) and step is manifest.steps[-1]:
+            segment = segments[step.segment]
+            results = segment.run(to_arguments(step, segment.inputs, [known]))
+            known |= {port.tensor.name: y for port, y in zip(step.outputs, results, strict=True)}
+        else:
+            known |= run_step(step, segments, [known])[0]
+    return {output.name: known[output.name] for output in manifest.outputs}
+
+
 def observe(
-    module: ModuleOp, inputs: Mapping[str, Array], see: Callable[[SSAValue, Array], None]
+    module: ModuleOp,
+    inputs: Mapping[str, Array],
+    see: Callable[[SSAValue, Array], None],
+    run: Callable[[ModuleOp, Mapping[str, Array], Observer], dict[str, Array]] = skim,
 ) -> dict[str, Array]:
     """Runs one pass, and shows `see` each tensor that an op reads or makes, once."""
     arguments: set[SSAValue] = set()
@@ -36,7 +55,7 @@ def observe(
         see(op.result, result)
 
     with np.errstate(all="ignore"):
-        return interpret(module, inputs, see_op)
+        return run(module, inputs, see_op)
 
 
 def parts(values: Array) -> Iterator[Array]:

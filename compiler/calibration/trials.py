@@ -12,13 +12,15 @@ from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Calibration, set_calibration
 from ...dialects.module import segments
 from ...progress import track
-from ...simulator.interpreter import interpret
 from ...simulator.nn_interpreter import Observer
 from ...transforms.quantize import Quantize
 from ...transforms.quantize.graph import results_of
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ..distance import Distance
 from .learning import Passes
+from .statistics import skim
+
+MOST_VALUES = 1 << 22  # of a larger result, only evenly spaced pixels are measured
 
 
 def in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
@@ -88,8 +90,14 @@ def _run(
     def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
         altered = alter(op, operands, result) if alter else None
         if op.result in results:
-            found[op.result] = result if altered is None else altered
+            found[op.result] = _thinned(result if altered is None else altered)
         return altered
 
-    interpret(module, inputs, see)
+    skim(module, inputs, see)
     return [found[value] for value in results]
+
+
+def _thinned(values: Array) -> Array:
+    if values.size <= MOST_VALUES:
+        return values
+    return values.reshape(-1, values.shape[-1])[:: values.size // MOST_VALUES + 1].copy()

@@ -10,7 +10,7 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
-from npuc.compiler.calibration import statistics
+from npuc.compiler.calibration import rescue, statistics, trials
 from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
 from npuc.compiler.calibration.statistics import Extremes, Histogram
 from npuc.compiler.calibration.table import load_table, save_table
@@ -103,9 +103,11 @@ def test_memory_does_not_grow_with_the_samples():
 def test_a_large_frame_is_held_only_as_a_layers_input_and_result(monkeypatch):
     monkeypatch.setattr(nn_interpreter, "BAND_VALUES", 1 << 15)
     monkeypatch.setattr(statistics, "PART_VALUES", 1 << 14)
+    for home in (rescue, trials):
+        monkeypatch.setattr(home, "MOST_VALUES", 1 << 16)
     g = Graph()
     inner = g.Relu(g.conv(g.Relu(g.conv(g.input(1, 1, 400, 400), 1, 16)), 16, 16))
-    module, frames = prepare(g.model(g.conv(inner, 16, 1))), noise(2, 1, 400, 400)
+    module, frames = prepare(g.model(g.conv(inner, 16, 16))), noise(2, 1, 400, 400)
     calibrate(prepare(small_cnn()), calib=CALIB)  # its imports are not to be counted
     tracemalloc.start()
     calibrate(module, calib=frames)
