@@ -81,7 +81,7 @@ class Samples(Sequence[Tensors]):
                     f"cannot be told apart; give a multiple of {batch} samples"
                 )
             values = np.concatenate([*whole, last[: len(last) * in_last_pass // batch]])
-            joined[output.name] = values if output.shape or len(values) > 1 else values.reshape(())
+            joined[output.name] = values if output.shape or values.size != 1 else values.reshape(())
         return joined
 
     def _passes(self, start: int) -> Iterator[Tensors]:

@@ -85,6 +85,12 @@ def test_outputs_of_varying_length_are_joined_unless_padding_hides_in_them():
         load_samples(CLEAN[:3], manifest).join(passes)
 
 
+@pytest.mark.parametrize("y", [np.float32(3), np.ones((1, 4)), np.ones(0)])
+def test_an_output_that_is_declared_a_scalar_is_one_only_if_it_has_one_value(y):
+    manifest = replace(model(), outputs=(Signature("y", (), "float32"),))
+    assert load_samples(CLEAN[0], manifest).join([{"y": y}])["y"].shape == y.shape
+
+
 def test_a_sample_may_have_several_rows():
     rows = CLEAN.reshape(15, 24)
     assert len(load_samples(rows, model((3, 24)))) == 5
