@@ -129,6 +129,12 @@ def features_standardized_after_a_join(g):
 
 
 @case
+def features_standardized_for_a_softmax(g):
+    x = g.fed(g.noise(1, 200, 12) + 3000)
+    return g.Softmax(g.Sub(x, 3000 + np.arange(12) / 10))
+
+
+@case
 def standardization_within_the_weights(g):
     x = g.fed(g.noise(1, 20, 6) * UNITS[3:9])
     y = g.Relu(g.MatMul(x, g.rng.normal(size=(6, 16)) / UNITS[3:9, None]))

@@ -136,13 +136,19 @@ def random_range_case(seed):
         ]
         expected = _expected(model, feeds)
         is_finite = all(np.isfinite(y).all() and y.any() for y in expected.values())
-        if is_finite and sqnr_db(expected, _expected(model, nudged)) > STEADY_DB:
+        if is_finite and _accuracy(expected, _expected(model, nudged)) > STEADY_DB:
             return RangeCase(model, feeds, precision, is_ordinary)
 
 
 def _expected(model, feeds):
     runs = [reference(model, feed) for feed in feeds]
     return {name: np.stack([run[name] for run in runs]) for name in runs[0]}
+
+
+def _accuracy(expected, actual):
+    """At the worst output, however small its values are."""
+    peaks = {name: np.float64(np.abs(values).max()) for name, values in expected.items()}
+    return min(sqnr_db(expected[name] / peak, actual[name] / peak) for name, peak in peaks.items())
 
 
 def outcome(case):
@@ -157,7 +163,7 @@ def outcome(case):
             return -np.inf, [str(refusal)]
     actual = dict(zip(expected, map(np.stack, zip(*runs, strict=True)), strict=True))
     own = [str(w.message) for w in said if "encountered in" not in str(w.message)]  # not NumPy's
-    return sqnr_db(expected, actual), own
+    return _accuracy(expected, actual), own
 
 
 def check_range(case):

@@ -13,6 +13,7 @@ from xdsl.utils.hints import isa
 
 from ...dialects import expressions, nn
 from ...dialects.arithmetic import FP16_HOLDS, Array, DType
+from ...dialects.expressions import Primitive
 from ...dialects.module import EXACT, segments
 from ...dialects.windows import PoolKind
 from ..nn.fragile import is_softmax
@@ -140,7 +141,7 @@ def _unbounded(ops: Sequence[nn.KernelOp], narrow: Set[SSAValue], loud: float) -
         match kernel := op.kernel:
             case nn.Constant():
                 peak = np.abs(kernel.value[np.isfinite(kernel.value)]).max(initial=0)
-                leaves = _is_outside(peak)
+                leaves = _is_outside(np.array([peak]))
             case nn.Map():
                 probes = [(0, 1, loud, -loud, *(EXTREMES * (x in found))) for x in op.inputs]
                 leaves = has_huge_constant(op) or _is_outside(_probe(op, probes))
@@ -179,7 +180,7 @@ def _sensitive(
 def _magnifies(op: nn.KernelOp, operand: SSAValue, loud: float) -> bool:
     """Whether the map tells apart values that FP16 does not, as a logarithm or a quotient does.
 
-    An input also counts if the map scales it so far that it may lie outside FP16's range.
+    An input also counts if the map shifts it, or scales it so far that FP16 may not hold it.
     """
 
     def at(*probes: float) -> Array:
@@ -187,7 +188,22 @@ def _magnifies(op: nn.KernelOp, operand: SSAValue, loud: float) -> bool:
 
     with np.errstate(all="ignore"):
         is_steep = (np.abs(at(FLUSHED) - at(0)) > MAGNIFIED * FLUSHED).any()
-    return bool(is_steep) or (_is_input(operand) and _is_outside(at(1, loud)))
+    if is_steep or not _is_input(operand):
+        return bool(is_steep)
+    return _is_outside(at(1, loud)) or _shifts(op, operand)
+
+
+def _shifts(op: nn.KernelOp, operand: SSAValue) -> bool:
+    """Whether the map starts by adding constants to `operand`, which may cancel its top bits."""
+    assert isinstance(op.kernel, nn.Map)
+    body = op.kernel.body
+    leaves = ((k, t) for k, t in enumerate(body) if t.primitive is Primitive.INPUT)
+    read = {k: op.inputs[int(term.value)] for k, term in leaves}
+    sums = (t.operands for t in body if t.primitive in (Primitive.ADD, Primitive.SUB))
+    return any(
+        read.get(a) is operand and b in read and isinstance(kernel_of(read[b]), nn.Constant)
+        for a, b in sums
+    )
 
 
 def _is_input(value: SSAValue) -> bool:
@@ -210,5 +226,6 @@ def _probe(op: nn.KernelOp, probes: Sequence[Sequence[float]]) -> Array:
 
 
 def _is_outside(values: Array) -> bool:
-    sizes = np.abs(values)
+    """What overflows float32 itself says only that a probe was no likely operand."""
+    sizes = np.abs(values[np.isfinite(values)])
     return bool(((sizes > FP16_MAX) | ((sizes > 0) & (sizes < FP16_LEAST))).any())
