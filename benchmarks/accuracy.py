@@ -1,7 +1,7 @@
 """INT8 accuracy over random splits of the data, for judging calibration and its constants.
 
     python benchmarks/accuracy.py [MODEL.onnx DATA]... [--calib N]... [--test N] [--splits N]
-                                  [--logits] [--baseline] [--set CONSTANT=VALUE[,...]]...
+                                  [--logits] [--classes] [--baseline] [--set NAME=VALUE[,...]]...
 
 Each split calibrates on N samples, by default half, and tests on others. A figure is the
 signal-to-noise ratio of the worst output against onnxruntime, as the mean and standard deviation
@@ -9,6 +9,7 @@ over the splits. The `nn` interpreter gives the values, which are the simulator'
 
 Without a model, it takes the demo's, and two networks of random weights on drawn images.
 `--logits` leaves out a last Softmax, whose figure rests on its few unsaturated samples.
+`--classes` adds how often the top class is onnxruntime's.
 `--baseline` adds the best of onnxruntime's three calibrators on each split.
 Each `--set`, such as MARGIN_WEIGHT=1 or per_tensor=True,LIVE=0.3, adds the gain from that change.
 """
@@ -157,8 +158,12 @@ def theirs(
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         basic = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         open_session(model.SerializeToString(), basic, str(source))
+        # It holds all the tensors of this many samples at once.
+        few = {"CalibStridedMinMax": max(k for k in range(1, 11) if len(calib) % k == 0)}
         for method in METHODS:
-            quantize = partial(quantize_static, source, result, calibrate_method=method)
+            quantize = partial(
+                quantize_static, source, result, calibrate_method=method, extra_options=few
+            )
             try:
                 quantize(Reader(calib), per_channel=True)
             except ValueError:  # on a bias of rank 2
@@ -174,14 +179,23 @@ def sqnr_db(expected: list[Inputs], actual: list[Inputs]) -> float:
     return min(distance.sqnr_db for distance in distances.values())
 
 
+def same_class(expected: list[Inputs], actual: list[Inputs]) -> float:
+    pairs = zip(expected, actual, strict=True)
+    return 100 * float(np.mean([a[k].argmax() == b[k].argmax() for a, b in pairs for k in a]))
+
+
 def measure(
     model: onnx.ModelProto, calib: list[Inputs], test: list[Inputs], options: argparse.Namespace
 ) -> dict[str, float]:
     expected = on_onnxruntime(model.SerializeToString(), test)
-    row = {"npuc": sqnr_db(expected, ours(model, calib, test))}
+    runs = {"npuc": [ours(model, calib, test)]}
     if options.baseline:
-        row["onnxruntime"] = max(sqnr_db(expected, run) for run in theirs(model, calib, test))
+        runs["onnxruntime"] = list(theirs(model, calib, test))
+    row = {name: max(sqnr_db(expected, run) for run in some) for name, some in runs.items()}
+    if options.baseline:
         row["lead"] = row["npuc"] - row["onnxruntime"]
+    for name, some in runs.items() if options.classes else ():
+        row[f"{name}, % in the same class"] = max(same_class(expected, run) for run in some)
     for change in options.set:
         row[change] = sqnr_db(expected, ours(model, calib, test, change)) - row["npuc"]
     return row
@@ -203,6 +217,7 @@ def main() -> None:
     parser.add_argument("--test", type=int)
     parser.add_argument("--splits", type=int, default=8)
     parser.add_argument("--logits", action="store_true")
+    parser.add_argument("--classes", action="store_true")
     parser.add_argument("--baseline", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()

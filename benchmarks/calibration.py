@@ -14,7 +14,7 @@ import logging
 import resource
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +30,17 @@ Inputs = Mapping[str, np.ndarray]
 
 
 class Reader(CalibrationDataReader):
-    def __init__(self, passes: Iterable[Inputs]) -> None:
-        self._passes = iter(passes)
+    def __init__(self, passes: list[Inputs]) -> None:
+        self._passes, self._next = passes, iter(passes)
+
+    def __len__(self) -> int:
+        return len(self._passes)
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        self._next = iter(self._passes[start_index:end_index])
 
     def get_next(self) -> dict[str, np.ndarray]:
-        return dict(next(self._passes, {}))
+        return dict(next(self._next, {}))
 
 
 def seconds(work: Callable[[], object]) -> np.ndarray:

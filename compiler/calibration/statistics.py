@@ -14,10 +14,11 @@ from ...simulator.interpreter import manifest_for, segments_of
 from ...simulator.nn_interpreter import Observer
 from ...simulator.steps import run_step, to_arguments
 
-PEAKS = 6
-MARGIN_WEIGHT = 0.1  # peaks fall off faster than the exponential that models them
-HEADROOM = 0.1  # of its tensor's range, that every channel keeps for unseen inputs
-CONVINCING = 200  # values times passes, at which a channel's own range counts for half
+PEAKS = 12
+MARGIN_WEIGHT = 6e-4  # of the error from an unseen peak, against that from rounding
+COUNT_POWER = 0.25  # n values round at the cost of n to this power, as neighbours saturate together
+HEADROOM = 0.2  # of its tensor's range, that every channel keeps for unseen inputs
+CONVINCING = 50  # values times passes, at which a channel's own range counts for half
 BINS = 2048
 LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
 COVARIANCE_VALUES = 1 << 22  # in one layer
@@ -109,7 +110,8 @@ class Extremes:
         # One more gap is borrowed from the other channels, for those that have hardly fired.
         tail = (excess + excess.mean(1, keepdims=True) / max(gaps, 1)) / (max(gaps, 1) + 1)
         labels = np.unique(classes, return_inverse=True)[1]
-        odds = MARGIN_WEIGHT * 12 * 255**2 / np.bincount(labels, self._rounded)[labels]
+        counts = np.bincount(labels, self._rounded)[labels]
+        odds = MARGIN_WEIGHT * 12 * 255**2 / counts**COUNT_POWER
         span = (self.seen + 4 * tail).sum(0).clip(min=1e-300)
         return self.seen + tail * np.log(np.maximum(odds * tail / span, 1))
 

@@ -64,7 +64,7 @@ def test_margins_grow_where_values_are_few_and_vanish_where_peaks_repeat():
         return extremes.expected(np.zeros(1))[1, 0] - max(peaks)
 
     assert margin([3] * 8, 1) == 0
-    assert margin(range(1, 9), 1) > margin(range(1, 9), 1000) > margin(range(1, 9), 10**5) == 0
+    assert margin(range(1, 9), 1) > margin(range(1, 9), 1000) > margin(range(1, 9), 10**5) > 0
 
 
 def test_a_table_needs_no_range_where_its_function_is_flat():
