@@ -26,7 +26,7 @@ from npuc.compiler import driver, pipelines
 from npuc.compiler.tuning import simulated_cycles
 from npuc.dialects import nn
 from npuc.dialects.module import manifest_of, segments, target_of
-from npuc.dialects.tile import ops
+from npuc.dialects.tile.schedule import schedule_of
 from npuc.targets import cost
 
 SAMPLES = 4
@@ -67,10 +67,10 @@ def roofline(module: ModuleOp) -> int:
 
 
 def estimated_cycles(module: ModuleOp) -> int:
-    tiled = module.clone()
-    pipelines.run_passes(tiled, pipelines.to_tile())
-    loops = (ops.fields_of(op) for segment in segments(tiled) for op in segment.body.ops)
-    return sum(loop.estimate for loop in loops if isinstance(loop, ops.Loop))
+    planned = module.clone()
+    pipelines.run_passes(planned, pipelines.plan())
+    loops = (schedule_of(op).loop for segment in segments(planned) for op in segment.body.ops)
+    return sum(loop.estimate for loop in loops if loop)
 
 
 def random_inputs(model: onnx.ModelProto) -> dict[str, np.ndarray]:

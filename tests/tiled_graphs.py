@@ -1,5 +1,8 @@
 """Quantized graphs in device form, and what becomes of them on the way to a binary."""
 
+from itertools import count
+from types import SimpleNamespace
+
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -15,8 +18,9 @@ from npuc.dialects.arithmetic import DType, Rescale, WriteBack, multipliers
 from npuc.dialects.expressions import Primitive, Term
 from npuc.dialects.module import set_target
 from npuc.dialects.nn import Tensor, moves
-from npuc.dialects.tile import ops
+from npuc.dialects.syntax import plain
 from npuc.dialects.tile.buffers import BufferType
+from npuc.dialects.tile.schedule import schedule_of
 from npuc.dialects.windows import PoolKind, Window
 from npuc.runtime.session import Session
 from npuc.simulator.interpreter import interpret
@@ -35,13 +39,13 @@ class Int8Graph:
     """Each method adds one `nn` op, scaled so that its result neither saturates nor fades."""
 
     def __init__(self):
-        self.rng, self.block = np.random.default_rng(0), Block()
+        self.rng, self.block, self.numbers = np.random.default_rng(0), Block(), count()
 
     def input(self, *sizes):
         return self.block.insert_arg(Tensor(sizes, DType.I8).type, len(self.block.args))
 
     def add(self, kernel, inputs, sizes):
-        origin = nn.Origin((f"{kernel.mnemonic}{len(self.block.ops)}",))
+        origin = nn.Origin((f"{kernel.mnemonic}{next(self.numbers)}",))
         op = nn.build(kernel, inputs, Tensor(tuple(map(int, sizes)), DType.I8), origin)
         self.block.add_op(op)
         return op.result
@@ -117,6 +121,19 @@ def figures(module, schedule=Optimizations(), tune=False):
     return report(build(module.clone(), schedule, tune))
 
 
+def tiles(module, kind):
+    """The properties of each `tile` op of a kind, and the `node` that it works for."""
+    names = kind.get_irdl_definition().properties.keys() - {"later", "narrow"}  # mere flags
+    return [
+        SimpleNamespace(
+            node=nn.Origin.at(op.location).nodes[0],
+            **{name: plain(op.properties.get(name)) for name in names},
+        )
+        for op in module.walk()
+        if isinstance(op, kind)
+    ]
+
+
 class Descent:
     """Compiles a module, requires the bits of `nn` at each level, and keeps what it saw there."""
 
@@ -128,14 +145,15 @@ class Descent:
         }
         self.expected = interpret(module, self.feeds)
         assert all(len(np.unique(values)) > 2 for values in self.expected.values())
-        self.fields, self.buffers = [], []
 
         module = module.clone()
-        for passes in (pipelines.to_tile(schedule), [tile.UnrollPass()]):
-            self._descend(module, passes)
-            for op in module.walk():
-                self.fields.append(ops.fields_of(op))
-                self.buffers += [t.data for t in op.result_types if isinstance(t, BufferType)]
+        pipelines.run_passes(module, pipelines.plan(schedule))
+        self.loops = [loop for op in module.walk() if (loop := schedule_of(op).loop)]
+        self._descend(module, [tile.GroupPass()])
+        self._descend(module, [tile.UnrollPass()])
+        self.unrolled = module.clone()
+        types = (kind for op in module.walk() for kind in op.result_types)
+        self.buffers = [kind.data for kind in types if isinstance(kind, BufferType)]
         self._descend(module, pipelines.to_npu(schedule))
         pipelines.run_passes(module, pipelines.to_bundles(schedule))
         self.loadable = Loadable.from_bytes(Loadable.from_module(module).to_bytes())
@@ -154,8 +172,7 @@ class Descent:
             np.testing.assert_array_equal(outputs[name], values, f"{name} from {level}")
 
     def tiles(self, kind):
-        """The fields of each `tile` op of a kind, rolled and unrolled."""
-        return [fields for fields in self.fields if isinstance(fields, kind)]
+        return tiles(self.unrolled, kind)
 
     def instructions(self, kind):
         (program,) = self.loadable.programs

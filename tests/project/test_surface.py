@@ -14,8 +14,9 @@ from npuc import plugins
 from npuc.backend import container
 from npuc.compiler import pipelines
 from npuc.compiler.calibration import table as calibration_table
-from npuc.dialects import npu
-from npuc.dialects.records import record_fields
+from npuc.dialects import legacy
+from npuc.dialects.records import is_record_type, record_fields
+from npuc.dialects.syntax import SEGMENT_SIZES
 from npuc.dialects.universe import UNIVERSE
 from npuc.runtime.driver import state_dump
 from npuc.simulator import rtl
@@ -54,6 +55,25 @@ def flags_of_tool(tool):
     return flags_of(parser)
 
 
+def attribute_surface(attribute):
+    yield f"attribute {attribute.name}"
+    if is_record_type(record := getattr(attribute, "record_type", None)):
+        yield from (f"attribute {attribute.name} {field.name}" for field in record_fields(record))
+
+
+def dialect_surface(dialect):
+    package = import_module(f"npuc.dialects.{dialect.name}")
+    for op in dialect.operations:
+        assert getattr(package, op.__name__) is op
+        yield f"python {package.__name__}.{op.__name__}"
+        yield f"op {op.name}"
+        definition = op.get_irdl_definition()
+        names = {*dict(definition.operands), *definition.properties} - {SEGMENT_SIZES}
+        yield from (f"op {op.name} {name}" for name in names)
+    for attribute in dialect.attributes:
+        yield from attribute_surface(attribute)
+
+
 def surface():
     """One line for each name."""
     for name in npuc.__all__:
@@ -85,17 +105,10 @@ def surface():
         yield f"pass {kind.name}"
         yield from (f"pass {kind.name} {field.name}" for field in dataclasses.fields(kind))
     for load in UNIVERSE.all_dialects.values():
-        yield from (f"op {op.name}" for op in load().operations)
-        for attribute in load().attributes:  # an op's fields are those of its attribute
-            yield f"attribute {attribute.name}"
-            fields = (
-                record_fields(attribute.record_type) if hasattr(attribute, "record_type") else ()
-            )
-            yield from (f"attribute {attribute.name} {field.name}" for field in fields)
-    for op in (npu.ProgramOp, *map(npu.INSTRUCTION_OPS.get, npu.INSTRUCTIONS + npu.SCALARS)):
-        name = op.name.replace("npu.program", "npu.header")  # as their fields were first pinned
-        yield f"attribute {name}"
-        yield from (f"attribute {name} {field}" for field in op.get_irdl_definition().properties)
+        yield from dialect_surface(load())
+    yield from (f"op {name}" for name in legacy.TILE_FIELDS)
+    for attribute in legacy.attributes().values():
+        yield from attribute_surface(attribute)
 
     with npuc.Session(npuc.compile_model(DEMO / "model.onnx", precision="fp16")) as session:
         report, events = session.report(), session.trace()["traceEvents"]

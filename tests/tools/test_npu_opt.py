@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from onnx_graphs import Graph, random_feeds
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 import npuc
 from npuc.compiler import driver, pipelines
@@ -19,6 +20,7 @@ from npuc.dialects import nn
 from npuc.dialects.module import set_target
 from npuc.tools.opt import tool
 
+STAGES = ("quantized", "planned", "tile", "npu")
 CALIBRATED = ("model.onnx", "--calib", "calib.npz")
 
 
@@ -64,14 +66,14 @@ def test_ir_after_any_pass_finishes_into_the_same_binary(tmp_path, precision, ta
 def test_each_stage_runs_to_the_same_values_and_parses_in_stock_xdsl_opt(digits, npuc_command):
     np.save("x.npy", np.load("test.npz")["image"][:3])
     results = []
-    for stage in ("quantized", "tile", "npu"):
+    for stage in STAGES:
         npuc_command("compile", *CALIBRATED, "--emit", stage, "-o", f"{stage}.mlir")
         npuc_command("run", f"{stage}.mlir", "--input", "x.npy", "-o", "y.npz")
         results.append(np.load("y.npz")["logits"])
     assert results[0].argmax(axis=1).tolist() == np.load("labels.npy")[:3].tolist()
-    np.testing.assert_array_equal(results[1:], results[:1] * 2)
+    np.testing.assert_array_equal(results[1:], results[:1] * 3)
 
-    texts = [Path(f"{stage}.mlir").read_text() for stage in ("quantized", "tile", "npu")]
+    texts = [Path(f"{stage}.mlir").read_text() for stage in STAGES]
     xdsl_opt = [Path(sys.executable).with_name("xdsl-opt"), "--split-input-file"]
     printed = subprocess.check_output(xdsl_opt, input="// -----\n".join(texts), text=True)
     assert printed.split() == "// -----\n".join(texts).split()
@@ -97,8 +99,9 @@ class Spoil(ModulePass):
     name = "spoil"
 
     def apply(self, ctx, op):
-        conv = next(o for o in op.walk() if isinstance(getattr(o, "kernel", None), nn.Conv))
-        conv.parameters = conv.ATTRIBUTE(replace(conv.kernel, weights=conv.kernel.weights[::-1]))
+        conv = next(o for o in op.walk() if isinstance(o, nn.ConvOp))
+        spoilt = replace(conv.kernel, weights=conv.kernel.weights[::-1])
+        Rewriter.replace_op(conv, nn.build(spoilt, conv.inputs, conv.tensor, conv.origin))
 
 
 def test_checking_results_names_the_first_wrong_pass(digits, npuc_command, npu_opt, monkeypatch):
@@ -115,7 +118,7 @@ def test_checking_results_names_the_first_wrong_pass(digits, npuc_command, npu_o
     ("edit", "passes", "reason"),
     [
         (("nn.conv", "nn.convolve"), "", r"m\.mlir:\d+:\d+: .*nn\.convolve"),
-        (("stride = [2, 2]", "stride = [0, 0]"), "", r"m\.mlir: %\w+ = .nn\.conv.: .*stride"),
+        (("stride [2, 2]", "stride [0, 0]"), "", r"m\.mlir:\d+:\d+: node '.*': .*stride"),
         (("", ""), "nn-fly", "no pass is called 'nn-fly'"),
         (("", ""), "nn-canonicalize{speed=1}", "-p: .*speed"),
         (("", ""), "nn-canonicalize{", "-p: "),

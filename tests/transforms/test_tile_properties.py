@@ -28,8 +28,7 @@ def draw(rng, low, high, count):
 
 
 def layer_of(value):
-    op = value.owner
-    return layer_for(op.kernel, tuple(map(nn.Tensor.of, op.inputs)), op.tensor)
+    return layer_for(value.owner)
 
 
 @pytest.mark.parametrize("place", [pack, lambda *problem: spread(*problem, 256)])

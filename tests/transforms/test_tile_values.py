@@ -10,6 +10,7 @@ from npuc.dialects.nn import Layout
 from npuc.dialects.tile import ops
 from npuc.dialects.tile.boxes import size_of
 from npuc.dialects.tile.buffers import Space
+from npuc.dialects.tile.schedule import Dataflow
 from npuc.dialects.windows import PoolKind
 
 
@@ -24,7 +25,7 @@ def residual_block(g):
 
 def test_line_buffers_carry_a_residual():
     seen = descend(residual_block)
-    assert len(seen.tiles(ops.Loop)) == 1
+    assert len(seen.loops) == 1
     between = [b for b in seen.buffers if b.space is Space.ACT and b.extent[2] == 16]
     assert max(buffer.extent[0] for buffer in between) < 61 / 2
     assert any(drain.residual for drain in seen.instructions(npu.Drain))
@@ -32,18 +33,18 @@ def test_line_buffers_carry_a_residual():
 
 def test_a_wide_image_runs_in_slabs_of_columns():
     seen = descend(lambda g: g.conv(g.conv(g.input(1, 7, 601, 8), 8, stride=2), 8))
-    assert any(loop.splits[1] > 1 for loop in seen.tiles(ops.Loop))
+    assert any(loop.splits[1] > 1 for loop in seen.loops)
 
 
 def test_a_deep_image_runs_in_slabs_of_channels():
     seen = descend(lambda g: g.depthwise(g.depthwise(g.input(1, 9, 12, 616))))
-    assert any(loop.splits[2] > 1 for loop in seen.tiles(ops.Loop))
+    assert any(loop.splits[2] > 1 for loop in seen.loops)
 
 
 def test_a_large_kernel_is_summed_in_parts():
     seen = descend(lambda g: g.conv(g.input(1, 9, 9, 40), 12, k=11), dataflow="output")
-    assert {loop.dataflow for loop in seen.tiles(ops.Loop)} == {"output"}
-    parts = [size_of(load.part) for load in seen.tiles(ops.Weights)]
+    assert {loop.dataflow for loop in seen.loops} == {"output"}
+    parts = [size_of(load.part) for load in seen.tiles(ops.WeightsOp)]
     assert all(rows < 11 and channels < 40 for rows, _, channels in parts)
 
 
@@ -58,7 +59,7 @@ def test_a_large_kernel_is_summed_in_parts():
 )
 def test_a_large_rearrangement_takes_its_source_in_parts(network):
     seen = descend(network, dataflow="output")
-    assert len({tile.part for tile in seen.tiles(ops.Compute)}) > 1
+    assert len({tile.part for tile in seen.tiles(ops.ComputeOp)}) > 1
 
 
 def split_and_join(g):
@@ -89,18 +90,18 @@ def test_a_ragged_depthwise_input_gets_gaps():
 @pytest.mark.parametrize("stride", [1, 2])
 def test_thin_layers_fold_pixels(stride):
     seen = descend(lambda g: g.conv(g.input(1, 21, 64, 3), 4, stride=stride), "edge32")
-    assert all(load.fold > 1 for load in seen.tiles(ops.Weights))
+    assert all(load.fold > 1 for load in seen.tiles(ops.WeightsOp))
 
 
 @pytest.mark.parametrize("groups", [1, 24])
 def test_wide_weights_take_two_passes(groups):
     seen = descend(lambda g: g.conv(g.input(1, 6, 7, 24), 24, groups=groups, wide=True))
-    assert {load.term for load in seen.tiles(ops.Weights)} == {0, 1}
+    assert {load.term for load in seen.tiles(ops.WeightsOp)} == {0, 1}
 
 
 def test_a_grouped_convolution_reads_only_its_groups():
     seen = descend(lambda g: g.conv(g.conv(g.input(1, 6, 7, 36), 60, groups=3), 8, k=1))
-    depths = {load.part[2] for load in seen.tiles(ops.Weights) if load.layer == 0}
+    depths = {load.part[2] for load in seen.tiles(ops.WeightsOp) if load.node == "conv0"}
     assert len(depths) > 1 and (0, 36) not in depths
 
 
@@ -198,11 +199,7 @@ def test_few_events_give_way_to_barriers_and_nops():
 
 def test_no_window_crosses_from_one_sample_to_the_next():
     seen = descend(lambda g: branches(g, samples=3))
-    assert {rows // 26 for tile in seen.tiles(ops.Multiply) for rows in tile.box[0][:1]} == {
-        0,
-        1,
-        2,
-    }
+    assert {tile.box[0][0] // 26 for tile in seen.tiles(ops.MultiplyOp)} == {0, 1, 2}
 
 
 @pytest.mark.parametrize("optimization", OPTIMIZATIONS)
@@ -212,10 +209,10 @@ def test_without_one_optimization(optimization):
 
 def test_without_any_optimization():
     seen = Descent(module_of(branches), Optimizations(frozenset(OPTIMIZATIONS)), jitter=2)
-    assert len(seen.tiles(ops.Loop)) == len(seen.loadable.programs[0].header.layers)
+    assert len(seen.loops) == len(seen.loadable.programs[0].header.layers)
 
 
-@pytest.mark.parametrize("dataflow", ops.Dataflow)
+@pytest.mark.parametrize("dataflow", Dataflow)
 def test_with_a_forced_dataflow(dataflow):
     seen = descend(branches, dataflow=dataflow)
-    assert dataflow in {loop.dataflow for loop in seen.tiles(ops.Loop)}
+    assert dataflow in {loop.dataflow for loop in seen.loops}

@@ -30,9 +30,11 @@ npu.program <name = "main", layers = [<nodes = ["stem"], kind = "conv">], consta
 // CHECK-NEXT:       npu.load_weight <source = constants[0], destination = weight[0], shape = [9216], compressed = 4000>
 // CHECK-NEXT:       npu.set <register = 1, value = 128>
 // CHECK-NEXT:     }
-// CHECK-NEXT:     npu.conv <input = act[0 by 128, 32], weights = weight[0], sums = acc[0], extent = [4, 4, 32], size = [4, 4], filters = 32, wait = [0, 1], window = <kernel = [3, 3], pad = [1, 1]>, pad_value = -128>
+// CHECK-NEXT:     npu.conv <input = act[0 by 128, 32], weights = weight[0], sums = acc[0], extent = [4, 4, 32], size = [4, 4], filters = 32, wait = [0, 1], window = <kernel = [3, 3], pad = [1, 1]>,
+// CHECK-NEXT:         pad_value = -128>
 // CHECK-NEXT:     npu.depthwise <input = act[0 by 128, 32, 512], weights = weight[0], sums = acc[0], extent = [4, 4, 32], size = [4, 4], dtype = f16, accumulate = true>
-// CHECK-NEXT:     npu.drain <sums = acc[0], parameters = weight[9216], destination = act[4096 by 128, 32], extent = [4, 4, 32], write_back = <residual = <multiplier = 0.5>, clamp = [0.0, inf]>, residual = act[0 by 128, 32]>
+// CHECK-NEXT:     npu.drain <sums = acc[0], parameters = weight[9216], destination = act[4096 by 128, 32], extent = [4, 4, 32], write_back = <residual = <multiplier = 0.5>, clamp = [0.0, inf]>,
+// CHECK-NEXT:         residual = act[0 by 128, 32]>
 // CHECK-NEXT:     npu.pool <input = act[0 by 128, 32], output = act[4096 by 64, 32], extent = [4, 4, 32], size = [2, 2], kind = max, window = <kernel = [2, 2], stride = [2, 2]>>
 // CHECK-NEXT:     npu.lrn <input = act[0 by 128, 32], output = act[4096 by 128, 32], extent = [4, 4, 32], rule = <size = 5, alpha = 0.125, beta = 0.75, bias = 1.0>>
 // CHECK-NEXT:     npu.move <source = act[96 by -32], destination = act[4096 by 32], shape = [4, 32]>
