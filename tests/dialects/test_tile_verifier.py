@@ -6,6 +6,7 @@ import pytest
 
 from npuc import Error
 from npuc.compiler.ir import parse_module
+from npuc.limits import MAX_EXECUTED_INSTRUCTIONS
 
 
 def layer(name, op, arguments="%i: !t"):
@@ -81,6 +82,24 @@ func.func @f(%x: !t) -> !t {{
     %t = tile.parameters %lookup channels [0, 0] address 118816 : !table
     tile.compute %lookup from %r to %p table %t {BOX}
     tile.copy %p to %out for %lookup {BOX}
+  }}
+  %y = tile.output %out : !t
+  func.return %y : !t
+}}"""
+
+REPEATED = f"""
+!t = tensor<1x8x4x2xi8>
+!image = !tile.buffer<space = dram, extent = [8, 4, 2], dtype = i8>
+func.func @f(%x: !t) -> !t {{
+  {layer("copy", "nn.reshape %i : !t")}
+  %in = tile.input %x : !image
+  %out = tile.alloc : !image
+  {buffer("p")}
+  tile.unrolled {{
+    tile.repeat moving %in, %p, %out count 4 steps [2, 2, 2] {{
+      tile.copy %in to %p for %copy {BOX}
+      tile.copy %p to %out for %copy {BOX}
+    }}
   }}
   %y = tile.output %out : !t
   func.return %y : !t
@@ -174,6 +193,7 @@ LOOPS = [
     (SPLITS, "splits [7, 1, 1]", "no finer than the steps' tensors"),
     ("in [[0, 6]", "in [[0, 5]", "its bounds must be all that its last step makes"),
     ("step 2", "step 0", "by a positive step"),
+    ("step 2", "step 2 turn -2", "by a positive step"),
     (B, B + " %z = nn.reshape %x : !t", "it cannot stand here"),
     (B, B + " %z = tile.view %b origin [0, 0, 0] : !image", "has the type of its operand"),
     (B, B + " %z = tile.view %b origin [0, 0] : !rows", "has a row, a column and a channel"),
@@ -240,14 +260,22 @@ CAPACITIES = [
         "a loop with no tile.for has one layer",
     ),
 ]
+TURNS = [
+    ("count 4", "count 0", "its count is out of range"),
+    ("steps [2, 2, 2]", "steps [2, 2]", "one step for each moving buffer"),
+    ("moving %in, %p", "moving %in, %in", "one step for each moving buffer"),
+    ("count 4", f"count {MAX_EXECUTED_INSTRUCTIONS}", "a tile.repeat runs over"),
+    ("count 4", "count 5", "the tile does not fit a buffer of [8, 4, 2]"),
+]
 EDITS = [
+    *((REPEATED, *edit) for edit in TURNS),
     *((ROLLED, *edit) for edit in SIGNATURES + SEGMENTS + LOOPS),
     *((UNROLLED, *edit) for edit in TILES),
     *((LARGE, *edit) for edit in CAPACITIES),
 ]
 
 
-@pytest.mark.parametrize("text", [ROLLED, UNROLLED, LARGE], ids=["rolled", "unrolled", "large"])
+@pytest.mark.parametrize("text", [ROLLED, UNROLLED, REPEATED, LARGE], ids=range(4))
 def test_the_unedited_ir_verifies(text):
     assert any(op.name == "tile.layer" for op in parse_module(text.encode()).walk())
 

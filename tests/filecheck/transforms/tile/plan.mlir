@@ -57,3 +57,14 @@ func.func @f(%x: !t) -> !t {
   func.return %y : !t
 }
 // CHECK: nn.pool: the sizes and counts in its schedule must be positive
+
+// -----
+
+!t = tensor<1x64x16x32xi8>
+func.func @turns(%x: !t) -> !t {
+  %y = nn.pool %x kind max window [3, 3] pad [1, 1] {schedule = #tile.schedule<loop = <turn = 8, lead = 4>>} : !t
+  func.return %y : !t
+}
+
+// CHECK-LABEL: @turns
+// CHECK:       turn = 8, lead = 4
