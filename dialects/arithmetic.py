@@ -5,6 +5,7 @@ mantissa of 22 bits and a shift. Its product with a 32-bit sum has at most 53 bi
 computes the integer arithmetic exactly.
 """
 
+from ctypes import c_float
 from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
@@ -57,6 +58,10 @@ def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
     limits = np.iinfo(dtype.numpy)
     rounded = np.nan_to_num(np.rint(values, dtype=np.float64), copy=False) + zero_point
     return rounded.clip(limits.min, limits.max).astype(dtype.numpy)
+
+
+def to_float32(value: float) -> float:
+    return c_float(value).value
 
 
 def count_saturated(codes: Array) -> int:

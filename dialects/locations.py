@@ -6,6 +6,7 @@ A name is an ONNX node, and a name around other locations is the ONNX tensor tha
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import cast
 
 from xdsl.dialects.builtin import (
@@ -48,19 +49,13 @@ class Origin:
 
     @staticmethod
     def at(location: Attribute, macs: int = 0) -> "Origin":
-        parts = list(_parts(location))
-        names = [part for part in parts if isinstance(part, NameLoc)]
-        nodes = tuple(name.desc.data for name in names if isinstance(name.location, NoneAttr))
-        tensors = (name.desc.data for name in names if not isinstance(name.location, NoneAttr))
-        positions = (part for part in parts if isinstance(part, FileLineColLoc))
-        return Origin(nodes, next(tensors, ""), macs, next(positions, None))
+        memo = vars(location)  # attributes are immutable, and slow to unpack
+        found: Origin = memo.get("origin") or memo.setdefault("origin", _read(location))
+        return Origin(found.nodes, found.tensor, macs, found.position) if macs else found
 
     @property
     def location(self) -> LocationAttr:
-        parts: list[LocationAttr] = [NameLoc(StringAttr(node), NoneAttr()) for node in self.nodes]
-        parts += [self.position] if self.position else []
-        inner = FusedLoc(tuple(parts), NoneAttr()) if parts[1:] else (*parts, UnknownLoc())[0]
-        return NameLoc(StringAttr(self.tensor), inner) if self.tensor else inner
+        return _location(self.nodes, self.tensor, self.position)
 
     def spelling(self) -> str:
         """The names as a `loc(...)`, or nothing if there are none."""
@@ -68,6 +63,25 @@ class Origin:
         inner = f"fused[{names}]" if self.nodes[1:] else names
         whole = f"{quoted(self.tensor)}({inner or 'unknown'})" if self.tensor else inner
         return whole and f"loc({whole})"
+
+
+@lru_cache(maxsize=4096)  # most rewrites pass an origin on as it is
+def _location(nodes: tuple[str, ...], tensor: str, position: FileLineColLoc | None) -> LocationAttr:
+    if tensor:
+        return NameLoc(StringAttr(tensor), _location(nodes, "", position))
+    if len(nodes) == 1 and not position:
+        return NameLoc(StringAttr(nodes[0]), NoneAttr())
+    parts = [_location((node,), "", None) for node in nodes] + ([position] if position else [])
+    return FusedLoc(tuple(parts), NoneAttr()) if parts[1:] else position or UnknownLoc()
+
+
+def _read(location: Attribute) -> Origin:
+    parts = list(_parts(location))
+    names = [part for part in parts if isinstance(part, NameLoc)]
+    nodes = tuple(name.desc.data for name in names if isinstance(name.location, NoneAttr))
+    tensors = (name.desc.data for name in names if not isinstance(name.location, NoneAttr))
+    positions = (part for part in parts if isinstance(part, FileLineColLoc))
+    return Origin(nodes, next(tensors, ""), 0, next(positions, None))
 
 
 def _parts(location: Attribute) -> Iterator[Attribute]:

@@ -7,6 +7,7 @@ property that is not at its default, after its name. Regions, discardable attrib
 type and the location follow. Operands show no types, which xDSL's declarative formats cannot do.
 """
 
+from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Self, cast
@@ -46,7 +47,12 @@ def integers(*values: int) -> DenseArrayBase[Any]:
 
 
 def number(value: float) -> FloatAttr[Any]:
-    return FloatAttr(float(value), f64)
+    return _number(float(value).hex())  # which, as a key, keeps -0.0 apart from 0.0
+
+
+@lru_cache(maxsize=1024)
+def _number(value: str) -> FloatAttr[Any]:
+    return FloatAttr(float.fromhex(value), f64)
 
 
 def numbers(*values: float) -> ArrayAttr[FloatAttr[Any]]:
@@ -117,7 +123,14 @@ def _parse_property(parser: Parser, constraint: Any) -> Attribute:
     return parser.parse_attribute()
 
 
-class ClauseOp(IRDLOperation):
+class Nominal(ABCMeta):
+    """An abstract class that has no virtual subclasses, for which `isinstance` is much faster."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class ClauseOp(IRDLOperation, metaclass=Nominal):
     """Base of the ops with this syntax. An optional operand's keyword is its name by default."""
 
     KEYWORDS: ClassVar[Mapping[str, str]] = {}

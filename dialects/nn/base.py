@@ -67,7 +67,7 @@ class KernelOp(ClauseOp):
 
     def state(self) -> object:
         """All that the kernel derives from."""
-        return self._operands, self.results[0], dict(self.properties)
+        return [value.type for value in self._operands + self.results], dict(self.properties)
 
     @property
     def input_positions(self) -> Sequence[int]:
@@ -76,12 +76,14 @@ class KernelOp(ClauseOp):
 
     @property
     def inputs(self) -> Sequence[SSAValue]:
-        return tuple([self._operands[position] for position in self.input_positions])
+        operands = tuple(self._operands)  # xDSL's own tuple is slow to index
+        return tuple([operands[position] for position in self.input_positions])
 
     @property
     def tensor(self) -> Tensor:
         """The result's type."""
-        return Tensor.of(self.results[0])
+        (result,) = self.results
+        return Tensor.of(result)
 
     @derived
     def kernel(self) -> Kernel:
@@ -94,10 +96,7 @@ class KernelOp(ClauseOp):
     @property
     def origin(self) -> Origin:
         """The location, as a plain value."""
-        memo = vars(self).get("located")
-        if not memo or memo[0] is not self.location:
-            memo = vars(self)["located"] = self.location, Origin.at(self.location)
-        return memo[1]
+        return Origin.at(self.location)
 
     @origin.setter
     def origin(self, origin: Origin) -> None:
@@ -105,7 +104,9 @@ class KernelOp(ClauseOp):
 
     def rescales(self) -> list[Rescale]:
         """From a stored value to the real one, for each input and for the result."""
-        found = [Tensor.of(value).rescale for value in (*self.inputs, self.result)]
+        found = [Tensor.of(value).rescale for value in (*self.inputs, *self.results)]
+        if self.properties.keys().isdisjoint(("scaling", "offsets")):
+            return found
         scaling: list[float] = plain(self.scaling, [1.0] * len(found))
         offsets: list[int] = plain(self.offsets, [0] * len(found))
         require(
@@ -122,6 +123,8 @@ class KernelOp(ClauseOp):
     def adjust(self, wanted: Sequence[Rescale], holds: Callable[[], bool]) -> None:
         """Sets the simplest `scaling` and `offsets` that give `wanted`, as far as `holds` needs."""
         pairs = list(zip(wanted, self.rescales(), strict=True))
+        if all(new == own for new, own in pairs):
+            return
         if any(offsets := [new.zero_point - own.zero_point for new, own in pairs]):
             self.offsets = integers(*offsets)
         exact = [new.multiplier / own.multiplier for new, own in pairs]
@@ -199,6 +202,9 @@ class ConstantOp(KernelOp):
     value = prop_def(DenseIntOrFPElementsAttr)
 
     KERNEL: ClassVar = Constant
+
+    def state(self) -> object:
+        return [self.properties["value"]]
 
     @derived
     def kernel(self) -> Constant:

@@ -113,6 +113,15 @@ def region_of(body: Expression, inputs: int) -> Region:
     return Region(block)
 
 
+def state_of(block: Block) -> object:
+    """All that its expression derives from. Passes ask for it all the time."""
+    found, op = list[object](), block.first_op
+    while op:
+        found += op, op._operands, *op.properties.values()  # pyright: ignore[reportPrivateUsage]
+        op = op.next_op
+    return found
+
+
 def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
     op = value.owner
     require(value.type == f32, "a map's body computes in f32")

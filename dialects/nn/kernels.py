@@ -5,17 +5,18 @@ works on stored values, so `evaluate` needs no scales from types. Passes, the pl
 interpreters all do their arithmetic on kernels.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ..arithmetic import Array, DType
+from ..syntax import Nominal
 from ..windows import Window
 from .tensors import Layout, Tensor, require
 
 
-class Kernel(ABC):
+class Kernel(metaclass=Nominal):
     """Base of the frozen dataclasses that say what `nn` ops compute."""
 
     mnemonic: ClassVar[str]

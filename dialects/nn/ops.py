@@ -1,7 +1,6 @@
 """The `nn` ops that have no weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -19,12 +18,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove
 
-from ..arithmetic import DType, Rescale, convert, multiplier
+from ..arithmetic import DType, Rescale, multiplier, to_float32
 from ..records import RecordAttr
 from ..syntax import INTEGER, INTEGERS, NUMBER, integer, integers, number, plain
 from ..windows import Normalization, PoolKind
 from .base import KernelOp, constant, derived, parameter
-from .body import expression_of, region_of
+from .body import expression_of, region_of, state_of
 from .elementwise import Lookup, Map
 from .movement import Move, Piece, Reshape
 from .pooling import Lrn, Pool
@@ -45,12 +44,12 @@ class PiecesAttr(RecordAttr[tuple[Piece, ...]]):
 
 
 def _in_float32(rescale: Rescale) -> Rescale:
-    return replace(rescale, multiplier=float(convert(np.array(rescale.multiplier), DType.F32)))
+    return Rescale(to_float32(rescale.multiplier), rescale.zero_point)
 
 
 def _inverse(rescale: Rescale) -> Rescale:
     require(rescale.multiplier, "a result cannot be multiplied by 0")
-    return replace(rescale, multiplier=1 / rescale.multiplier)
+    return Rescale(1 / rescale.multiplier, rescale.zero_point)
 
 
 class _InFloat32(KernelOp):
@@ -90,10 +89,7 @@ class MapOp(_InFloat32):
     KERNEL: ClassVar = Map
 
     def state(self) -> object:
-        ops = self.regions[0].block.ops
-        return super().state(), [
-            (op, op._operands, op.properties.get("value"), op.properties.get("by")) for op in ops
-        ]
+        return super().state(), state_of(self.regions[0].block)
 
     @derived
     def kernel(self) -> Map:

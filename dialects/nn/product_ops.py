@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf, isfinite
+from math import inf, isfinite, prod
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -65,8 +65,8 @@ class ProductOp(KernelOp):
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     def state(self) -> object:
-        owners = (value.owner for value in self._operands)
-        return super().state(), [op.properties["value"] for op in owners if type(op) is ConstantOp]
+        owners = [value.owner for value in self._operands]
+        return super().state(), [type(op) is ConstantOp and op.state() for op in owners]
 
     @property
     def input_positions(self) -> Sequence[int]:
@@ -85,7 +85,7 @@ class ProductOp(KernelOp):
 
     @property
     def origin(self) -> Origin:
-        return replace(super().origin, macs=plain(self.macs, self._own_macs()))
+        return Origin.at(self.location, plain(self.macs, self._own_macs()))
 
     @origin.setter
     def origin(self, origin: Origin) -> None:
@@ -109,7 +109,7 @@ class ProductOp(KernelOp):
         def onto_last(grid: Rescale) -> Rescale:
             return Rescale(float(fixed(grid.multiplier / last.multiplier)), grid.zero_point)
 
-        unit = np.prod([x.multiplier for x in rescales[:factors]]) / (rounding or last).multiplier
+        unit = np.float64(prod(x.multiplier for x in rescales[:factors])) / (rounding or last).multiplier
         own = parameter(scales, "scales") if scales else np.ones(result.shape[-1:])
         limits = np.array(plain(self.clamp)) / last.multiplier
         require(limits.shape == (2,), "a clamp has two limits")
@@ -146,7 +146,7 @@ class ProductOp(KernelOp):
         if steps.rounded:
             rounding = Quantization(steps.rounded.multiplier * last, steps.rounded.zero_point)
             properties["rounding"], first = QuantizationAttr(rounding), rounding.scale
-        unit = np.prod([x.multiplier for x in own[: kernel.factors]]) / first
+        unit = np.float64(prod(x.multiplier for x in own[: kernel.factors])) / first
         scales = None
         if kernel.multipliers is not None or unit != 1:
             wanted = kernel.parameters(result.shape[-1], DType.F32)[1].astype(np.float64)

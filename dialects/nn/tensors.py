@@ -8,17 +8,18 @@ from typing import cast
 
 import numpy as np
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, OpResult, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ..arithmetic import DType, Rescale, convert
+from ..arithmetic import DType, Rescale, to_float32
 from ..records import RecordAttr, format_float, parse_record
 
 Shape = tuple[int, ...]
 
 MAX_VALUES = 1 << 32
+_VALUES = OpResult, SSAValue  # `isinstance` is slow for an abstract class
 
 
 def require(condition: object, rule: str) -> None:
@@ -42,7 +43,7 @@ class Quantization:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", float(convert(np.array(self.scale), DType.F32)))
+        object.__setattr__(self, "scale", to_float32(self.scale))
 
     def __str__(self) -> str:
         """With no more digits than float32 needs."""
@@ -128,7 +129,7 @@ class Tensor:
 
     @staticmethod
     def of(value: SSAValue | Attribute) -> "Tensor":
-        found = value.type if isinstance(value, SSAValue) else value
+        found = value.type if isinstance(value, _VALUES) else value
         # Passes ask all the time. Types are immutable but slow to hash, so each keeps its answer.
         memo = vars(found)
         if "nn_tensor" not in memo:
@@ -140,7 +141,12 @@ class Tensor:
 def _tensor_type(tensor: Tensor) -> Attribute:
     encoding = Format(tensor.layout, tensor.quantization)
     attribute = builtin.NoneAttr() if encoding == Format() else FormatAttr(encoding)
-    return builtin.TensorType(ELEMENT_TYPES[tensor.dtype], tensor.shape, attribute)
+    return builtin.TensorType(ELEMENT_TYPES[tensor.dtype], map(_size, tensor.shape), attribute)
+
+
+@lru_cache(maxsize=1024)
+def _size(size: int) -> builtin.IntAttr:
+    return builtin.IntAttr(size)
 
 
 def _read_type(found: Attribute) -> Tensor:
