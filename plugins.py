@@ -1,8 +1,9 @@
 """Finds what other packages add through entry points."""
 
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+import sys
+from functools import cache, lru_cache
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from typing import Any, cast
 
 from .errors import Error
 
@@ -15,7 +16,14 @@ PLUGINS = "npuc.plugins"
 
 def registered(group: str) -> dict[str, EntryPoint]:
     """In order of their names."""
-    return {e.name: e for e in sorted(entry_points(group=group), key=lambda entry: entry.name)}
+    entries = _installed(*sys.path).select(group=group)
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
+
+
+@lru_cache(maxsize=1)
+def _installed(*search_path: str) -> EntryPoints:
+    """Reading every package's metadata is slow, so it is done once for all groups."""
+    return cast(EntryPoints, entry_points())
 
 
 def load(entry: EntryPoint) -> Any:

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.manifest import HostStep, Manifest, NpuStep, check_manifest
 from ..dialects.module import manifest_of, segments
-from ..dialects.nn import Tensor
 from ..dialects.npu import Header, Memory, Placement, programs
 from ..errors import Error
 from ..limits import MAX_DRAM_BYTES
 from ..targets import Target
 from .messages import require
 
-Sides = Sequence[Sequence[Placement | Tensor]]
+if TYPE_CHECKING:
+    from ..dialects.nn import Tensor
+
+Sides = Sequence[Sequence["Placement | Tensor"]]
 
 FILE_READING_OPERATORS = ("EPContext", "PythonOp", "ATen")
 
@@ -36,6 +38,8 @@ def check_descriptors(
 
 def check_module(module: ModuleOp) -> None:
     """The same for the manifest of IR, at any stage."""
+    from ..dialects.nn import Tensor  # running a loadable needs nothing else of that dialect
+
     if manifest := manifest_of(module):
         tensors: dict[str, Sides] = {
             op.header.name: (op.header.inputs, op.header.outputs) for op in programs(module)

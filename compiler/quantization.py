@@ -14,7 +14,6 @@ from ..samples import Data
 from ..transforms.quantize import Quantize
 from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, require_nodes
 from ..transforms.quantize.quantize import Lowering, Recipe
-from .calibration.digest import model_digest
 from .calibration.options import QuantizationOptions, check_options
 
 __all__ = ["QuantizationOptions", "calibrate", "is_quantized", "quantize"]
@@ -62,7 +61,10 @@ def calibrate(
             "INT8 needs calibration: give --calib some typical inputs or a table, "
             "or use --precision fp16"
         )
-    from .calibration import sources  # with the interpreters, which other compiles never load
+    from .calibration import (  # with the interpreters, which other compiles never load
+        digest,
+        sources,
+    )
 
     given, mixed = sources.read(module, calib), precision == "mixed"
     if isinstance(given, Calibration):
@@ -71,7 +73,7 @@ def calibrate(
         sources.require_fp16_range(module, given)
         return None
     if single and (found := calibrate(single(), precision, calib, options)):
-        found = replace(found, model=model_digest(module))
+        found = replace(found, model=digest.model_digest(module))
         with suppress(Error):  # unless batching has changed the layers
             Lowering(module, Recipe(calibration=found))
             return found

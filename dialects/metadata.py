@@ -1,9 +1,8 @@
 """What a model says of itself, such as the names of its classes: a section of its loadable."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Self
-
-from pydantic import TypeAdapter, ValidationError
 
 from ..errors import Error
 
@@ -23,10 +22,14 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str] = field(default_factory=dict[str, str])
 
     def to_bytes(self) -> bytes:
-        return TypeAdapter(ModelMetadata).dump_json(self, exclude_defaults=True)
+        defaults = vars(ModelMetadata())
+        given = {key: value for key, value in vars(self).items() if value != defaults[key]}
+        return json.dumps(given, ensure_ascii=False, separators=(",", ":")).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        from pydantic import TypeAdapter, ValidationError  # slow to import
+
         try:
             return TypeAdapter(cls).validate_json(data)
         except ValidationError:

@@ -5,13 +5,15 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast, get_type_hints
 
 import numpy as np
-from pydantic import ValidationError
 
 from ..errors import Error
 from .schema import FORMAT_VERSION, Target
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 FOLDER = Path(__file__).parent
 BUILT_IN = tuple(sorted(path.stem for path in FOLDER.glob("*.toml")))
@@ -41,18 +43,41 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise Error(f"{label}: target format {version} is newer than this npuc; upgrade npuc")
+    known = _built_in(fields["name"]) if fields.get("name") in BUILT_IN else None
+    if known and repr(fields) == repr(known.model_dump()):  # `==` would take true for 1
+        return known
+    from pydantic import ValidationError
+
     try:
-        return _interned(Target.model_validate(fields))
+        return _interned(_validator().validate_python(fields))
     except ValidationError as invalid:
         reasons = [
             f"{'.'.join(map(str, problem['loc'])) or 'target'}: "
             + problem["msg"]
             .removeprefix("Value error, ")
-            .replace("Extra inputs are not permitted", "no such key")
+            .replace("Unexpected keyword argument", "no such key")
             for problem in invalid.errors()[:5]
         ]
         hint = "`npuc target edge32` prints a whole description"
         raise Error(f"{label}: {'; '.join(reasons)} ({hint})") from None
+
+
+@cache
+def _validator() -> "TypeAdapter[Target]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Target)
+
+
+@cache
+def _built_in(name: str) -> Target:
+    """It is taken on trust; a test holds it to the schema."""
+    kinds = get_type_hints(Target)
+    fields: Fields = {
+        key: kinds[key](**value) if isinstance(value, dict) else value
+        for key, value in _read(name).items()
+    }
+    return _interned(Target(**fields))
 
 
 @cache

@@ -46,6 +46,11 @@ def _grid(attribute: QuantizationAttr | None) -> Rescale | None:
     return attribute and Rescale(attribute.data.scale, attribute.data.zero_point)
 
 
+def _unit(factors: Sequence[Rescale]) -> float:
+    """What 1 in a sum of their products is worth."""
+    return prod(factor.multiplier for factor in factors)
+
+
 class ProductOp(KernelOp):
     """Base of the products. With `s` for the scales of the factors that are inputs, the result is
 
@@ -109,7 +114,7 @@ class ProductOp(KernelOp):
         def onto_last(grid: Rescale) -> Rescale:
             return Rescale(float(fixed(grid.multiplier / last.multiplier)), grid.zero_point)
 
-        unit = np.float64(prod(x.multiplier for x in rescales[:factors])) / (rounding or last).multiplier
+        unit = np.divide(_unit(rescales[:factors]), (rounding or last).multiplier)
         own = parameter(scales, "scales") if scales else np.ones(result.shape[-1:])
         limits = np.array(plain(self.clamp)) / last.multiplier
         require(limits.shape == (2,), "a clamp has two limits")
@@ -146,7 +151,7 @@ class ProductOp(KernelOp):
         if steps.rounded:
             rounding = Quantization(steps.rounded.multiplier * last, steps.rounded.zero_point)
             properties["rounding"], first = QuantizationAttr(rounding), rounding.scale
-        unit = np.float64(prod(x.multiplier for x in own[: kernel.factors])) / first
+        unit = np.divide(_unit(own[: kernel.factors]), first)
         scales = None
         if kernel.multipliers is not None or unit != 1:
             wanted = kernel.parameters(result.shape[-1], DType.F32)[1].astype(np.float64)

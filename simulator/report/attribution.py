@@ -7,6 +7,7 @@ covered. The time after a core's last `mac` is explained from its last operation
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 
 from ...dialects.npu import Engine, Mac
@@ -89,5 +90,5 @@ def _engine_cause(operation: Operation) -> Cause:
 
 def _without_lane_conflicts(target: Target) -> Target:
     """The same machine with a lane for every word of SRAM."""
-    sram = target.sram.model_copy(update={"lanes": target.sram.activation_bytes})
-    return target.model_copy(update={"sram": sram})
+    sram = replace(target.sram, lanes=target.sram.activation_bytes)
+    return replace(target, sram=sram)

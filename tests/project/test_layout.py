@@ -7,6 +7,9 @@ import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
 
+import numpy as np
+import onnx
+
 ROOT = Path(__file__).parents[2]
 ROWS = [
     ["tools"],
@@ -18,6 +21,11 @@ ROWS = [
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
 SOURCES = sorted(path for folder in ROW_OF for path in (ROOT / folder).rglob("*.py"))
+SELDOM_NEEDED = {"onnxruntime", "matplotlib", "PIL", "rich", "pydantic"}
+TWO_OPS = """
+<ir_version: 8, opset_import: ["": 17]>
+m (float[1, 8] x) => (float[1, 8] y) { s = Sigmoid(x)  y = Mul(x, s) }
+"""
 
 
 def imports(path):
@@ -80,7 +88,24 @@ def test_every_package_and_data_file_is_shipped():
         assert any(map(path.match, ["*.py", *settings["package-data"].get(package, [])])), path
 
 
+def loaded_by(statement):
+    code = f"import sys; from npuc.tools import cli, opt; {statement}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
 def test_the_api_and_the_help_import_nothing_heavy():
-    code = "import sys, npuc.tools.cli as cli; cli.build_parser(); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "onnx", "onnxruntime", "xdsl", "rich", "pydantic"} & set(loaded)
+    assert not {"numpy", "onnx", "xdsl", *SELDOM_NEEDED} & loaded_by("cli.build_parser()")
+
+
+def test_a_command_imports_only_what_it_needs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.parser.parse_model(TWO_OPS), "m.onnx")
+    np.save("x.npy", np.ones((1, 8), np.float32))
+    Path("m.mlir").write_text("builtin.module {}")
+    for tool, line, unused in [
+        ("cli.run", "compile m.onnx --precision fp16 -o m.npu", {"npuc.runtime", "npuc.simulator"}),
+        ("cli.run", "run m.npu --input x.npy -o y.npz", {"onnx", "npuc.dialects.nn"}),
+        ("opt.main", "m.mlir -p nn-optimize", {"onnx", "npuc.runtime", "npuc.simulator"}),
+    ]:
+        loaded = loaded_by(f"assert {tool}({line.split()}) == 0")
+        assert not (SELDOM_NEEDED | unused) & loaded, line

@@ -32,6 +32,12 @@ def test_a_printed_target_loads_again(tmp_path, name):
     assert load_target(saved(tmp_path, to_toml(load_target(name)))) == load_target(name)
 
 
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_target_meets_the_schema(name):
+    renamed = load_target(name, {"name": "checked"})
+    assert repr(renamed.model_dump()) == repr(load_target(name).model_dump() | {"name": "checked"})
+
+
 def test_a_file_saved_on_windows_is_the_same(tmp_path):
     clean = load_target(saved(tmp_path, SMALL))
     assert load_target(saved(tmp_path, SMALL.replace("\n", "\r\n"), "utf-8-sig")) == clean

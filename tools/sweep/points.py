@@ -1,6 +1,7 @@
 """The points of a sweep, and the work that a worker does on one."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +33,8 @@ class Work:
     def fingerprint(self) -> str:
         """Tells whether an earlier row still holds. The letter keeps it text in a spreadsheet."""
         digest = hashlib.sha256(self.ir)
-        digest.update(f"{__version__} {self.target.model_dump_json()}".encode())
+        machine = json.dumps(self.target.model_dump(), ensure_ascii=False, separators=(",", ":"))
+        digest.update(f"{__version__} {machine}".encode())
         return f"p{digest.hexdigest()[:16]}"
 
 
