@@ -31,6 +31,7 @@ from npuc.dialects.module import set_target
 from npuc.targets import BUILT_IN, to_toml
 from npuc.tools.report.findings import findings
 from npuc.tools.report.profile import Profile
+from npuc.transforms.tile import UnrollPass
 
 from . import damage
 
@@ -90,8 +91,11 @@ def ir():
     texts = []
     for build in (every_engine, with_host_step):
         texts += [print_module(driver.prepare(build())), print_module(module := calibrated(build))]
-        pipelines.run_passes(module, pipelines.to_tile(pipelines.Schedule()))
-        texts += [print_module(module), listing(driver.build(module))]
+        chosen = pipelines.Optimizations(turn=1)
+        for passes in (pipelines.plan, pipelines.to_tile, lambda _: [UnrollPass()]):
+            pipelines.run_passes(module, passes(chosen))
+            texts.append(print_module(module))
+        texts.append(listing(driver.build(module)))
     return [text.encode() for text in texts]
 
 

@@ -21,8 +21,6 @@ def test_sound_files_are_usable(reader, tmp_path):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_damaged_files_are_refused_or_usable(reader, tmp_path):
-    if reader == "ir":
-        pytest.skip("an unclosed quote hangs xDSL's lexer")
     assert {outcome(reader, seed, tmp_path) for seed in range(100)} == {"refused", "used"}
 
 
