@@ -32,7 +32,7 @@ from ..targets import BUILT_IN, load_target, validate_target
 from . import nn, npu
 from .arithmetic import Array, DType
 from .expressions import BINARY, Primitive, Term
-from .locations import Origin, refusal
+from .locations import Located, Origin, refusal
 from .manifest import Port
 from .module import TARGET, set_manifest, set_target
 from .nn.base import OPS
@@ -40,7 +40,9 @@ from .nn.ports import stored_manifest
 from .nn.tensors import require
 from .records import RecordAttr, format_record, parse_float, parse_record, record_attribute
 from .syntax import parse_value, plain
-from .tile.boxes import Box, Extent, Span
+from .tile.boxes import Box, Extent, Span, extent_of
+from .tile.buffers import buffer_of
+from .tile.layers import MoveLayer
 from .tile.schedule import Dataflow
 
 _Origin = make_dataclass(
@@ -280,7 +282,7 @@ def upgrade(module: ModuleOp) -> None:
                 if isinstance(error, VerifyException)
                 else "its operands and fields do not fit together"
             )
-            raise refusal(op, cause) from None
+            raise refusal(error.op if isinstance(error, Located) else op, cause) from None
     if was_old and (manifest := stored_manifest(module, _real)):
         set_manifest(module, manifest)
 
@@ -346,107 +348,109 @@ def _real(port: Port, tensor: nn.Tensor) -> Port:
     return replace(port, scale=scale, offset=offset)
 
 
-def _lift(segment: func.FuncOp) -> None:
-    """Follows each tensor through its buffers, to learn what each layer reads.
+def _fields(op: object) -> Any:
+    return plain(cast(Operation, op).properties["record"])
 
-    A tensor goes by the index of its layer, or by its value. Several may pass through one buffer.
+
+def _signature(layer: Operation) -> tuple[tuple[nn.Tensor, ...], nn.Tensor]:
+    kind = cast(FunctionType, layer.properties["signature"])
+    return tuple(map(nn.Tensor.of, kind.inputs)), nn.Tensor.of(kind.outputs.data[0])
+
+
+class _Flow:
+    """Follows each tensor of an old segment through its buffers, to learn what each layer reads.
+
+    A tensor goes by the `tile.layer`, `tile.input` or `tile.constant` that gives it. Several may
+    pass through one buffer, such as a join and its parts, so a reader takes the last that fits.
     """
-    old = segment.body.block
-    new = Block(arg_types=old.arg_types)
-    layers = {
-        plain(op.properties["description"]).index: op for op in old.ops if op.name == "tile.layer"
-    }
-    signatures = {
-        index: cast(FunctionType, op.properties["signature"]) for index, op in layers.items()
-    }
-    held = defaultdict[SSAValue, list[Any]](list)
-    reads: dict[tuple[int, int], Any] = {}
 
-    def read(index: int, operand: int, buffer: SSAValue) -> None:
-        wanted = nn.Tensor.of(signatures[index].inputs.data[operand])
-        under = (
-            buffer.owner.operands[:1] if getattr(buffer.owner, "name", "") == "tile.view" else ()
-        )
-        for tensor in reversed([x for value in (*under, buffer) for x in held[value]]):
-            is_layer = isinstance(tensor, int)
-            found = nn.Tensor.of(signatures[tensor].outputs.data[0] if is_layer else tensor)
-            if (found.shape, found.dtype) == (wanted.shape, wanted.dtype) and not (
-                is_layer and tensor >= index
-            ):
-                reads.setdefault((index, operand), tensor)
-                return
+    def __init__(self, block: Block) -> None:
+        declared = (op for op in block.ops if op.name == "tile.layer")
+        self.layers = {plain(op.properties["description"]).index: op for op in declared}
+        self.held = defaultdict[SSAValue, list[Operation]](list)
+        self.reads: dict[tuple[Operation, int], Operation] = {}
+        for op in block.walk():
+            if "record" in op.properties:
+                self._follow(op)
 
-    def layer_of(load: SSAValue) -> int:
-        return plain(cast(Operation, load.owner).properties["record"]).layer
-
-    def write(buffer: SSAValue, tensors: Sequence[Any]) -> None:
-        held[buffer] = [x for x in held[buffer] if x not in tensors] + list(tensors)
-
-    for op in (op for op in old.walk() if "record" in op.properties):
-        fields, buffers = plain(op.properties["record"]), op.operands
-        index = getattr(fields, "layer", None)
+    def _follow(self, op: Operation) -> None:
+        fields, buffers = _fields(op), op.operands
         match op.name.removeprefix("tile."):
-            case "input":
-                write(op.results[0], [new.args[old.args.index(cast(Any, buffers[0]))]])
-            case "constant":
-                kind = nn.Tensor(fields.value.shape, DType.of(fields.value))
-                write(
-                    op.results[0],
-                    [
-                        _built(
-                            nn.Constant(fields.value), [], kind, Origin(), InsertPoint.at_end(new)
-                        )
-                    ],
-                )
-            case name if name == "copy" or (name == "stage" and index is None):
-                under = (
-                    buffers[0].owner.operands[:1]
-                    if getattr(buffers[0].owner, "name", "") == "tile.view"
-                    else ()
-                )
-                write(
-                    buffers[1],
-                    [x for value in (*under, buffers[0]) for x in held[value]]
-                    if index is None or buffers[1].type.data.space == "act"
-                    else [index],
-                )
+            case "input" | "constant":
+                self._write(op.results[0], [op])
+            case name if name == "copy" or (name == "stage" and fields.layer is None):
+                self._write(buffers[1], self.held[buffers[0]])
             case "stage" | "compute":
-                for operand in range(len(signatures[cast(int, index)].inputs)):
-                    read(cast(int, index), operand, buffers[operand])
-                write(buffers[-1], [index])
+                layer = self.layers[fields.layer]
+                for operand in self._operands_read(layer, fields):
+                    self._read(layer, operand, buffers[operand])
+                self._write(buffers[-1], [layer])
             case "weights" if buffers:
-                read(cast(int, index), 1, buffers[0])
+                self._read(self.layers[fields.layer], 1, buffers[0])
             case "multiply":
-                read(layer_of(buffers[1]), 0, buffers[0])
+                self._read(self.layers[_fields(buffers[1].owner).layer], 0, buffers[0])
             case "write_back":
-                index = layer_of(buffers[1])
+                layer = self.layers[_fields(buffers[1].owner).layer]
                 for residual in buffers[2:-1]:
-                    read(index, len(signatures[index].inputs) - 1, residual)
-                write(buffers[-1], [index])
+                    self._read(layer, len(_signature(layer)[0]) - 1, residual)
+                self._write(buffers[-1], [layer])
             case _:
                 pass
 
-    made: dict[Any, SSAValue] = {}
-    for index, op in layers.items():
-        inputs: list[SSAValue] = []
-        for operand, kind in enumerate(signatures[index].inputs):
-            value = made.get(reads[index, operand], reads[index, operand])
-            if isinstance(value.owner, nn.ConstantOp):  # its buffer had no scale
-                value = _built(
-                    value.owner.kernel, [], nn.Tensor.of(kind), Origin(), InsertPoint.at_end(new)
-                )
-            inputs.append(value)
-        about = plain(op.properties["description"]).origin or _Origin()
-        origin, result = (
-            replace(Origin.at(op.location), **vars(about)),
-            nn.Tensor.of(signatures[index].outputs.data[0]),
-        )
-        made[index] = _built(
-            plain(op.properties["kernel"]), inputs, result, origin, InsertPoint.at_end(new)
-        )
-    outputs = (
-        cast(Operation, value.owner).operands[0] for value in cast(Operation, old.last_op).operands
-    )
-    new.add_op(func.ReturnOp(*(made[held[buffer][-1]] for buffer in outputs)))
+    @staticmethod
+    def _operands_read(layer: Operation, fields: Any) -> Sequence[int]:
+        """A tile of a move names a buffer even for an operand of which it takes nothing."""
+        (inputs, result), kernel = _signature(layer), plain(layer.properties["kernel"])
+        if not (isinstance(kernel, nn.Move) and hasattr(fields, "box")):
+            return range(len(inputs))
+        move = MoveLayer(inputs, result, kernel)
+        return [k for k in range(len(inputs)) if move.reads(k, fields.box, fields.part)]
+
+    def _write(self, buffer: SSAValue, tensors: list[Operation]) -> None:
+        self.held[buffer] = [x for x in self.held[buffer] if x not in tensors] + tensors
+
+    def _read(self, layer: Operation, operand: int, buffer: SSAValue) -> None:
+        if (layer, operand) not in self.reads:
+            self.reads[layer, operand] = self.find(buffer, _signature(layer)[0][operand], layer)
+
+    def find(self, buffer: SSAValue, wanted: nn.Tensor, reader: Operation) -> Operation:
+        for tensor in reversed(self.held[buffer]):
+            if tensor.name == "tile.layer":
+                found = _signature(tensor)[1]
+                fits = (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+                fits = fits and tensor.is_before_in_block(reader)
+            else:
+                whole = buffer_of(tensor.results[0])
+                fits = (whole.extent, whole.dtype) == (extent_of(wanted), wanted.dtype)
+            if fits:
+                return tensor
+        raise Located(reader, "it reads a buffer that holds no tensor of its shape")
+
+
+def _lift(segment: func.FuncOp) -> None:
+    """Replaces the body by its layers' `nn` ops."""
+    old, new = segment.body.block, Block(arg_types=segment.body.block.arg_types)
+    flow, end = _Flow(old), InsertPoint.at_end(new)
+    arguments = dict[SSAValue, SSAValue](zip(old.args, new.args, strict=True))
+    made = {op: arguments[op.operands[0]] for op in old.ops if op.name == "tile.input"}
+
+    def value_of(tensor: Operation | None, kind: nn.Tensor) -> SSAValue:
+        """A constant gets its scale from its reader. Zeros stand for what no tile reads."""
+        if tensor and tensor.name != "tile.constant":
+            return made[tensor]
+        values = _fields(tensor).value if tensor else np.zeros(kind.shape, kind.dtype.numpy)
+        return _built(nn.Constant(values.reshape(kind.shape)), [], kind, Origin(), end)
+
+    for layer in flow.layers.values():
+        kinds, result = _signature(layer)
+        inputs = [value_of(flow.reads.get((layer, k)), kind) for k, kind in enumerate(kinds)]
+        about = plain(layer.properties["description"]).origin or _Origin()
+        origin = replace(Origin.at(layer.location), **vars(about))
+        made[layer] = _built(plain(layer.properties["kernel"]), inputs, result, origin, end)
+    results: list[SSAValue] = []
+    for value in cast(Operation, old.last_op).operands:
+        output, kind = cast(Operation, value.owner), nn.Tensor.of(value)
+        results.append(value_of(flow.find(output.operands[0], kind, output), kind))
+    new.add_op(func.ReturnOp(*results))
     segment.body.detach_block(old)
     segment.body.add_block(new)

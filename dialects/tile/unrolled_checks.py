@@ -125,6 +125,8 @@ class TileChecker:
         if buffer.space is Space.DRAM:
             is_own = isinstance(home.owner, ops.AllocOp)
             require(is_own or not writes, "inputs and constants are read-only")
+            start = local[1][0] * buffer.pixel_bytes + local[2][0] * dtype.bytes
+            require(start % self.target.dram.beat_bytes == 0, "in dram, a tile starts on a beat")
             return
         held = self.rows[home]
         for row in range(*rows):

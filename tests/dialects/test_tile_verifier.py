@@ -211,6 +211,7 @@ LOOPS = [
 TILES = [
     ("  }\n  %y", "}, {} %y", "more regions than edge32 has cores"),
     (MAP, MAP + " %z = nn.reshape %x : !t", "nn.reshape cannot stand in tile.unrolled"),
+    (COPY, COPY.replace("[0, 2]]", "[1, 2]]"), "in dram, a tile starts on a beat"),
     (COPY, COPY + " band 1", "a tile has a box, and no band"),
     ("tile.copy %p to %out", "tile.copy %p to %in", "inputs and constants are read-only"),
     ("from %q", "from %in", "expected a buffer in act"),

@@ -129,3 +129,13 @@ def test_a_failure_is_short_and_shows_no_weights(digits, npu_opt, edit, passes, 
     message = npu_opt("m.mlir", "-p", passes, "-o", "out.mlir", status=1).err
     assert re.search(reason, message) and len(message) < 400
     assert not Path("out.mlir").exists()
+
+
+def test_profile_takes_ir_and_shows_an_edited_tiling(digits, npuc_command):
+    npuc_command("compile", *CALIBRATED, "-o", "m.npu")
+    npuc_command("compile", *CALIBRATED, "--emit", "planned", "-o", "m.mlir")
+    Path("thin.mlir").write_text(re.sub(r"band = \d+", "band = 1", Path("m.mlir").read_text()))
+    direct, planned, thin = (
+        npuc_command("profile", x).out for x in ("m.npu", "m.mlir", "thin.mlir")
+    )
+    assert "cycles" in direct and direct == planned != thin

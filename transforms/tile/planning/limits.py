@@ -23,6 +23,10 @@ def check_layers(model: Model) -> None:
     held = sum(sizes[tensor] for tensor in lasting)
     held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
     for index, inputs in enumerate(graph.inputs):
+        loop = graph.pins[index].loop
+        if loop and not 0 <= loop.first_core <= target.cores - loop.cores:
+            cause = f"its cores must be among the {target.cores} of {target.name}"
+            raise Error(f"{graph.names[index]}: {cause}")
         passing = sum(sizes[tensor] for tensor in {index, *inputs} - lasting)
         if held + passing > MAX_DRAM_BYTES:
             limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"

@@ -30,7 +30,7 @@ func.func @pool(%x: !t) -> !t {
 
 // Weights stay a constant. With no buffer, a product writes to DRAM itself.
 !t = tensor<1x4x4x2xi8>
-#plan = #tile.schedule<group = 0, band = 1, piece = [1, 2, 2], depth = [1, 1, 1], loop = <splits = [2, 1, 1]>,
+#plan = #tile.schedule<group = 0, band = 1, piece = [1, 4, 2], depth = [1, 1, 1], loop = <splits = [2, 1, 1]>,
   loads = [<input = 0, band = 2, buffer = <space = act, extent = [4, 4, 2], dtype = i8>>]>
 func.func @conv(%x: !t) -> !t {
   %w = nn.constant dense<1> : tensor<2x1x1x2xi8>
@@ -43,7 +43,7 @@ func.func @conv(%x: !t) -> !t {
 // CHECK:       %[[OUT:.*]] = tile.alloc : !tile.buffer<space = dram
 // CHECK:       splits [2, 1, 1]
 // CHECK:       tile.for %band in %slab step 1
-// CHECK:       tile.compute %conv from %{{[0-9]+}} to %[[OUT]] at %band piece [1, 2, 2] depth [1, 1, 1]
+// CHECK:       tile.compute %conv from %{{[0-9]+}} to %[[OUT]] at %band piece [1, 4, 2] depth [1, 1, 1]
 
 // -----
 
