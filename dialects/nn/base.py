@@ -208,8 +208,9 @@ class ConstantOp(KernelOp):
 
     @derived
     def kernel(self) -> Constant:
-        held = Tensor.of(cast(Any, self.value).type)
-        return Constant(np.frombuffer(self.value.data.data, held.dtype.numpy).reshape(held.shape))
+        held, data = Tensor.of(cast(Any, self.value).type), self.value.data.data
+        require(len(data) == held.size * held.dtype.bytes, "its bytes do not fill its type")
+        return Constant(np.frombuffer(data, held.dtype.numpy).reshape(held.shape))
 
     @property
     def is_parameter(self) -> bool:

@@ -120,7 +120,7 @@ def test_a_pattern_replaces_the_built_in_one(patterns, kind, monkeypatch):
     assert npuc.compile_model(model, precision="fp16").to_bytes() == usual
     assert set(seen) == {kind}
     patterns.of(kind)(lambda op, rewriter, state: None)
-    with pytest.raises(npuc.Error, match=r"^node '\w+': "):
+    with pytest.raises(npuc.Error, match=rf"^node '\w+': .* has no pattern for {kind.name}"):
         npuc.compile_model(model, precision="fp16")
 
 

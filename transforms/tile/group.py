@@ -266,7 +266,9 @@ class GroupPass(ModulePass):
             tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
             body = list(block.ops)
             block.insert_ops_before(inputs, body[0])
-            TO_TILE.apply(body, tiling)
+            for each in body:  # one that is left would be blamed on its readers
+                TO_TILE.apply([each], tiling)
+                require_lowered([each] * (each.parent is block), self.name, _is_tile)
             require_lowered(block.ops, self.name, _is_tile)
 
 

@@ -127,3 +127,11 @@ func.func @f(%a: !tiny) {
   func.return
 }
 // CHECK: nn.pool: its scales are too far apart
+
+// -----
+
+func.func @f() {
+  %c = nn.constant dense<"0x0000803F0000803F00"> : tensor<2xf32>
+  func.return
+}
+// CHECK: nn.constant: its bytes do not fill its type
