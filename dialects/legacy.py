@@ -48,7 +48,7 @@ from .tile.schedule import Dataflow
 _Origin = make_dataclass(
     "Origin", [("nodes", tuple[str, ...], ()), ("tensor", str, ""), ("macs", int, 0)], frozen=True
 )
-OriginAttr = record_attribute("nn.origin", _Origin)
+OriginAttr = record_attribute("nn.origin", cast(type[Any], _Origin))
 
 
 class _RecordOp(nn.KernelOp):

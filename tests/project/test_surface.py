@@ -30,6 +30,7 @@ ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("surface.txt")
 LOADABLE_CALLS = ("load", "save", "from_bytes", "to_bytes")  # the others serve the compiler
 PLUG_IN_EXAMPLES = [
+    *(ROOT / "tests" / "fixtures" / "v1").rglob("*.py"),
     *(ROOT / "docs" / page for page in ("extending.md", "runtime.md")),
     *(ROOT / "examples" / "plugin").glob("npuc_star/*.py"),
 ]

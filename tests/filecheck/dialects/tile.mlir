@@ -8,7 +8,7 @@ func.func @rolled(%x: !t) -> !t {
   %weights = nn.constant dense<1> : tensor<2x3x1x2xi8>
   %conv = tile.layer notes ["by hand"] {
   ^bb0(%input: !t):
-    %sums = nn.conv %input, %weights pad [1, 0] clamp [0.0, 6.0] : !t
+    %sums = nn.conv %input, %weights pad [1, 0] : !t
     nn.yield %sums
   } : !tile.layer
   %source = tile.input %x : !image
@@ -28,7 +28,7 @@ func.func @rolled(%x: !t) -> !t {
 
 // CHECK:      %conv = tile.layer notes ["by hand"] {
 // CHECK-NEXT: ^bb0(%input: tensor<1x6x4x2xi8>):
-// CHECK-NEXT:   %sums = nn.conv %input, %weights pad [1, 0] clamp [0.0, 6.0] : tensor<1x6x4x2xi8>
+// CHECK-NEXT:   %sums = nn.conv %input, %weights pad [1, 0] : tensor<1x6x4x2xi8>
 // CHECK:      %source = tile.input %x : !tile.buffer<space = dram, extent = [6, 4, 2], dtype = i8>
 // CHECK{LITERAL}: tile.loop %slab in [[0, 6], [0, 4], [0, 2]] splits [2, 1, 1] narrow {
 // CHECK:        tile.for %band in %slab step 2 {
@@ -44,7 +44,7 @@ func.func @rolled(%x: !t) -> !t {
 !near = !tile.buffer<space = act, extent = [2, 2, 2], dtype = i8>
 
 func.func @unrolled(%x: !t) -> !t {
-  %matmul = tile.layer { ^bb0(%a: !t, %b: !t): %c = nn.matmul %a, %b clamp [0.0, 6.0] : !t  nn.yield %c } : !tile.layer
+  %matmul = tile.layer { ^bb0(%a: !t, %b: !t): %c = nn.matmul %a, %b : !t  nn.yield %c } : !tile.layer
   %reshape = tile.layer { ^bb0(%a: !t): %c = nn.reshape %a : tensor<1x2x2x2xi8>  nn.yield %c } : !tile.layer
   %factor = nn.constant dense<3> : !t
   %left = tile.input %x : !pixels
