@@ -44,17 +44,16 @@ def choose_turns(
     least, total = ceil_div(rows, stops - 1), last.layer.extent[0]
     sample = model.graph.layers[sketch.last].result.shape[1]
     if last.layer.extent[0] == model.extents[sketch.last][0] > sample <= 4 * least:
-        unit, edge = sample, 0
+        unit = edge = sample  # the last turn differs, since it loads nothing ahead
     else:
         ratios = (total // gcd(total, stage.layer.extent[0]) for stage in stages)
         unit = lcm(last.band, *(ratio for ratio in ratios if ratio <= 8))
         windows = (x for stage in stages if isinstance(x := stage.layer, WindowLayer))
-        edge = sum(ceil(x.window.extent(0) // 2 * total / x.extent[0]) for x in windows)
+        edge = max(1, sum(ceil(x.window.extent(0) // 2 * total / x.extent[0]) for x in windows))
 
     def lead_for(turn: int) -> int:
         """It takes the rest, and at least the rows that the upper edge makes different."""
-        lowest = max(edge, 1)
-        return (rows - edge - lowest) % turn + lowest
+        return (rows - 2 * edge) % turn + edge
 
     lengths = range(round_up(least, unit), rows // 3 + 1, unit)[:LENGTHS_TRIED]
     if not (turn := min(lengths, key=lambda turn: turn + lead_for(turn), default=0)):
