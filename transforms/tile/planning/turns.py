@@ -12,7 +12,9 @@ from .model import Model
 from .sketch import Sketch
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
-LEAST_SAVING = 200  # bands that need not be compiled; fewer are not worth any cycles
+# Bands that need not be compiled, for a loop to be worth any cycles: a thousand take a second or
+# two. A batch lengthens all groups and not only the first few, so there less of each adds up.
+LEAST_SAVING, LEAST_SAVING_IN_BATCH = 1000, 200
 LENGTHS_TRIED = 6
 
 
@@ -33,7 +35,9 @@ def choose_turns(
     streams = sketch.dataflow is Dataflow.INPUT and sketch.first < sketch.last
     slabs = sketch.splits[1] * sketch.splits[2]
     bands = slabs * sum(stage.layer.extent[0] / stage.band for stage in stages)
-    if not model.options.loops or streams or bands < LEAST_SAVING:
+    samples, sample = model.graph.layers[sketch.last].result.shape[:2]
+    worthwhile = LEAST_SAVING if samples == 1 else LEAST_SAVING_IN_BATCH
+    if not model.options.loops or streams or bands < worthwhile:
         return 0, 0
     slab = pipeline.regions(stages, (0, sketch.splits[1] // 2, 0), sketch.splits)
     each_slab = sketch.cycles(resident, level) / ceil_div(slabs * sketch.splits[0], sketch.cores)
@@ -42,7 +46,6 @@ def choose_turns(
         return 0, 0
     rows, last = own[0][1] - own[0][0], stages[-1]
     least, total = ceil_div(rows, stops - 1), last.layer.extent[0]
-    sample = model.graph.layers[sketch.last].result.shape[1]
     if last.layer.extent[0] == model.extents[sketch.last][0] > sample <= 4 * least:
         unit = edge = sample  # the last turn differs, since it loads nothing ahead
     else:
@@ -60,4 +63,4 @@ def choose_turns(
         return 0, 0
     found = turns(stages, slab, lead_for(turn), turn, home)
     spared = sum((each.count - 1) * turn for each in found) / rows
-    return (lead_for(turn), turn) if spared > 1 / 2 and spared * bands >= LEAST_SAVING else (0, 0)
+    return (lead_for(turn), turn) if spared > 1 / 2 and spared * bands >= worthwhile else (0, 0)
