@@ -35,11 +35,14 @@ def largest(a: Extent, b: Extent) -> Extent:
     return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
 
 
+def _around(a: Span, b: Span) -> Span:
+    return a if a == b else (min(a[0], b[0]), max(a[1], b[1]))
+
+
 def hull(a: Box | None, b: Box) -> Box:
     if a is None or a == b:
         return b
-    spans = [(min(p[0], q[0]), max(p[1], q[1])) for p, q in zip(a, b, strict=True)]
-    return spans[0], spans[1], spans[2]
+    return _around(a[0], b[0]), _around(a[1], b[1]), _around(a[2], b[2])
 
 
 def intersection(a: Box, b: Box) -> Box | None:
@@ -61,8 +64,8 @@ def widened(box: Box, granule: Extent, extent: Extent) -> Box:
 def share(size: int, index: int, count: int, granule: int = 1) -> Span:
     """Part `index` of `count` nearly equal parts of `size`, cut at multiples of `granule`."""
     units = -(-size // granule)
-    low, high = (min(size, -(-units * k // count) * granule) for k in (index, index + 1))
-    return low, high
+    low, high = -(-units * index // count), -(-units * (index + 1) // count)
+    return min(size, low * granule), min(size, high * granule)
 
 
 def steps(span: Span, step: int) -> list[Span]:

@@ -4,14 +4,14 @@ The estimate follows one band in the middle of one slab, from the group's last l
 first. So a longer group starts from the sketch of the shorter one.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cache
 from math import ceil, prod
 from typing import NamedTuple
 
 from ....dialects.npu import Engine
 from ....dialects.tile.boxes import Box, Extent, Span, hull, size_of, whole, widened
-from ....dialects.tile.layers import ProductLayer
+from ....dialects.tile.layers import Layer, ProductLayer
 from ....dialects.tile.pipeline import slab_share
 from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div, round_up
@@ -38,11 +38,6 @@ class Cutting(NamedTuple):
     cores: int
     grain: Grain
 
-    @property
-    def slab(self) -> Extent:
-        """The slab that stands for all."""
-        return self.splits[0] // 2, self.splits[1] // 2, 0
-
 
 class _Need(NamedTuple):
     """What a group's later layers ask of a tensor: in the slab, and in one band of each."""
@@ -53,7 +48,8 @@ class _Need(NamedTuple):
     only_array: bool  # whether all its readers are products
 
 
-class _Tail(NamedTuple):
+@dataclass(eq=False)
+class _Tail:
     """The last layers of a group: what they still need, and their work and number of bands."""
 
     sketch: Sketch
@@ -72,6 +68,10 @@ def _added(a: Levels, b: Levels) -> Levels:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
 
+def _reads(layer: Layer, operand: int, box: Box) -> Box | None:
+    return layer.reads(operand, box)
+
+
 class Sketcher:
     """Keeps each tail, so that all groups with one end and cutting share their work."""
 
@@ -79,6 +79,9 @@ class Sketcher:
         self.model, self.graph, self.target = model, model.graph, model.target
         self._tail = cache(self._extend)
         self._load = cache(self._sketch_load)
+        # Grains differ only in their bands, and often not even in those.
+        self._start, self._longer = cache(self._empty_tail), cache(self._with_layer)
+        self._own, self._reads = cache(self._share), cache(_reads)
 
     def sketch(self, first: int, cutting: Cutting) -> Sketch | None:
         """None if the cutting leaves a layer without work in the sampled slab."""
@@ -88,19 +91,18 @@ class Sketcher:
         for tensor, need in tail.needs.items():
             load = self._load(tensor, need, cutting.grain, tail.slabs, tail.per_core)
             bands[tensor], spare[tensor], loads[tensor] = load
-        sketch = replace(tail.sketch, bands=bands, spare=spare, loads=loads, engines={})
+        sketch = tail.sketch.but(bands=bands, spare=spare, loads=loads, engines={})
         self._add_engines(sketch, tail)
         self._add_weights(sketch, tail)
         return sketch
 
-    def _share(self, index: int, cutting: Cutting) -> Box | None:
-        """What the sampled slab writes of a tensor that outlives the group."""
+    def _share(self, index: int, splits: Extent) -> Box | None:
+        """What the slab that stands for all writes of a tensor that outlives the group."""
         layer, granule = self.graph.layers[index], self.model.kept[index]
-        return slab_share(layer, granule, cutting.slab, cutting.splits)
+        return slab_share(layer, granule, (splits[0] // 2, splits[1] // 2, 0), splits)
 
-    def _empty_tail(self, cutting: Cutting) -> _Tail | None:
-        last, splits, cores, _ = cutting
-        if not (own := self._share(last, cutting)):
+    def _empty_tail(self, last: int, splits: Extent, cores: int) -> _Tail | None:
+        if not (own := self._own(last, splits)):
             return None
         slabs = prod(self.graph.layers[last].extent) / prod(size_of(own))
         per_core = slabs if cores == 1 else ceil_div(prod(splits), cores)
@@ -110,24 +112,28 @@ class Sketcher:
     def _extend(self, index: int, cutting: Cutting) -> _Tail | None:
         """The tail that starts with layer `index`."""
         if index > cutting.last:
-            return self._empty_tail(cutting)
+            return self._start(cutting.last, cutting.splits, cutting.cores)
         if not (tail := self._tail(index + 1, cutting)):
             return None
         layer, kept = self.graph.layers[index], self.graph.last_read[index] > cutting.last
-        own = self._share(index, cutting) if kept else None
-        needs, old = dict(tail.needs), tail.sketch
-        need = needs.pop(index, None)
+        own = self._own(index, cutting.splits) if kept else None
+        need = tail.needs.get(index)
         box = hull(need and need.box, own) if own else need and need.box
         if not box:
             return None
         box = widened(box, layer.granule, layer.extent)
-        front = self._front(index, box, need, cutting.grain)
-        sketch = replace(
-            old, first=index, bands=dict(old.bands), spare=dict(old.spare), stores=dict(old.stores)
+        return self._longer(tail, box, self._front(index, box, need, cutting.grain), kept)
+
+    def _with_layer(self, tail: _Tail, box: Box, front: Span, kept: bool) -> _Tail:
+        """`tail` after one more layer, which computes `box` and has its sampled band at `front`."""
+        needs, old, index = dict(tail.needs), tail.sketch, tail.sketch.first - 1
+        need = needs.pop(index, None)
+        sketch = old.but(
+            first=index, bands=dict(old.bands), spare=dict(old.spare), stores=dict(old.stores)
         )
         work = self._add_layer(sketch, tail, size_of(box), front, need, kept)
         self._add_needs(needs, index, box, front, sketch.bands[index])
-        return tail._replace(sketch=sketch, needs=needs, works=(*tail.works, work))
+        return _Tail(sketch, needs, (*tail.works, work), tail.slabs, tail.per_core)
 
     def _front(self, index: int, box: Box, need: _Need | None, grain: Grain) -> Span:
         """The rows of the layer's sampled band. They may start before the box."""
@@ -154,7 +160,7 @@ class Sketcher:
         """The bytes for `rows` and the spare ones, and never for more than two slabs."""
         row_bytes = size[1] * self.model.layouts.pixel(tensor, size[2]).pixel_bytes
         most = size[0] * (2 if slabs > 1 else 1)
-        a, b, c = (self.model.padded(min(rows + more, most) * row_bytes) for more in spare)
+        a, b, c = [self.model.padded(min(rows + more, most) * row_bytes) for more in spare]
         return a, b, c
 
     def _add_layer(
@@ -199,10 +205,10 @@ class Sketcher:
         for operand, tensor in enumerate(self.graph.inputs[index]):
             if self.graph.is_weights(index, operand):
                 continue
-            if not (read := layer.reads(operand, box)):  # a part of a join that another slab reads
+            if not (read := self._reads(layer, operand, box)):  # another slab reads this part
                 a, b, c = map(min, size, self.model.extents[tensor])
                 read = whole((a, b, c))
-            rows = (layer.reads(operand, tile) or read)[0]
+            rows = (self._reads(layer, operand, tile) or read)[0]
             step = max(1, round(band * (read[0][1] - read[0][0]) / size[0]))
             if layer.operands[operand].shape[1] == layer.result.shape[1]:
                 step = min(step, band)

@@ -9,7 +9,6 @@ that are alike share their sketches, the choice among those, and their blueprint
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
 from itertools import product, takewhile
 from typing import NamedTuple
@@ -221,7 +220,7 @@ class _Search:
                 alone = self.step(span, step.resident, self.margins[span.first, span.last], 1)
                 hidden = sum(later.choice.cost for later in shadow)
                 if shadow and alone and max(alone.choice.cost, hidden) < cost + hidden:
-                    moved = replace(alone.choice.sketch, first_core=core)
+                    moved = alone.choice.sketch.but(first_core=core)
                     step = alone._replace(choice=alone.choice._replace(sketch=moved))
                     free_from[core] = number + 1 + len(shadow)
             yield step

@@ -1,7 +1,7 @@
 """One way to run a group, with its estimated time and memory."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ....dialects.npu import Engine
 from ....dialects.tile.boxes import Extent
@@ -54,6 +54,10 @@ class Sketch:
     sram: Levels = (0, 0, 0)  # besides that of `loads` and `stores`
     loads: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
     stores: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
+
+    def but(self, **changes: Any) -> "Sketch":
+        """As `dataclasses.replace`, which is too slow for the planner's inner loop."""
+        return Sketch(**vars(self) | changes)
 
     def sram_needed(self, resident: frozenset[int], level: int) -> int:
         total = self.sram[level]
