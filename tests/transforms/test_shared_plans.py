@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from tiled_graphs import module_of, shape
+from tiled_graphs import Descent, module_of, shape
 
 from npuc.compiler import pipelines
 from npuc.dialects import nn
@@ -15,6 +15,7 @@ from npuc.transforms.tile.planning import search
 from npuc.transforms.tile.planning.candidates import Candidates
 from npuc.transforms.tile.planning.mapping import Mapper
 from npuc.transforms.tile.planning.spans import Spans
+from npuc.transforms.vector import lower
 
 
 def polynomial(g, x, degree):
@@ -118,3 +119,31 @@ def test_more_blocks_need_no_more_sketches_choices_or_blueprints(monkeypatch):
     planned(module_of(transformer(12)))
     assert len(few) == 3
     assert calls == few
+
+
+def test_maps_that_differ_in_their_constants_are_compiled_once_and_keep_them():
+    def network(maps):
+        def build(g):
+            x = g.input(1, 2, 4, 16)
+            bodies = (
+                (
+                    Term(Primitive.INPUT),
+                    Term(Primitive.CONSTANT, value=7.0 * k),
+                    Term(Primitive.ADD, (0, 1)),
+                )
+                for k in range(1, maps + 1)
+            )
+            kernels = (
+                nn.Map(b, None, (Rescale(0.5, k),), Rescale(0.9, -k)) for k, b in enumerate(bodies)
+            )
+            return tuple(g.add(kernel, [x], shape(x)) for kernel in kernels)
+
+        return build
+
+    def compilations(maps):
+        lower._compile.cache_clear()
+        lower._fastest.cache_clear()
+        Descent(module_of(network(maps)), pipelines.Optimizations(frozenset({"fusion"})))
+        return lower._fastest.cache_info().misses
+
+    assert compilations(5) == compilations(1) > 0

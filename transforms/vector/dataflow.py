@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale
@@ -10,6 +11,7 @@ from ...dialects.expressions import REDUCTIONS, Primitive
 from ...dialects.npu.vector_steps import Opcode, Register, Step
 
 CHANNELS = 2  # the axis of a tile
+WITH_CONSTANTS = (Opcode.SET, Opcode.SPLAT, Opcode.WIDEN, Opcode.NARROW)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,39 @@ class Node:
             return 0
         needs = [] if self.reduces else sorted((x.need for x in self.sources), reverse=True)
         return max((need + held for held, need in enumerate(needs)), default=1)
+
+
+class Outline(NamedTuple):
+    """A graph as a plain value, without its constants: those steps hold their node's position."""
+
+    nodes: tuple[tuple[Step, tuple[int, ...], DType, frozenset[int]], ...]
+
+    @staticmethod
+    def of(graph: Sequence[Node]) -> "Outline":
+        positions = {node: position for position, node in enumerate(graph)}
+
+        def blank(node: Node) -> Step:
+            has_constant = node.step.opcode in WITH_CONSTANTS
+            return node.step._replace(rescale=None, value=positions[node] if has_constant else None)
+
+        return Outline(
+            tuple(
+                (blank(x), tuple(positions[s] for s in x.sources), x.dtype, x.axes) for x in graph
+            )
+        )
+
+    def graph(self) -> list[Node]:
+        nodes: list[Node] = []
+        for step, sources, dtype, axes in self.nodes:
+            nodes.append(Node(step, tuple(nodes[source] for source in sources), dtype, axes))
+        return nodes
+
+
+def with_constant(step: Step, graph: Sequence[Node]) -> Step:
+    """A step that was compiled from the outline of `graph`, with its constant put back."""
+    if step.opcode not in WITH_CONSTANTS:
+        return step
+    return graph[int(step.value or 0)].step._replace(registers=step.registers)
 
 
 def reduced_axis(kernel: nn.Map) -> int | None:

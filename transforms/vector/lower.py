@@ -12,7 +12,7 @@ from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, usab
 from ...errors import Error
 from ...targets import Target
 from .allocate import Allocation, allocate
-from .dataflow import Node, build_graph, reduced_axis, used_operands
+from .dataflow import Node, Outline, build_graph, reduced_axis, used_operands, with_constant
 from .lanes import block_families, merge_axes
 from .schedule import Reuse, schedule
 
@@ -76,7 +76,8 @@ def scratch_bytes(
     `shapes` and `dtypes` are the operands', and then the result's.
     """
     files = _Files.of(target) if target else _Files()
-    return _spill_slots(kernel, _dense(shapes, dtypes), files) * REGISTER_BYTES
+    space, graph, axis = _analyse(kernel, _dense(shapes, dtypes))
+    return _spill_slots(Outline.of(graph), space.output, axis, files) * REGISTER_BYTES
 
 
 def map_cycles(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
@@ -121,6 +122,7 @@ def _dense(shapes: Shapes, dtypes: Sequence[DType]) -> tuple[_Tile, ...]:
     )
 
 
+@lru_cache(maxsize=1024)
 def _analyse(kernel: nn.Map, tiles: tuple[_Tile, ...]) -> tuple[Routine, list[Node], int | None]:
     """The space that the program walks, its graph, and the axis that it reduces, if any."""
     axis = reduced_axis(kernel)
@@ -149,10 +151,9 @@ def _fit(
 
 
 @lru_cache(maxsize=1024)
-def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], files: _Files) -> int:
+def _spill_slots(outline: Outline, output: Stream, axis: int | None, files: _Files) -> int:
     """Enough for the plain program on register pairs, which is the same for every tile."""
-    _, graph, axis = _analyse(kernel, tiles)
-    space = Routine((1, 1, LANES), (1, 1, LANES), (), tiles[-1].stream, ())
+    graph, space = outline.graph(), Routine((1, 1, LANES), (1, 1, LANES), (), output, ())
     if _fit(graph, space, axis, PLAIN, files._replace(spill=range(0))):
         return 0
     if not (plain := _fit(graph, space, axis, PLAIN, files)):
@@ -162,14 +163,22 @@ def _spill_slots(kernel: nn.Map, tiles: tuple[_Tile, ...], files: _Files) -> int
 
 @lru_cache(maxsize=1024)
 def _compile(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Routine:
-    return min(_candidates(kernel, tiles, target), key=lambda r: routine_cycles(r, target))
-
-
-def _candidates(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Iterator[Routine]:
-    """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
     space, graph, axis = _analyse(kernel, tiles)
-    files = _Files.of(target)
-    files = files._replace(spill=range(_spill_slots(kernel, tiles, files)))
+    routine = _fastest(Outline.of(graph), space, axis, target)
+    return routine._replace(steps=tuple(with_constant(step, graph) for step in routine.steps))
+
+
+@lru_cache(maxsize=1024)  # maps that differ only in their constants share this
+def _fastest(outline: Outline, space: Routine, axis: int | None, target: Target) -> Routine:
+    return min(_candidates(outline, space, axis, target), key=lambda r: routine_cycles(r, target))
+
+
+def _candidates(
+    outline: Outline, space: Routine, axis: int | None, target: Target
+) -> Iterator[Routine]:
+    """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
+    graph, files = outline.graph(), _Files.of(target)
+    files = files._replace(spill=range(_spill_slots(outline, space.output, axis, files)))
     reductions = [node.step.primitive for node in graph if node.reduces]
     reuses = [*(Reuse(True, sweep) for sweep in range(graph[-1].stage)), Reuse(True), PLAIN]
     for blocks in block_families(space.shape, axis, Primitive.ADD in reductions):
