@@ -19,7 +19,7 @@ from ..nn.tensors import require
 from ..windows import Window
 from . import blocks
 from .blocks import Block
-from .boxes import Box, Extent, Span, at_seams, extent_of, hull, whole
+from .boxes import Box, Extent, Span, at_seams, extent_of, hull, intersection, whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -365,17 +365,26 @@ class MoveLayer(RearrangingLayer):
     def _hull(self) -> Callable[[int, Box, Box | None], Box | None]:
         return cache(partial(RearrangingLayer.reads, self))
 
+    @cached_property
+    def _pieces(self) -> list[list[nn.Piece]]:
+        """By operand."""
+        found: list[list[nn.Piece]] = [[] for _ in self.operands]
+        for piece in self.kernel.pieces:
+            found[piece.operand].append(piece)
+        return found
+
     def blocks(self, operand: int, box: Box, part: Box | None = None) -> Iterator[Block]:
         source = self.operands[operand]
-        for piece in self.kernel.pieces:
-            if piece.operand == operand:
-                available = part or whole(extent_of(source))
-                yield from blocks.move_blocks(piece, source, self.result, box, available)
+        available = part or whole(extent_of(source))
+        for piece in self._pieces[operand]:
+            yield from blocks.move_blocks(piece, source, self.result, box, available)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
-        if self.channel_runs and not part:  # the common case, where only channels matter
-            found = self._hull(operand, ((0, 1), (0, 1), box[2]), None)
-            return found and (box[0], box[1], found[2])
+        if self.channel_runs:  # the common case, where only channels matter
+            first = (0, 1), (0, 1)
+            found = self._hull(operand, (*first, box[2]), part and (*first, part[2]))
+            read = found and (box[0], box[1], found[2])
+            return intersection(read, part) if read and part else read
         return self._hull(operand, box, part)
 
 
