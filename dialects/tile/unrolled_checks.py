@@ -256,5 +256,10 @@ class TileChecker:
             table is (op.layer if isinstance(layer, LookupLayer) else None),
             "a lookup, and only a lookup, takes its own table",
         )
-        dense = isinstance(layer, ReshapeLayer)
+        if dense := isinstance(layer, ReshapeLayer):  # its copies run on from row to row
+            _, columns, channels = buffer_of(op.destination).extent
+            require(
+                columns <= layer.extent[1] and channels <= layer.extent[2],
+                "a reshape's buffer has no more columns or channels than its result",
+            )
         self._access(op.destination, box, layer.result.dtype, writes=True, dense=dense)

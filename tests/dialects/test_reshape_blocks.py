@@ -2,9 +2,15 @@
 
 import numpy as np
 import pytest
+from tiled_graphs import Descent, module_of
 
+from npuc.dialects import npu
+from npuc.dialects.arithmetic import DType
 from npuc.dialects.tile.blocks import flat_hull, reshape_blocks
 from npuc.dialects.tile.boxes import size_of, whole
+from npuc.dialects.tile.buffers import Buffer, Space
+from npuc.dialects.tile.schedule import SCHEDULE, Loop, Schedule, ScheduleAttr
+from npuc.errors import Error
 
 
 def random_extent(rng, factors):
@@ -66,3 +72,23 @@ def test_the_hull_of_consecutive_elements_is_tight():
             assert flat_hull((low, high), extent) == tuple(
                 (p.min(), p.max() + 1) for p in positions
             )
+
+
+def reshaped(schedule):
+    def network(g):
+        result = g.reshape(g.lookup(g.input(1, 4, 8, 128)), 1, 8, 4, 128)
+        result.owner.attributes[SCHEDULE] = ScheduleAttr(schedule)
+        return g.lookup(result)
+
+    return module_of(network, "edge32")
+
+
+def test_a_slab_of_channels_is_one_move():
+    descent = Descent(reshaped(Schedule(band=8, loop=Loop(splits=(1, 1, 2)))))
+    assert len(descent.instructions(npu.Move)) == 2
+
+
+@pytest.mark.parametrize("extent", [(8, 6, 128), (8, 4, 160)])
+def test_a_buffer_that_is_wider_than_a_reshape_is_refused(extent):
+    with pytest.raises(Error, match="no more columns or channels than its result"):
+        Descent(reshaped(Schedule(buffer=Buffer(Space.ACT, extent, DType.I8))))
