@@ -159,7 +159,7 @@ def _periods(extent: Extent, box: Box, is_result: bool) -> Iterator[_Period]:
     for axis, unit in enumerate((extent[2], 1)):
         size, (low, high) = extent[axis + 1], box[axis + 1]
         if not is_result or high - low < size:
-            yield _Period(size * unit, (low * unit, high * unit), is_result, axis)
+            yield _Period(size * unit, (low * unit, min(high, size) * unit), is_result, axis)
 
 
 def _step(distance: int, periods: Sequence[_Period], is_result: bool) -> Vector:
@@ -214,7 +214,10 @@ def flat_hull(span: Span, extent: Extent) -> Box:
 
 
 def reshape_blocks(source: Extent, result: Extent, box: Box, part: Box) -> Iterator[Block]:
-    """The blocks that land in `box` of the result and come from `part` of the source."""
+    """The blocks that land in `box` of the result and come from `part` of the source.
+
+    A part may reach beyond the source's edges.
+    """
     periods = [*_periods(source, part, False), *_periods(result, box, True)]
     periods.sort(key=lambda period: -period.length)
     low, high = (flat_index((row, 0, 0), result) for row in box[0])

@@ -35,7 +35,7 @@ def test_blocks_copy_each_element_of_a_tile_once():
     for _ in range(1500):
         factors = rng.choice([2, 2, 3, 5, 7], rng.integers(1, 7))
         source, result = random_extent(rng, factors), random_extent(rng, factors)
-        box, part = random_box(rng, result), random_box(rng, source)
+        box, part = random_box(rng, result), random_box(rng, [size + 1 for size in source])
         values = np.arange(1, factors.prod() + 1).reshape(source)
         available = np.zeros_like(values)
         inside(available, part)[:] = inside(values, part)
@@ -76,9 +76,9 @@ def test_the_hull_of_consecutive_elements_is_tight():
 
 def reshaped(schedule):
     def network(g):
-        result = g.reshape(g.lookup(g.input(1, 4, 8, 128)), 1, 8, 4, 128)
+        result = g.reshape(g.depthwise(g.input(1, 4, 8, 128)), 1, 8, 4, 128)
         result.owner.attributes[SCHEDULE] = ScheduleAttr(schedule)
-        return g.lookup(result)
+        return g.depthwise(result)
 
     return module_of(network, "edge32")
 
