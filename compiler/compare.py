@@ -30,7 +30,7 @@ from ..transforms.quantize import AbsorbRounding, Quantize
 from ..transforms.quantize.encoding import Encoding
 from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, kernel_ops
 from ..transforms.quantize.quantize import Lowering, Recipe
-from .calibration.digest import model_digest
+from .calibration.digest import is_digest_of
 from .calibration.statistics import observe
 from .distance import Distance
 from .driver import prepare
@@ -78,7 +78,7 @@ class Comparison:
             raise Error(MISMATCH)
         self._float, self._quantized, self._loadable = module, module.clone(), loadable
         if recipe.calibration:
-            if recipe.calibration.model not in ("", model_digest(module)):
+            if (digest := recipe.calibration.model) and not is_digest_of(digest, module):
                 raise Error(MISMATCH)
             set_calibration(self._quantized, recipe.calibration)
         elif not recipe.fp16:

@@ -24,6 +24,7 @@ from ..errors import Error
 from ..samples import Data
 from ..targets import Target, load_target
 from .backends import Backend, Edge, find_backend
+from .calibration.earlier import on_either_graph, tables_in
 from .ir import is_ir_file, read_module, verify_module
 from .pipelines import Optimizations, optimize, run_passes
 from .quantization import QuantizationOptions, is_quantized, quantize
@@ -162,6 +163,18 @@ def quantize_model(
     **options: Any,
 ) -> ModuleOp:
     """The model with every value fixed, and ready to schedule."""
+    work = partial(_quantize_model, model, calib, precision, target, quantization, options)
+    return on_either_graph(work, bool(tables_in(calib)))
+
+
+def _quantize_model(
+    model: "str | Path | ModelProto",
+    calib: Data | None,
+    precision: str | None,
+    target: str | Path | Target | None,
+    quantization: QuantizationOptions,
+    options: dict[str, Any],
+) -> ModuleOp:
     module = prepare(model, target, **options)
     if not is_quantized(module):
         is_batched = (options.get("batch") or 1) > 1

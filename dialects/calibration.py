@@ -3,6 +3,7 @@
 Tensors and layers go by the names of their ONNX tensors.
 """
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,8 @@ from .arithmetic import Array
 from .records import RecordAttr
 
 CALIBRATION = "nn.calibration"
+# While set, a model becomes the float graph that the first release's tables describe.
+FIRST_GRAPH = ContextVar("first_graph", default=False)
 
 
 @dataclass(frozen=True)

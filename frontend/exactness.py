@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from ..dialects import nn
 from ..dialects.arithmetic import DType
+from ..dialects.calibration import FIRST_GRAPH
 from ..dialects.windows import Window
 from .formulas import Formula, compute, total
 from .node import names_read, nested_nodes
@@ -33,7 +34,7 @@ def _reads_exactly(proto: onnx.NodeProto) -> bool:
 def exact_names(nodes: Sequence[onnx.NodeProto]) -> set[str]:
     """The tensors on the way to such a use, back to the results of the last products."""
     found: set[str] = set()
-    for proto in reversed(nodes):
+    for proto in () if FIRST_GRAPH.get() else reversed(nodes):
         passes_on = proto.op_type not in _BARRIERS | _PRODUCTS and found.intersection(proto.output)
         if passes_on or any(map(_reads_exactly, nested_nodes(proto))):
             found.update(names_read(proto))

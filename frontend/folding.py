@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..dialects.arithmetic import Array
+from ..dialects.calibration import FIRST_GRAPH
 from ..dialects.host import open_session
 from ..errors import Error
 from .host_models import host_outputs, refusal, wrap
@@ -50,7 +51,8 @@ def folded_outputs(node: Node) -> Mapping[str, Value]:
 
 def _gives_nothing(node: Node) -> bool:
     outputs = [node.inferred.get(name) for name in node.proto.output if name]
-    return all(value and value.is_static and not value.size for value in outputs)
+    is_empty = all(value and value.is_static and not value.size for value in outputs)
+    return is_empty and not FIRST_GRAPH.get()
 
 
 def fold(node: Node) -> list[Value]:

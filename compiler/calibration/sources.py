@@ -2,8 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -14,12 +12,13 @@ from ...dialects.calibration import Calibration, Scheme
 from ...dialects.nn import constraints_of
 from ...errors import Error
 from ...progress import track
-from ...samples import SUFFIXES, Data, Samples, load_samples
+from ...samples import Data, Samples, load_samples
 from ...simulator.interpreter import manifest_for
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
 from ...transforms.quantize.storage import given_storage
 from ...transforms.quantize.width import FP16_MAX, overflows_fp16
-from .digest import model_digest
+from .digest import is_digest_of
+from .earlier import OtherModel, tables_in
 from .finite import warn_if_not_finite
 from .learning import Passes, learn
 from .mixed import calibrate_mixed
@@ -30,27 +29,22 @@ from .statistics import observe
 
 
 def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
-    items = list(calib) if isinstance(calib, list | tuple) else [calib]
-    if tables := [Path(x) for x in items if isinstance(x, str | PathLike) and _is_table(Path(x))]:
+    if tables := tables_in(calib):
         from .table import load_table
 
         table = load_table(path := tables[0])
-        if len(items) > 1:
+        if isinstance(calib, list | tuple) and len(calib) > 1:
             raise Error(
                 f"{path}: a table cannot be combined with samples or another; give it alone"
             )
-        if table.model != model_digest(module):
-            raise Error(f"{path}: was made for another model; run npuc calibrate on this one")
+        if not is_digest_of(table.model, module):
+            raise OtherModel(f"{path}: was made for another model; run npuc calibrate on this one")
         return table
     if not isinstance(calib, Calibration):
         return load_samples(calib, manifest_for(module))
-    if calib.model != model_digest(module):
+    if not is_digest_of(calib.model, module):
         raise Error("the calibration was made for another model")
     return calib
-
-
-def _is_table(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() not in SUFFIXES
 
 
 def from_samples(

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ...compiler.calibration.earlier import on_either_graph, tables_in
     from ...compiler.calibration.table import save_table
     from ...compiler.driver import naming, prepare
     from ...compiler.quantization import calibrate, is_quantized
@@ -36,12 +37,15 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"{args.output}: --calib would take it for samples; end its name in .toml")
     require_new_outputs([args.output], [args.model, *args.calib, args.target])
     read = partial(prepare, args.model, chosen_target(args), **import_options(args))
-    module, options, table = read(), quantization_options(args), None
-    if not is_quantized(module):
-        single = partial(read, batch=None) if (args.batch or 1) > 1 else None
-        with naming(args.model):
-            table = calibrate(module, args.precision, args.calib, options, single)
-    if table is None:
+    single = partial(read, batch=None) if (args.batch or 1) > 1 else None
+
+    def work():
+        if not is_quantized(module := read()):
+            options = quantization_options(args)
+            with naming(args.model):
+                return calibrate(module, args.precision, args.calib, options, single)
+
+    if (table := on_either_graph(work, bool(tables_in(args.calib)))) is None:
         raise Error(f"{args.model}: has nothing to calibrate; compile it without --calib")
     save_table(table, args.output)
     print(f"{len(table.ranges)} ranges, and corrections for {len(table.corrections)} layers")

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from ...backend.loadable import Loadable
+    from ...compiler.calibration.earlier import on_either_graph
     from ...compiler.compare import Comparison, original_of
     from ...samples import load_samples
 
@@ -45,7 +46,9 @@ def run(args: argparse.Namespace) -> None:
     samples = load_samples(args.input, manifest)
     labels = _read_labels(args.labels, samples.sample_count) if args.labels else None
     count = min(args.limit or samples.sample_count, samples.sample_count)
-    comparison = Comparison(original_of(args.model, loadable), loadable)
+    comparison = on_either_graph(
+        lambda: Comparison(original_of(args.model, loadable), loadable), has_table=True
+    )
     classes: list[list[Array]] = []
     starts = range(0, count, manifest.batch)
     for _, inputs in track(zip(starts, samples, strict=False), "Comparing", len(starts)):

@@ -144,7 +144,10 @@ class _Cse(CSEDriver):
 
     def _replace_and_delete(self, op: Operation, existing: Operation) -> None:
         if isinstance(op, nn.KernelOp) and isinstance(existing, nn.KernelOp) and op.inputs:
-            annotate(existing, op.origin.nodes, op.origin.tensor)
+            # A node that a reader has stays with it alone: tables know tensors by these names.
+            readers = (x for x in users(op.result) if isinstance(x, nn.KernelOp))
+            claimed = {node for reader in readers for node in reader.origin.nodes}
+            annotate(existing, [n for n in op.origin.nodes if n not in claimed], op.origin.tensor)
             self.merged = True
         super()._replace_and_delete(op, existing)
 

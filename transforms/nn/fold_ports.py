@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
+from ...dialects.calibration import FIRST_GRAPH
 from ...dialects.nn import moves
 from ...dialects.nn.rewriting import (
     Builder,
@@ -42,6 +43,8 @@ def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bo
     scale, shift = np.broadcast_arrays(form.scales[argument], form.shift)
     varying = [axis for axis, size in enumerate(scale.shape) if size > 1]
     inner = prod(op.tensor.shape[varying[0] + 1 :]) if varying else 1
+    if FIRST_GRAPH.get() and not (feeds_convs and varying in ([], [len(op.tensor.shape) - 1])):
+        return False
     return len(varying) < 2 and boundary.normalize_argument(
         index, scale.ravel(), shift.ravel(), inner
     )

@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import FP16_HOLDS
+from ...dialects.calibration import FIRST_GRAPH
 from ...dialects.expressions import Primitive
 from ...dialects.nn.rewriting import is_private, kernel_of, users
 from .linear import Linear, as_linear
@@ -30,17 +31,18 @@ def _downstream(value: SSAValue) -> set[nn.KernelOp]:
 
 def needs_float32(op: nn.KernelOp, form: Linear) -> bool:
     """Whether the map `op` applies an epsilon, a floor or a mask, which FP16 might not hold."""
+    adds = len(form.scales) > 1 or bool(form.shift.any())
+    to_scores = any(kernel_of(value, nn.MatMul) for value in op.inputs)
+    is_mask = adds and to_scores and any(_reduces(x.kernel) for x in _readers(op.result))
+    if is_mask or FIRST_GRAPH.get():
+        return is_mask
     low, high = FP16_HOLDS
     sizes = np.abs([*form.clamp, np.abs(form.shift).max()])
     if ((sizes > 0) & (sizes < low)).any() or sizes[-1] > high:
         return True
-    adds = len(form.scales) > 1 or bool(form.shift.any())
-    to_scores = any(kernel_of(value, nn.MatMul) for value in op.inputs)
     takes_input = any(not isinstance(value.owner, nn.KernelOp) for value in form.scales)
     if not adds or not (to_scores or takes_input):
         return False
-    if to_scores and any(_reduces(reader.kernel) for reader in _readers(op.result)):
-        return True
     return any(is_softmax(reader.kernel) for reader in _downstream(op.result))
 
 
