@@ -17,6 +17,7 @@ from ...simulator.steps import run_step, to_arguments
 PEAKS = 12
 MARGIN_WEIGHT = 6e-4  # of the error from an unseen peak, against that from rounding
 COUNT_POWER = 0.25  # n values round at the cost of n to this power, as neighbours saturate together
+LONE_GAP = 0.5  # of a lone sample's peak, taken as its gap to the next
 HEADROOM = 0.2  # of its tensor's range, that every channel keeps for unseen inputs
 CONVINCING = 50  # values times passes, at which a channel's own range counts for half
 BINS = 2048
@@ -106,7 +107,7 @@ class Extremes:
         one class have one gain, so all of them pay for the margin of any.
         """
         gaps = min(self._passes // 2, PEAKS - 1)
-        excess = (self._peaks[:gaps] - self._peaks[gaps]).sum(0) if gaps else self.seen / 4
+        excess = (self._peaks[:gaps] - self._peaks[gaps]).sum(0) if gaps else self.seen * LONE_GAP
         # One more gap is borrowed from the other channels, for those that have hardly fired.
         tail = (excess + excess.mean(1, keepdims=True) / max(gaps, 1)) / (max(gaps, 1) + 1)
         labels = np.unique(classes, return_inverse=True)[1]
