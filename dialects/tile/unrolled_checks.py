@@ -233,6 +233,11 @@ class TileChecker:
         if op.residual:
             self._access(op.residual, box, layer.operands[-1].dtype, dense=dense)
         self._access(op.destination, box, layer.result.dtype, EITHER, writes=True, dense=dense)
+        widths = {buffer_of(x).extent[2] for x in (op.residual, op.destination) if x}
+        require(
+            not dense or widths == {layer.extent[2]},
+            "folded pixels need buffers with just their own channels",
+        )
 
     def _compute(self, op: ops.ComputeOp) -> None:
         layer, box, part = self.layer(op.layer), plain(op.box), plain(op.part)

@@ -3,9 +3,13 @@
 import re
 
 import pytest
+from tiled_graphs import figures, module_of
 
 from npuc import Error
 from npuc.compiler.ir import parse_module
+from npuc.dialects.arithmetic import DType
+from npuc.dialects.tile.buffers import Buffer, Space
+from npuc.dialects.tile.schedule import SCHEDULE, Schedule, ScheduleAttr
 from npuc.limits import MAX_EXECUTED_INSTRUCTIONS
 
 
@@ -301,3 +305,14 @@ def test_folded_pixels_need_a_dense_buffer():
     parse_module(folded.encode())
     with pytest.raises(Error, match="NHWC with no gap"):
         parse_module(folded.replace(B, buffer("b", more=", gap = 2")).encode())
+
+
+def test_folded_pixels_need_a_buffer_with_no_spare_channels():
+    def network(g):
+        x = g.conv(g.input(1, 8, 8, 4), 4)
+        pin = Schedule(fold=2, buffer=Buffer(Space.ACT, (8, 8, 8), DType.I8))
+        x.owner.attributes[SCHEDULE] = ScheduleAttr(pin)
+        return g.conv(x, 16)
+
+    with pytest.raises(Error, match="buffers with just their own channels"):
+        figures(module_of(network, "edge32"))
