@@ -24,11 +24,13 @@ from ..dialects.npu.fields import (
     ScalarRegisterBits,
     SizeBits,
 )
-from ..dialects.records import record_fields
+from ..dialects.records import is_record_type, record_fields
 from ..targets import Target
 
 WORD = Bits(32, signed=True)
 FLOAT32 = struct.Struct("<f")
+
+REMEMBERED, KEY_MASK = 4096, (1 << 24) - 1
 
 Packed = tuple[int, int]  # the bits, and how many there are
 
@@ -226,9 +228,31 @@ def joined(
     return Codec(pack, unpack, sum(codec.widest for codec in fields.values()), layout)
 
 
-def _remembered(codec: Codec) -> Codec:
-    """For values that recur. Not for floats: 0.0 and -0.0 are equal, and their bits are not."""
-    return codec._replace(pack=lru_cache(maxsize=4096)(codec.pack))
+def _remembered(codec: Codec, by_identity: bool = False) -> Codec:
+    """For values that recur. Floats go `by_identity`: 0.0 equals -0.0, and its bits do not."""
+    read: dict[
+        int, tuple[int, int, Any]
+    ] = {}  # by the first bits: all bits, their count, the value
+
+    @lru_cache(maxsize=REMEMBERED)
+    def packed(value: Any, identity: int = 0) -> Packed:
+        return codec.pack(value)
+
+    def unpack(reader: Reader) -> Any:
+        bits, left = reader.bits, reader.left
+        if (known := read.get(bits & KEY_MASK)) and bits & (1 << known[1]) - 1 == known[0]:
+            reader.bits, reader.left = bits >> known[1], left - known[1]
+            return known[2]
+        value, width = codec.unpack(reader), left - reader.left
+        if len(read) > REMEMBERED:
+            read.clear()
+        read[bits & KEY_MASK] = bits & (1 << width) - 1, width, value
+        return value
+
+    def pack_same(value: Any) -> Packed:
+        return packed(value, id(value))
+
+    return codec._replace(pack=pack_same if by_identity else packed, unpack=unpack)
 
 
 def _fixed_tuple(codecs: Sequence[Codec]) -> Codec:
@@ -275,6 +299,8 @@ def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
         codec = codec_for(hints[name], target, integers)
         if get_origin(hint) is tuple and get_args(hint)[0] is int:
             codec = _remembered(codec)
+        elif hint is not Operand and (get_origin(hint) is tuple or is_record_type(hint)):
+            codec = _remembered(codec, by_identity=True)
         already_cheap = default is None or default == () or codec.widest <= 1
         codecs[name] = codec if default is MISSING or already_cheap else optional(codec, default)
     return codecs

@@ -184,3 +184,15 @@ def test_registers_take_effect_after_their_bundle_and_wrap_in_windows():
 def test_malformed_loops(cause, items):
     with pytest.raises(Error, match=cause):
         next(unrolled(items))
+
+
+def test_values_that_recur_are_told_apart_by_their_last_bit():
+    """The programs are equal in Python, and all their bits but the sign of a zero are too."""
+
+    def splat(value):
+        steps = (Step(Opcode.END),) * 4 + (Step(Opcode.SPLAT, value=value),)
+        return npu.Vector((), (), act(), DType.I8, (1, 1, 1), (1, 1, 1), steps)
+
+    values = [0.0, -0.0, -0.0, 0.0]
+    bundles = decode_core(encode_core(list(map(splat, values)), EDGE32), EDGE32)
+    assert [str(bundle.slots[0].steps[-1].value) for bundle in bundles] == list(map(str, values))
