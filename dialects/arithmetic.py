@@ -8,6 +8,7 @@ computes the integer arithmetic exactly.
 from ctypes import c_float
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -34,7 +35,7 @@ class DType(StrEnum):
     def numpy(self) -> np.dtype[Any]:
         return _NUMPY_TYPES[self]
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return _NUMPY_TYPES[self].itemsize
 

@@ -9,8 +9,8 @@ type and the location follow. Operands show no types, which xDSL's declarative f
 
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, ClassVar, NoReturn, Self, cast
+from functools import cache, lru_cache
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -22,7 +22,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -34,6 +34,7 @@ INTEGER, INTEGERS = IntegerAttr.constr(i64), DenseArrayBase.constr(i64)
 NUMBER = FloatAttr.constr(f64)
 NUMBERS = ArrayAttr.constr(NUMBER)  # xDSL cannot parse an infinity that it prints in a dense array
 SEGMENT_SIZES = "operandSegmentSizes"
+OpT = TypeVar("OpT", bound=Operation)
 
 
 @lru_cache(maxsize=4096)  # building one takes longer than building an op
@@ -123,6 +124,19 @@ def _parse_property(parser: Parser, constraint: Any) -> Attribute:
     return parser.parse_attribute()
 
 
+@cache
+def _prototype(kind: type[Operation]) -> Operation:
+    return kind.create()
+
+
+def blank(kind: type[OpT]) -> OpT:
+    """Like `kind.create()`, but several times faster, since it copies an op with no operands."""
+    op: Any = kind.__new__(kind)
+    op.__dict__ = vars(_prototype(kind)) | {"attributes": {}}
+    op.properties = dict(op.properties)
+    return op
+
+
 class Nominal(ABCMeta):
     """An abstract class that has no virtual subclasses, for which `isinstance` is much faster."""
 
@@ -148,12 +162,14 @@ class ClauseOp(IRDLOperation, metaclass=Nominal):
         given = {name: value for name, value in properties.items() if value is not None}
         if SEGMENT_SIZES in cls.get_irdl_definition().properties:
             given[SEGMENT_SIZES] = _segment_sizes(tuple(map(len, groups)))
-        return cls.create(
-            operands=[value for group in groups for value in group],
-            result_types=[result] if result else [],
-            properties=given,
-            regions=regions,
-        )
+        op = blank(cls)
+        op.properties = given | op.properties | given  # the defaults come last
+        op.operands = [value for group in groups for value in group]
+        if result:
+            op.results = SSAValues([OpResult(result, op, 0)])
+        for region in regions:
+            op.add_region(region)
+        return op
 
     def assign(self, name: str, value: SSAValue | None) -> None:
         """Sets or removes an optional operand."""

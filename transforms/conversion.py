@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint
 
 from ..dialects.locations import refusal
 
@@ -36,19 +38,13 @@ class Patterns(Generic[S]):
 
     def apply(self, ops: Iterable[Operation], state: S) -> None:
         """Rewrites each of `ops` once, in their order."""
-        pattern = _Bound(self, state)
+        find, rewriter = cache(self.find), None
         for op in list(ops):
-            pattern.match_and_rewrite(op, PatternRewriter(op))
-
-
-@dataclass(frozen=True)
-class _Bound(RewritePattern, Generic[S]):
-    patterns: Patterns[S]
-    state: S
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if lower := self.patterns.find(type(op)):
-            lower(op, rewriter, self.state)
+            if lower := find(type(op)):
+                rewriter = rewriter or PatternRewriter(op)
+                rewriter.current_operation, rewriter.name_hint = op, None
+                rewriter.insertion_point = InsertPoint.before(op)
+                lower(op, rewriter, state)
 
 
 def require_lowered(

@@ -53,7 +53,6 @@ def footprint(access: Access) -> Footprint:
     return Footprint(start, start + mask.bit_length(), mask)
 
 
-@lru_cache(maxsize=4096)
 def _banks(access: Access, bank_bytes: int) -> int:
     start, stop, mask = footprint(access)
     first, last = start // bank_bytes, (stop - 1) // bank_bytes
@@ -72,16 +71,20 @@ def _row_bits(target: Target) -> int:
     return max(sram.activation_bytes, sram.weight_bytes, sram.accumulator_bytes) // sram.bank_bytes
 
 
+@lru_cache(maxsize=1 << 14)
+def _ports(access: Access, bank_bytes: int, row_bits: int) -> int:
+    if (memory := access.operand.memory) not in SRAMS:
+        return 0
+    banks = _banks(access, bank_bytes) << 2 * SRAMS.index(memory) * row_bits
+    reads = not access.writes or memory is Memory.ACC  # each pass adds to the one before
+    return banks * reads | banks * access.writes << row_bits
+
+
 def ports(accesses: Iterable[Access], target: Target) -> int:
     """A bit for each SRAM port that an instruction with these accesses holds while it runs."""
-    row_bits, held = _row_bits(target), 0
+    bank_bytes, row_bits, held = target.sram.bank_bytes, _row_bits(target), 0
     for access in accesses:
-        if (memory := access.operand.memory) in SRAMS:
-            banks = _banks(access, target.sram.bank_bytes) << 2 * SRAMS.index(memory) * row_bits
-            if access.writes:
-                held |= banks << row_bits
-            if not access.writes or memory is Memory.ACC:  # each pass adds to the one before
-                held |= banks
+        held |= _ports(access, bank_bytes, row_bits)
     return held
 
 

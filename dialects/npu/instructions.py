@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -88,6 +88,12 @@ class Instruction:
     @property
     def engine(self) -> Engine:
         return self.ENGINE
+
+    def changed(self, **fields: Any) -> Self:
+        """Like `dataclasses.replace`, but several times faster."""
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", vars(self) | fields)
+        return copy
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         """All that it reads and writes, reads first."""

@@ -27,6 +27,8 @@ class Stretch(NamedTuple):
 
 def stretches_of(items: Sequence[Item]) -> list[Stretch] | None:
     """None if the code has other loops or address arithmetic. A loop's own scalars stand alone."""
+    if {Bundle, Set, Add, Loop}.isdisjoint(map(type, items)):
+        return [Stretch(items)]
     plain = [x.scalar if isinstance(x, Bundle) and not x.slots else x for x in items]
     found, start = list[Stretch](), 0
     for index, loop in enumerate(plain):
@@ -49,7 +51,7 @@ def stretches_of(items: Sequence[Item]) -> list[Stretch] | None:
             start = stop
     found.append(Stretch(items[start:]))
     scalars = (x.scalar if isinstance(x, Bundle) else x for each in found for x in each.items)
-    return None if any(isinstance(x, Set | Add | Loop) for x in scalars) else found
+    return None if any(x in (Set, Add, Loop) for x in set(map(type, scalars))) else found
 
 
 def _frame(loop: Stretch) -> tuple[list[Item], list[Item]]:

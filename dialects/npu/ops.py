@@ -39,6 +39,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...errors import Error
 from ..arithmetic import DType, Rescale, WriteBack
+from ..syntax import blank
 from ..windows import Normalization, PoolKind, Window
 from . import instructions, scalar
 from .instructions import SLOTS, Engine, Instruction
@@ -207,7 +208,8 @@ class ContainerOp(IRDLOperation):
 
     @classmethod
     def holding(cls, ops: Iterable[Operation]) -> Self:
-        return cls.create(regions=[Region(Block(ops))], location=UNKNOWN_LOC)
+        (op := blank(cls)).add_region(Region(Block(ops)))
+        return op
 
     def require_children(self, *kinds: type[Operation]) -> None:
         for op in self.body.ops:
@@ -284,7 +286,7 @@ class CoreOp(ContainerOp):
                 block.detach_op(op)
                 if op.attributes:
                     marked[_item_of(op)].append(op)
-                elif not op.regions and id(item := _item_of(op)) in staying:
+                elif not op.regions and id(item := cast(InstructionOp, op).record) in staying:
                     old[id(item)].append(op)
                 else:
                     op.location = UNKNOWN_LOC
@@ -344,9 +346,9 @@ class ProgramOp(ContainerOp, RecordOp):
 def _item_of(op: Any) -> Item:
     if not op.regions:
         return op.record
-    parts = [part.record for part in op.regions[0].ops]
-    slots = tuple(part for part in parts if isinstance(part, Instruction))
-    return Bundle(slots, next((part for part in parts if isinstance(part, Scalar)), None))
+    parts = [part.record for part in op.regions[0].first_block.ops]
+    slots = tuple([part for part in parts if isinstance(part, Instruction)])
+    return Bundle(slots, *[part for part in parts if isinstance(part, Scalar)][:1])
 
 
 def programs(module: ModuleOp) -> list[ProgramOp]:

@@ -27,6 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from .. import records
 from ..records import format_field, is_record_type, record_fields
+from ..syntax import Nominal, blank
 from .operands import Operand
 
 T = TypeVar("T")
@@ -131,7 +132,7 @@ def _list_form(hints: tuple[Any, ...], item: _Form) -> _Form:
     return _Form(constraint, write, read)
 
 
-class RecordOp(IRDLOperation):
+class RecordOp(IRDLOperation, metaclass=Nominal):
     """Base of those ops. They print as `<name = value, ...>`, without fields at their default."""
 
     RECORD: ClassVar[type]
@@ -139,16 +140,8 @@ class RecordOp(IRDLOperation):
 
     @classmethod
     def of_record(cls, record: Any) -> Self:
-        op = cls.__new__(cls)
-        op._record = record
-        Operation.__init__(op, location=builtin.UNKNOWN_LOC)
+        (op := blank(cls)).record = record
         return op
-
-    def __post_init__(self) -> None:
-        if "_record" in self.__dict__:
-            self._properties = None
-        else:
-            super().__post_init__()  # which fills in the defaults
 
     @property
     def properties(self) -> dict[str, Attribute]:

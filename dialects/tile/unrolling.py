@@ -128,6 +128,7 @@ class _Core:
         self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
         self.next_row: dict[SSAValue, int] = dict.fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
+        self.made: dict[tuple[SSAValue, Extent], SSAValue] = {}  # views, by their origins
         self.loaded: dict[tuple[object, ...], tuple[SSAValue, int]] = {}
 
     def add(self, step: _Step, op: Operation) -> SSAValue:
@@ -138,19 +139,19 @@ class _Core:
     def place(self, boxes: dict[SSAValue, Box]) -> None:
         """Gives each of `boxes` the next rows of its line buffer."""
         spans: dict[SSAValue, Box] = {}
+        homes = {value: resolve(value) for value in boxes}
         for value, (rows, columns, channels) in boxes.items():
-            buffer, (_, _, shift) = resolve(value)
+            buffer, (_, _, shift) = homes[value]
             box = (rows, columns, (channels[0] - shift, channels[1] - shift))
             spans[buffer] = hull(spans.get(buffer), box)
-        for value in boxes:
-            buffer, (_, _, shift) = resolve(value)
+        for value, (buffer, (_, _, shift)) in homes.items():
             is_line_buffer = buffer in self.line_buffers
             row, column, channel = corner_of(spans[buffer]) if is_line_buffer else (0, 0, 0)
             origin = (row - self.next_row.get(buffer, 0), column, channel + shift)
-            self.views[value] = buffer
-            if any(origin):
+            if any(origin) and (buffer, origin) not in self.made:
                 self.ops.append(ops.ViewOp.of(buffer, result=buffer.type, origin=integers(*origin)))
-                self.views[value] = self.ops[-1].results[0]
+                self.made[buffer, origin] = self.ops[-1].results[0]
+            self.views[value] = self.made.get((buffer, origin), buffer)
         for buffer in self.line_buffers & spans.keys():
             rows = self.next_row[buffer] + size_of(spans[buffer])[0]
             self.next_row[buffer] = rows % buffer_of(buffer).extent[0]
@@ -166,48 +167,33 @@ class _Core:
         """The weights of a `part`, or else the parameters, loaded now unless they still are."""
         layer, ring = step.stage.layer, self.rings[part is None]
         key = (step.owner, channels, part, term, row)
-        if key in self.loaded and ring.holds(self.loaded[key][1]):
-            return self.loaded[key][0]
+        if (earlier := self.loaded.get(key)) and ring.holds(earlier[1]):
+            return earlier[0]
         if part:
             count = weights.weight_count(cast(ProductLayer, layer), channels, part, step.fold)
-            buffer = Buffer(Space.WEIGHT, (1, 1, count), layer.operands[0].dtype)
+            dtype = layer.operands[0].dtype
             source = self.operands(step)[1] if isinstance(layer, MatMulLayer) else None
-            build = partial(
-                ops.WeightsOp.of,
-                step.owner,
-                source,
-                part=ops.BoxAttr(part),
-                term=integer(term),
-                row=integer(row),
-            )
+            own = {"part": ops.BoxAttr(part), "term": integer(term), "row": integer(row)}
+            build = partial(ops.WeightsOp.of, step.owner, source, **own)
         else:
             count = weights.parameter_size(layer, channels, step.fold)
-            buffer, build = (
-                Buffer(Space.WEIGHT, (1, 1, count), DType.I8),
-                partial(ops.ParametersOp.of, step.owner),
-            )
-        position = ring.put(count * buffer.dtype.bytes)
+            dtype, build = DType.I8, partial(ops.ParametersOp.of, step.owner)
+        position = ring.put(count * dtype.bytes)
         address = integer(ring.start + position % ring.capacity)
-        op = build(
-            result=_type(buffer),
-            channels=integers(*channels),
-            fold=integer(step.fold),
-            address=address,
-        )
+        result, fold = _type(Space.WEIGHT, (1, 1, count), dtype), integer(step.fold)
+        op = build(result=result, channels=integers(*channels), fold=fold, address=address)
         self.loaded[key] = self.add(step, op), position
-        return op.result
+        return op.results[0]
 
     def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue | None:
         """Adds one part to the `sums` of `box`, or starts them."""
         layer, source = cast(ProductLayer, step.stage.layer), self.operands(step)[0]
         row = box[0][0] if isinstance(layer, MatMulLayer) else 0
         dtype = DType.I32 if layer.operands[0].dtype.is_integer else DType.F32
-        result = _type(Buffer(Space.ACC, size_of(box), dtype))
+        result, bounds = _type(Space.ACC, size_of(box), dtype), ops.BoxAttr(box)
         for term in range(layer.terms(box[2])):
             tile = self.load(step, box[2], part, term, row)
-            sums = self.add(
-                step, ops.MultiplyOp.of(source, tile, sums, result=result, box=ops.BoxAttr(box))
-            )
+            sums = self.add(step, ops.MultiplyOp.of(source, tile, sums, result=result, box=bounds))
         return sums
 
     def compute(self, step: _Step, box: Box, loads: Sequence[_Step] = ()) -> None:
@@ -227,13 +213,8 @@ class _Core:
             else:
                 *inputs, output = self.operands(step)
                 operands = (step.owner, inputs, output, None, step.op.scratch, parameters)
-                later = UnitAttr() if number else None
-                self.add(
-                    step,
-                    ops.ComputeOp.of(
-                        *operands, box=bounds, part=part and ops.BoxAttr(part), later=later
-                    ),
-                )
+                later, within = UnitAttr() if number else None, part and ops.BoxAttr(part)
+                self.add(step, ops.ComputeOp.of(*operands, box=bounds, part=within, later=later))
         if isinstance(layer, ProductLayer):
             *residual, output = self.operands(step)[layer.kernel.factors :]
             self.add(step, ops.WriteBackOp.of(sums, parameters, residual, output, box=bounds))
@@ -312,7 +293,9 @@ class _Core:
                     self.compute(step, (rows, box[1], box[2]), loads)
 
 
-_type = lru_cache(maxsize=1024)(BufferType)
+@lru_cache(maxsize=1024)
+def _type(space: Space, extent: Extent, dtype: DType) -> BufferType:
+    return BufferType(Buffer(space, extent, dtype))
 
 
 def unroll(loop: ops.LoopOp, target: Target, rings: list[list[Ring]]) -> ops.UnrolledOp:

@@ -18,16 +18,16 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[S
     edges = {op.results[0] for op in block.ops if isinstance(op, ops.InputOp | ops.ConstantOp)}
     edges = {*edges, *(op.buffer for op in block.ops if isinstance(op, ops.OutputOp))}
     groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
+    edge_users = {use.operation for value in edges for use in value.uses}
     for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):
         for op in group.walk():
             named = op.parameters.owner if isinstance(op, ops.WriteBackOp) else op
             if layer := cast(SSAValue | None, getattr(named, "layer", None)):
                 groups[layer] = number
-                for value in edges.intersection(op.operands):
+                for value in edges.intersection(op.operands) if op in edge_users else ():
                     edges.remove(value)
-                    edge_bytes[layer] += (
-                        prod(buffer_of(value).extent) * buffer_of(value).dtype.bytes
-                    )
+                    buffer = buffer_of(value)
+                    edge_bytes[layer] += prod(buffer.extent) * buffer.dtype.bytes
     return groups, edge_bytes
 
 

@@ -1,13 +1,13 @@
 """Lowers unrolled, placed `tile` ops to `npu` instructions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
@@ -37,7 +37,8 @@ TO_NPU = Patterns[MemoryMap]()
 
 
 def _replace(op: Operation, rewriter: PatternRewriter, new: Iterable[npu.Item]) -> None:
-    rewriter.insert(list(map(npu.op_for, new)))
+    for item in new:
+        cast(Block, op.parent).insert_op_before(npu.op_for(item), op)
     rewriter.erase(op)
 
 
@@ -49,10 +50,11 @@ def lower_view(op: ops.ViewOp, rewriter: PatternRewriter, memory: MemoryMap) -> 
 
 @TO_NPU.of(ops.CopyOp)
 def lower_copy(op: ops.CopyOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
-    source, destination = memory.place(op.source), memory.place(op.destination)
+    *buffers, layer = op.operands
+    source, destination = map(memory.place, buffers[:2])
     kind = npu.LoadAct if source.buffer.space is Space.DRAM else npu.Store
     copy = selection.transfer(source, destination, plain(op.box))
-    _replace(op, rewriter, [kind(*copy, layer=memory.numbers[op.layer])])
+    _replace(op, rewriter, [kind(*copy, layer=memory.numbers[layer])])
 
 
 @TO_NPU.of(ops.WeightsOp, ops.ParametersOp)
@@ -68,38 +70,29 @@ def lower_load(
         destination = destination._replace(strides=strided.strides)
     else:
         source, shape = memory.stored(op), (buffer.size(memory.target),)
-    _replace(
-        op, rewriter, [npu.LoadWeight(source, destination, shape, layer=memory.numbers[op.layer])]
-    )
+    load = npu.LoadWeight(source, destination, shape, layer=memory.numbers[op.layer])
+    _replace(op, rewriter, [load])
 
 
 @TO_NPU.of(ops.MultiplyOp)
 def lower_multiply(op: ops.MultiplyOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
-    load = cast(ops.WeightsOp, op.weights.owner)
-    layer, source = cast(ProductLayer, memory.layers[load.layer]), memory.place(op.source)
-    sizes = (op.box.data, load.part.data, plain(load.fold))
-    mac = selection.multiply(
-        layer, *sizes, source, memory.loaded(load), bool(op.onto), memory.numbers[load.layer]
-    )
+    source, weights, *onto = op.operands
+    load = cast(ops.WeightsOp, weights.owner)
+    layer, number = cast(ProductLayer, memory.layers[own := load.layer]), memory.numbers[own]
+    sizes, filters = (op.box.data, load.part.data, plain(load.fold)), memory.loaded(load)
+    mac = selection.multiply(layer, *sizes, memory.place(source), filters, bool(onto), number)
     _replace(op, rewriter, [mac])
 
 
 @TO_NPU.of(ops.WriteBackOp)
 def lower_write_back(op: ops.WriteBackOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
-    load = cast(ops.ParametersOp, op.parameters.owner)
-    layer, places = (
-        cast(ProductLayer, memory.layers[load.layer]),
-        list(map(memory.place, op.operands[2:])),
+    _, parameters, *buffers = op.operands
+    load, places = cast(ops.ParametersOp, parameters.owner), list(map(memory.place, buffers))
+    layer, number = cast(ProductLayer, memory.layers[own := load.layer]), memory.numbers[own]
+    sizes = (op.box.data, plain(load.fold))
+    _replace(
+        op, rewriter, [selection.write_back(layer, *sizes, places, memory.loaded(load), number)]
     )
-    drain = selection.write_back(
-        layer,
-        op.box.data,
-        plain(load.fold),
-        places,
-        memory.loaded(load),
-        memory.numbers[load.layer],
-    )
-    _replace(op, rewriter, [drain])
 
 
 @TO_NPU.of(ops.ComputeOp)
@@ -118,7 +111,7 @@ def lower_compute(op: ops.ComputeOp, rewriter: PatternRewriter, memory: MemoryMa
             table=op.table and memory.loaded(cast(ops.LoadOp, op.table.owner)),
             scratch=op.scratch and memory.place(op.scratch).base._replace(strides=()),
         )
-        _replace(op, rewriter, [replace(new, layer=number) for new in select(tile)])
+        _replace(op, rewriter, [new.changed(layer=number) for new in select(tile)])
 
 
 @TO_NPU.of(ops.RepeatOp)
@@ -163,10 +156,8 @@ def _program(segment: func.FuncOp, memory: MemoryMap) -> npu.ProgramOp:
         for core, region in zip(cores, group.regions, strict=False):
             core.body.block.add_ops(_lowered(region, memory))
     program = npu.ProgramOp.holding(cores)
-    program.header, program.attributes = (
-        memory.header(segment.sym_name.data),
-        dict(segment.attributes),
-    )
+    program.header = memory.header(segment.sym_name.data)
+    program.attributes = dict(segment.attributes)
     return program
 
 

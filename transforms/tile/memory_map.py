@@ -51,8 +51,8 @@ def _image(value: Array, buffer: Buffer, target: Target) -> bytes:
 
 def _content(op: ops.LoadOp) -> Hashable:
     """Equal for loads of the same bytes."""
-    names = ("channels", "fold", "part", "term")
-    return op.name, op.operands[0], *(plain(op.properties.get(name)) for name in names)
+    values = map(op.properties.get, ("channels", "fold", "part", "term"))
+    return op.name, op.operands[0], *map(plain, values)
 
 
 class MemoryMap:
@@ -72,7 +72,7 @@ class MemoryMap:
             _Region(memory, target.dram.beat_bytes)
             for memory in (Memory.CONSTANTS, Memory.INPUT, Memory.OUTPUT)
         )
-        self._arena_bytes = 0
+        self._arena_bytes, self._rings = 0, [weights.ring_of(target, x) for x in (False, True)]
         self._inputs: list[npu.Placement] = []
         self._outputs: list[npu.Placement] = []
         for op in block.ops:
@@ -87,10 +87,8 @@ class MemoryMap:
             case ops.OutputOp():
                 self._outputs.append(self._place_port(op.result, op.buffer, self._output))
             case ops.ConstantOp():
-                buffer, value = (
-                    buffer_of(op.result),
-                    cast(nn.ConstantOp, op.tensor.owner).kernel.value,
-                )
+                buffer = buffer_of(op.result)
+                value = cast(nn.ConstantOp, op.tensor.owner).kernel.value
                 self._constants.add(op, _image(value, buffer, target))
                 self._places[op.result] = Place.of(target, buffer, self._constants.known[op])
             case ops.AllocOp() if op.address is not None:
@@ -116,11 +114,9 @@ class MemoryMap:
         """Each ring's contents lie in the order of their first use, so that loads can be joined."""
         tiles = (op for group in self.groups for op in group.walk())
         loads = {
-            _content(op): op for op in tiles if isinstance(op, ops.LoadOp) and len(op.operands) == 1
+            _content(x): x for x in tiles if isinstance(x, ops.LoadOp) and len(x.operands) == 1
         }
-        for key, op in sorted(
-            loads.items(), key=lambda item: isinstance(item[1], ops.ParametersOp)
-        ):
+        for key, op in sorted(loads.items(), key=lambda x: isinstance(x[1], ops.ParametersOp)):
             layer, channels, fold = self.layers[op.operands[0]], plain(op.channels), plain(op.fold)
             if isinstance(op, ops.WeightsOp):
                 image = weights.weight_tile(
@@ -141,12 +137,12 @@ class MemoryMap:
         }
 
     def place(self, value: SSAValue) -> Place:
-        if value not in self._places:
+        if not (place := self._places.get(value)):
             buffer, origin = ops.resolve(value)
             if buffer not in self._places:
                 raise Error("tile-lower needs addresses; run tile-allocate first")
-            self._places[value] = self._places[buffer]._replace(origin=origin)
-        return self._places[value]
+            place = self._places[value] = Place(*self._places[buffer][:2], origin)
+        return place
 
     def stored(self, op: ops.LoadOp) -> Operand:
         """Where in DRAM a load finds its weights or parameters."""
@@ -154,8 +150,8 @@ class MemoryMap:
 
     def loaded(self, op: ops.LoadOp) -> Operand:
         """Where in weight SRAM it puts them."""
-        ring = weights.ring_of(self.target, isinstance(op, ops.ParametersOp))
-        if buffer_of(op.result).size(self.target) > ring[1]:
+        ring = self._rings[isinstance(op, ops.ParametersOp)]
+        if buffer_of(op.results[0]).size(self.target) > ring[1]:
             raise refusal(
                 op, f"one block of weights does not fit the weight SRAM of {self.target.name}"
             )

@@ -88,10 +88,11 @@ def _joined(axes: Sequence[_Axis], run: int) -> tuple[list[_Axis], int]:
 
 
 def _strided(source: Operand, destination: Operand, axes: Sequence[_Axis], run: int) -> Copy:
+    lengths, taking, placing = zip(*axes, strict=True) if axes else ((), (), ())
     return Copy(
-        source._replace(strides=tuple(axis.source for axis in axes)),
-        destination._replace(strides=tuple(axis.destination for axis in axes)),
-        (*(axis.length for axis in axes), run),
+        Operand(*source[:2], taking, *source[3:]),
+        Operand(*destination[:2], placing, *destination[3:]),
+        (*lengths, run),
     )
 
 
