@@ -6,7 +6,7 @@ A longer one runs on into extension bundles of the same length. Plug-ins change 
 instructions share the last opcode, which their own follows.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
 
@@ -26,6 +26,7 @@ from ..dialects.npu import (
 )
 from ..dialects.npu.ops import PLUG_IN_OPCODE_BITS
 from ..errors import Error
+from ..progress import track_long
 from ..targets import Target
 from ..targets.cost import ceil_div, round_up
 from . import codecs
@@ -172,19 +173,22 @@ def encoded_bytes(item: Item, target: Target) -> int:
 
 
 def encode_core(
-    items: Iterable[Item], target: Target, layers: Sequence[LayerDescriptor] = ()
+    items: Sequence[Item], target: Target, layers: Sequence[LayerDescriptor] = ()
 ) -> bytes:
     """The code of one core. `layers` give names to a refusal."""
-    encoding = encoding_of(target)
-    return b"".join(encoding.encode(as_bundle(item), layers) for item in items)
+    encoding, tracked = encoding_of(target), track_long(items, "Encoding", len(items))
+    return b"".join(encoding.encode(as_bundle(item), layers) for item in tracked)
 
 
 def decode_core(code: bytes, target: Target) -> tuple[Bundle, ...]:
     encoding, start = encoding_of(target), 0
     bundles: list[Bundle] = []
-    while start < len(code):
+    places = range(0, len(code), encoding.bundle_bytes)
+    for place in track_long(places, "Decoding", len(places)):
+        if place < start:
+            continue  # an extension
         try:
-            bundle, start = encoding.decode(code, start)
+            bundle, start = encoding.decode(code, place)
         except FieldError as error:
             raise Error(f"bundle {len(bundles)} does not decode: {error}") from None
         bundles.append(bundle)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
 from ..dialects.records import record_fields
@@ -86,26 +86,27 @@ def _operand_fields(record_type: type) -> tuple[str, ...]:
 
 def operands(value: Any) -> list[Operand]:
     """The operands in an instruction or a tuple of instructions."""
+    found: list[Operand] = []
     kind = value.__class__
-    if kind is Operand:
-        return [value]
-    if value is None:
-        return []
-    parts = value if kind is tuple else [getattr(value, name) for name in _operand_fields(kind)]
-    return [operand for part in parts for operand in operands(part)]
+    parts: Any = value if kind is tuple else [getattr(value, x) for x in _operand_fields(kind)]
+    for part in parts:
+        if part.__class__ is Operand:
+            found.append(part)
+        elif part:
+            found += operands(part)
+    return found
 
 
 def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
     """A copy with `change` applied to each operand, in the order of `operands`."""
-    return _changed(value, change)
-
-
-def _changed(value: Any, change: Callable[[Operand], Operand]) -> Any:
-    kind = value.__class__
-    if kind is Operand:
-        return change(value)
-    if kind is tuple:
-        return tuple([_changed(part, change) for part in value])
-    if value is None or not (names := _operand_fields(kind)):
-        return value
-    return kind(**vars(value) | {name: _changed(getattr(value, name), change) for name in names})
+    whole: Any = value
+    if (kind := whole.__class__) is tuple:
+        parts = [change(x) if x.__class__ is Operand else with_operands(x, change) for x in whole]
+        return cast(T, tuple(parts))
+    fields: dict[str, Any] = {}
+    for name in _operand_fields(kind) if whole else ():
+        part = getattr(whole, name)
+        fields[name] = (
+            change(part) if type(part) is Operand else part and with_operands(part, change)
+        )
+    return whole.changed(**fields) if fields else value

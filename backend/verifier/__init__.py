@@ -23,6 +23,7 @@ from ...dialects.npu import (
 )
 from ...dialects.npu.loops import awaits_events
 from ...errors import Error
+from ...progress import track_long
 from ...targets import Target, load_target
 from ..encoding import encoding_of
 from ..execution import unrolled
@@ -47,8 +48,9 @@ def verify_program(program: Program, target: Target) -> None:
     rules, dram = Rules(program.header, target), Dram(program.header, target)
     srams = [{memory: Sram() for memory in SRAMS} for _ in program.cores]
     streams = [_issues(n, items, rules, srams[n], dram) for n, items in enumerate(program.cores)]
+    work = sum(len(as_bundle(item).slots) for items in program.cores for item in items)
     try:
-        for operation in run_in_some_order(streams, target):
+        for operation in track_long(run_in_some_order(streams, target), "Verifying", work):
             own = srams[operation.core]
             for access in operation.accesses:
                 own.get(access.operand.memory, dram).record(operation, access)

@@ -5,6 +5,7 @@ written of a beat is always its beginning. Keeping state for whole beats therefo
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,14 @@ class Dram:
             for memory in WRITABLE_DRAM
         }
         self._trails = {memory: dict[tuple[int, bool], _Trail]() for memory in WRITABLE_DRAM}
+        self._beats = lru_cache(maxsize=4096)(self._find_beats)
+        self._seen: set[Access] = set()  # all their bytes are written, and stay so
 
     def record(self, operation: Operation, access: Access) -> None:
         memory = access.operand.memory
         if memory not in WRITABLE_DRAM:
             return
-        beats, covered = self._beats(access)
+        (beats, covered), known = self._beats(access), access in self._seen
         written, trails = self._written[memory], self._trails[memory]
 
         def first_address(where: Array) -> int:
@@ -55,11 +58,12 @@ class Dram:
                 if (last := int(ticks.max())) > passed:
                     other = trail.operations[last]
                     raise operation.race(access, first_address(ticks == last), other, writes)
-        if access.writes:
-            np.maximum(beats(written), covered, out=beats(written))
-        elif (missing := beats(written) < covered).any():
+        if access.writes and not known:
+            np.maximum(view := beats(written), covered, out=view)
+        elif not known and (missing := beats(written) < covered).any():
             address = first_address(missing)
             raise operation.unwritten(access, address + int(written[address // self._beat]))
+        self._seen.add(access)
         if (key := (operation.lane, access.writes)) not in trails:
             trails[key] = _Trail({}, np.zeros(len(written), np.int32))
         trails[key].operations[operation.end] = operation
@@ -84,7 +88,7 @@ class Dram:
                 address += int(np.dot(np.unravel_index(own.argmin(), shape), strides))
                 raise Error(f"nothing writes {place(Memory.OUTPUT, address)}, in output {index}")
 
-    def _beats(self, access: Access) -> tuple[Callable[[Array], Array], Array]:
+    def _find_beats(self, access: Access) -> tuple[Callable[[Array], Array], Array]:
         """Views an array that has a value for each beat as `[*runs, beats of a run]`.
 
         With it comes the number of bytes that a run covers of each of its beats.

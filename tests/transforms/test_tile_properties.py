@@ -78,15 +78,22 @@ def test_a_footprint_holds_exactly_the_bytes_touched(rng):
         assert {at for at in range(start, stop) if mask >> at - start & 1} == bytes_of(access)
 
 
-def test_dependences_order_exactly_the_instructions_that_conflict(rng):
+def scaled(operand, factor):
+    _, address, strides, window, _ = operand
+    strides, window = (x and tuple(factor * n for n in x) for x in (strides, window))
+    return Operand(operand.memory, factor * address, strides, window)
+
+
+@pytest.mark.parametrize(("alignment", "exact"), [(1, True), (4, True), (4, False), (6, False)])
+def test_dependences_order_exactly_the_instructions_that_conflict(rng, alignment, exact):
     target = load_target("edge32")
     moves = [
-        npu.Move(random_operand(rng, 1), random_operand(rng, 1), draw(rng, 1, 6, 2))
+        npu.Move(*(scaled(random_operand(rng, 1), alignment) for _ in "ab"), draw(rng, 1, 9, 2))
         for _ in range(120)
     ]
     touched = [[(bytes_of(a), a.writes) for a in move.accesses(target)] for move in moves]
     ancestors = []
-    for later, direct in enumerate(dependences(move.accesses(target) for move in moves)):
+    for later, direct in enumerate(dependences([move.accesses(target) for move in moves], exact)):
         conflicting = {
             earlier
             for earlier in range(later)

@@ -13,6 +13,7 @@ from ...backend.encoding import Encoding, encoding_of
 from ...dialects.npu import SLOTS, Access, Barrier, Bundle, Header, Instruction, Item, Operand, Slot
 from ...dialects.npu.footprint import ports
 from ...dialects.npu.loops import Stretch
+from ...progress import track_long
 from ...targets import Target
 from .cores import accesses_of, is_straight, rewrite_cores
 
@@ -49,10 +50,8 @@ class Part(NamedTuple):
 def _bundle(stretch: Stretch, header: Header, target: Target) -> Iterable[Item] | None:
     if not is_straight(items := stretch.items):
         return None
-    encoding = encoding_of(target)
-    parts = [
-        Part(item, encoding.bits(item, header.layers), held_ports(item, target)) for item in items
-    ]
+    encoding, tracked = encoding_of(target), track_long(items, "Bundling", len(items))
+    parts = [Part(x, encoding.bits(x, header.layers), held_ports(x, target)) for x in tracked]
     groups = [[part] for part in parts] if has_early_wait(items) else [parts]
     return [bundle for group in groups for bundle in pack(group, encoding)]
 
@@ -64,11 +63,9 @@ def held_ports(item: Instruction | Barrier, target: Target) -> int:
 
 def _anywhere(access: Access) -> Access:
     memory, _, _, window, register = access.operand
-    return (
-        Access(Operand(memory, window[0]), window[1:], access.writes)
-        if register and window
-        else access
-    )
+    if register and window:
+        return Access(Operand(memory, window[0]), window[1:], access.writes)
+    return access
 
 
 def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:

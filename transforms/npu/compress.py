@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import cast
 
 import numpy as np
 from xdsl.context import Context
@@ -34,17 +35,15 @@ def _pays(data: bytes, target: Target) -> bool:
     return max(packed, cost.expand_cycles(target, len(data))) < plain
 
 
-def _may_read_dram(item: npu.Item) -> bool:
-    return (
-        isinstance(item, npu.LoadAct | npu.LoadWeight) or getattr(item, "OPCODE", None) is not None
-    )
+def _may_read_constants(item: npu.Item) -> bool:
+    if isinstance(item, (npu.LoadAct, npu.LoadWeight)):
+        return item.source.memory is Memory.CONSTANTS
+    return getattr(item, "OPCODE", None) is not None
 
 
 def _still_read(items: Iterable[npu.Item], size: int, target: Target) -> list[tuple[int, int]]:
     """The stretches of the constants that `items` read, in order and disjoint."""
-    accesses = (
-        access for item in filter(_may_read_dram, items) for access in accesses_of(item, target)
-    )
+    accesses = (x for item in filter(_may_read_constants, items) for x in accesses_of(item, target))
     reads = (access for access in accesses if access.operand.memory is Memory.CONSTANTS)
     stretches: list[tuple[int, int]] = []
     # A register may take a load anywhere.
@@ -80,14 +79,13 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         if not (is_plain_run and (found := packed(item.source.address, item.shape[0]))):
             return None
         address, size = found
-        return replace(item, source=Operand(Memory.CONSTANTS, address), compressed=size)
+        return item.changed(source=Operand(Memory.CONSTANTS, address), compressed=size)
 
     forms = [[(item, packed_form(item)) for item in core] for core in program.cores]
     if not new:
         return None
-    stretches = _still_read(
-        (item for core in forms for item, form in core if not form), len(old), target
-    )
+    plain = (item for core in forms for item, form in core if not form)
+    stretches = _still_read(plain, len(old), target)
     starts = [start for start, _ in stretches]
     moved_to = [append(old[start:stop]) for start, stop in stretches]
 
@@ -98,7 +96,7 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         return operand.shifted(moved_to[stretch] - starts[stretch])
 
     def moved(item: npu.Item) -> npu.Item:
-        return with_operands(item, shifted) if _may_read_dram(item) else item
+        return with_operands(item, shifted) if _may_read_constants(item) else item
 
     cores = tuple(tuple(form or moved(item) for item, form in core) for core in forms)
     return npu.Program(replace(program.header, constants=bytes(new)), cores)
@@ -118,13 +116,10 @@ class CompressPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for holder in programs_once(op, self.name):
             program = holder.program
-            if not all(
-                is_straight(x.items)
-                for core in program.cores
-                for x in stretches_of(core) or [Stretch(core)]
-            ):
-                continue
-            if smaller := _compress(program, target_of(op)):
+            stretches = (x for core in program.cores for x in stretches_of(core) or [Stretch(core)])
+            is_open = all(is_straight(stretch.items) for stretch in stretches)
+            if is_open and (smaller := _compress(program, target_of(op))):
                 holder.header = smaller.header
                 for core, items in zip(holder.cores, smaller.cores, strict=True):
-                    core.refill(items)
+                    for own, item in zip(core.body.ops, items, strict=True):
+                        cast(npu.InstructionOp, own).record = item

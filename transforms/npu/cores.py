@@ -19,7 +19,7 @@ Rewrite = Callable[[Stretch, Header, Target], Iterable[Item] | None]
 
 def is_straight(items: Sequence[Item]) -> TypeGuard[Straight]:
     """Whether the code has no bundles, loops or address arithmetic yet."""
-    return all(isinstance(item, Instruction | Barrier) for item in items)
+    return all(issubclass(kind, Instruction | Barrier) for kind in set(map(type, items)))
 
 
 def accesses_of(item: Item, target: Target) -> tuple[Access, ...]:
@@ -55,8 +55,7 @@ def rewrite_cores(
             new = [rewrite(stretch, program.header, target) for stretch in old or ()]
             if old and any(items is not None for items in new):
                 pairs = zip(old, new, strict=True)
-                core.refill(
-                    joined(
-                        x if items is None else x._replace(items=list(items)) for x, items in pairs
-                    )
+                parts = (
+                    x if items is None else x._replace(items=list(items)) for x, items in pairs
                 )
+                core.refill(joined(parts))

@@ -5,73 +5,78 @@ two channel slices of the same rows do not.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
+from math import gcd
 
-from ...dialects.npu import Access, Memory
+from ...dialects.npu import Access, Memory, Operand
 from ...dialects.npu.footprint import footprint
+from ...progress import track_long
+from ...targets.cost import ceil_div
 
-PAGE_BYTES = 4096
+PAGE_CELLS = 3072  # Python allocates a mask of up to this many bits quickly
 READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
 
-Users = list[tuple[int, int]]  # instructions, each with a mask of bytes
+Users = list[tuple[int, int]]  # instructions, each with a mask of cells
 
 
-def _page_masks(access: Access) -> Iterator[tuple[int, int]]:
+def _page_masks(access: Access, cell: int) -> Iterable[tuple[int, int]]:
     """The footprint as a mask for each page, so that only nearby accesses are compared."""
+    if cell > 1:
+        (memory, address, strides, window, _), (*counts, run), _ = access
+        window = window and (window[0] // cell, window[1] // cell)
+        operand = Operand(memory, address // cell, tuple([x // cell for x in strides]), window)
+        access = Access(operand, (*counts, ceil_div(run, cell)))
     start, stop, mask = footprint(access)
-    first, offset = divmod(start, PAGE_BYTES)
+    first, offset = divmod(start, PAGE_CELLS)
     bits = (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little")
-    size = PAGE_BYTES // 8
-    masks = (int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size))
+    size = PAGE_CELLS // 8
+    masks = [int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size)]
     return enumerate(masks, first)
 
 
-@dataclass(slots=True)
-class _Page:
-    """The instructions that use a page, each with its bytes. `ever` covers all that were used."""
-
-    writers: Users = field(default_factory=Users)
-    readers: Users = field(default_factory=Users)
-    ever: int = 0
-
-
-def _overwritten(users: Users, mask: int, earlier: set[int]) -> Users:
-    """Adds the users of `mask` to `earlier`, and gives them all without those bytes."""
-    remaining = Users()
+def _overwrite(users: Users, mask: int, earlier: set[int]) -> None:
+    """Adds the users of `mask` to `earlier`, and takes those cells from them."""
+    remaining: Users = []
     for index, theirs in users:
-        if shared := theirs & mask:
+        if shared := theirs if theirs == mask else theirs & mask:
             earlier.add(index)
-            theirs ^= shared
-        if theirs:
-            remaining.append((index, theirs))
-    return remaining
+        if shared != theirs:
+            remaining.append((index, theirs ^ shared if shared else theirs))
+    users[:] = remaining
 
 
-def dependences(instructions: Iterable[Iterable[Access]]) -> list[set[int]]:
-    """For each instruction, the earlier ones that wrote what it touches, or read what it writes."""
-    pages = defaultdict[tuple[Memory, int], _Page](_Page)
+def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) -> list[set[int]]:
+    """For each instruction, the earlier ones that wrote what it touches, or read what it writes.
 
-    @lru_cache(maxsize=4096)
-    def touched_by(access: Access) -> list[tuple[_Page, int]]:
+    A mask has a bit for each cell: the most bytes of a memory such that all runs start on one.
+    Unless `exact`, a run may end inside a cell, which leaves out only what the rest implies.
+    """
+    pages = defaultdict[tuple[Memory, int], tuple[Users, Users]](lambda: ([], []))
+    cells = dict.fromkeys(Memory, 0)
+    for (memory, address, strides, window, _), shape, _ in set(chain.from_iterable(instructions)):
+        cells[memory] = gcd(cells[memory], address, *strides, *window or (), shape[-1] * exact)
+
+    @lru_cache(maxsize=1 << 14)
+    def touched_by(access: Access) -> list[tuple[Users, Users, int]]:
+        """The writers and readers of each of its pages, and its mask there."""
         memory = access.operand.memory
-        masks = () if memory in READ_ONLY else _page_masks(access)
-        return [(pages[memory, number], mask) for number, mask in masks if mask]
+        masks = () if memory in READ_ONLY else _page_masks(access, cells[memory])
+        return [(*pages[memory, number], mask) for number, mask in masks if mask]
 
     found: list[set[int]] = []
-    for index, accesses in enumerate(instructions):
-        earlier = set[int]()
+    for index, accesses in enumerate(track_long(instructions, "Ordering", len(instructions))):
+        earlier: set[int] = set()
         for access in accesses:
-            for page, mask in touched_by(access):
-                if not access.writes:
-                    for other, theirs in page.writers:
-                        if theirs & mask:
+            for writers, readers, mask in touched_by(access):
+                if access.writes:
+                    _overwrite(writers, mask, earlier)
+                    _overwrite(readers, mask, earlier)
+                else:
+                    for other, theirs in writers:
+                        if theirs == mask or theirs & mask:
                             earlier.add(other)
-                elif page.ever & mask:
-                    page.writers = _overwritten(page.writers, mask, earlier)
-                    page.readers = _overwritten(page.readers, mask, earlier)
-                (page.writers if access.writes else page.readers).append((index, mask))
-                page.ever |= mask
+                (writers if access.writes else readers).append((index, mask))
         found.append(earlier - {index})
     return found

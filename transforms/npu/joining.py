@@ -1,7 +1,6 @@
 """Joins weight loads, since the bus idles through each transfer's latency."""
 
 from collections.abc import Container, Mapping
-from dataclasses import replace
 from typing import TypeGuard, cast
 
 from ...dialects import npu
@@ -66,4 +65,4 @@ class LoadJoiner:
                 break
             size = longer
             members.append(following)
-        return (replace(first, shape=(size,)) if len(members) > 1 else first), members
+        return (first.changed(shape=(size,)) if len(members) > 1 else first), members

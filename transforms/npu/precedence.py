@@ -38,7 +38,7 @@ class Precedence:
             for core, items in enumerate(phase):
                 self._add(core, items)
         self.accesses = [accesses_of(item, target) for item in self.items]
-        self.after = [set[int]() for _ in self.items]
+        self.after: list[set[int]] = [set() for _ in self.items]
         self.chains = [self._link_core(core) for core in range(len(cores))]
         if len(cores) > 1:
             self._link_through_barriers()
@@ -57,17 +57,18 @@ class Precedence:
         chains = find_chains((index, self.items[index], self.accesses[index]) for index in own)
         for chain in chains:
             for index in chain.members:
-                elsewhere = (a for a in self.accesses[index] if a.operand.memory is not Memory.ACC)
+                elsewhere = [a for a in self.accesses[index] if a.operand.memory is not Memory.ACC]
                 self.accesses[index] = tuple(elsewhere)
             for earlier, later in pairwise(chain.members):
                 self.after[later].add(earlier)
-        for index, earlier in zip(own, dependences(self.accesses[i] for i in own), strict=True):
+        found = dependences([self.accesses[index] for index in own], exact=False)
+        for index, earlier in zip(own, found, strict=True):
             self.after[index].update([own[other] for other in earlier])
         return chains
 
     def _link_through_barriers(self) -> None:
         """Leads each dependence between cores through the last barrier before its later end."""
-        in_dram = ([a for a in own if a.operand.memory in DRAM] for own in self.accesses)
+        in_dram = [[a for a in own if a.operand.memory in DRAM] for own in self.accesses]
         barrier = 0
         for index, earlier in enumerate(dependences(in_dram)):
             if (core := self.core_of[index]) == EVERY_CORE:

@@ -107,7 +107,7 @@ class Repeats:
             start -= 1
         while stop + period < len(kinds) and kinds[stop] == kinds[stop + period]:
             stop += 1
-        if stop - start >= period:
+        if stop - start >= max(period, LEAST_SAVING):
             steps = {at: self.steps(at, period) for at in range(start, stop)}
             uneven = [at for at in range(start, stop - period) if steps[at] != steps[at + period]]
             for before, after in pairwise([start - 1, *uneven, stop - period]):

@@ -26,6 +26,7 @@ from ...dialects.npu import (
 )
 from ...dialects.npu.loops import Stretch
 from ...dialects.npu.vector_steps import address_registers
+from ...progress import track_long
 from ...targets import Target
 from .bundle import Part, has_early_wait, held_ports, pack
 from .cores import Straight, is_straight, rewrite_cores
@@ -63,7 +64,7 @@ def _roll(stretch: Stretch, header: Header, target: Target) -> list[Bundle] | No
         return None
     roller = _Roller(code, bundles, target)
     rolled, done = list[Bundle](), 0
-    for repeat in roller.repeats.best():
+    for repeat in track_long(roller.repeats.best(), "Rolling loops", len(code)):
         if replacement := roller.rolled(done, repeat):
             rolled += replacement
             done = repeat.stop
@@ -158,13 +159,15 @@ class _Roller:
         the second if that step is still `to_come`: never a negative one.
         """
         steps = self.repeats.steps(place, repeat.period)
+        if not any(steps):
+            return self.code[place]
         moves = zip(steps, self.repeats.windows(place), strict=True)
 
         def indexed(operand: Operand) -> Operand:
             step, window = next(moves)
             if not step:
                 return operand
-            operand = operand._replace(window=window, register=registers[step])
+            operand = Operand(*operand[:3], window, registers[step])
             return operand.shifted(step if step in to_come else 0)
 
         return with_operands(self.code[place], indexed)
@@ -199,7 +202,8 @@ class _Roller:
     def _check(self, bundles: Sequence[Bundle], start: int, stop: int) -> None:
         issued = (part for _, bundle in unrolled(bundles) for part in bundle.parts)
         again = [part for part in issued if isinstance(part, Instruction | Barrier)]
-        assert list(map(_outline, again)) == list(map(_outline, self.code[start:stop]))
+        pairs = zip(again, self.code[start:stop], strict=True)
+        assert all(new is old or _outline(new) == _outline(old) for new, old in pairs)
 
 
 def _may_be_long(instruction: Instruction) -> bool:

@@ -2,8 +2,8 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from xdsl.context import Context
@@ -15,10 +15,11 @@ from ...dialects.module import target_of
 from ...dialects.npu import Engine, Timing
 from ...dialects.npu.footprint import ports
 from ...dialects.npu.loops import awaits_events, joined, stretches_of
+from ...progress import track_long
 from ...targets import Target
 from ...targets.bus import Bus
 from .accumulators import Accumulators, Chain
-from .cores import programs_once
+from .cores import accesses_of, programs_once
 from .joining import LoadJoiner
 from .precedence import EVERY_CORE, Precedence, phases
 
@@ -106,14 +107,15 @@ class _Scheduler:
         needed_ports, timing = self.ports[index], self.timings[index]
         if isinstance(item, npu.LoadWeight):
             item, members = self.joiners[core].joined(item, index, self.ready[unit])
-            needed_ports = ports(item.accesses(self.target), self.target)
-            timing = item.timing(self.target)
+        if len(members) > 1:
+            needed_ports = ports(accesses_of(item, self.target), self.target)
+            timing = self._timing(item)
         if needed_ports & held_ports:
             return False
         if (chain := self.chain_of.get(index)) and isinstance(item, npu.Mac | npu.Drain):
             if not (chain.sums or self._try_open(core, chain)):
                 return False
-            item = replace(item, sums=chain.sums)
+            item = item.changed(sums=chain.sums)
         work, lead, bus_bytes = timing
         on_bus = self.now + lead
         self.running[unit] = _Running(members, needed_ports, on_bus + work, on_bus, bus_bytes)
@@ -166,7 +168,7 @@ class _Scheduler:
             if not self.unfinished[follower]:
                 self._release(follower)
 
-    def run(self) -> list[list[npu.Item]]:
+    def _finishing(self) -> Iterator[int]:
         for index, count in enumerate(self.unfinished):
             if not count:
                 self._release(index)
@@ -175,9 +177,12 @@ class _Scheduler:
             self._advance()
             for unit, work in list(self.running.items()):
                 if not work.bus_bytes and work.until <= self.now:
-                    for index in self.running.pop(unit).members:
-                        self._finish(index)
+                    yield from self.running.pop(unit).members
             self._start_idle_engines()
+
+    def run(self) -> list[list[npu.Item]]:
+        for index in track_long(self._finishing(), "Scheduling", len(self.started)):
+            self._finish(index)
         assert all(self.started), "the oldest instruction can always start"
         return self.order
 

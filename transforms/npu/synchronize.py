@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -90,21 +90,21 @@ def _assign_counters(edges: Sequence[Edge], target: Target) -> _Events:
 
 
 def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> list[npu.Item]:
-    accesses = (accesses_of(item, target) for item in items)
-    after = _one_at_a_time(items) if serial else dependences(accesses)
+    accesses = [accesses_of(item, target) for item in items]
+    after = _one_at_a_time(items) if serial else dependences(accesses, exact=False)
     waits, signals, fences = _assign_counters(list(_needed_edges(items, after)), target)
     result: list[npu.Item] = []
     for index, item in enumerate(items):
-        if not isinstance(item, npu.Instruction):
-            result.append(item)
-            continue
         if index in fences:
             result.append(npu.Barrier(tuple(fences[index])))
+        if not (isinstance(item, npu.Instruction) and (index in waits or index in signals)):
+            result.append(item)
+            continue
         *early, wait = _batches(sorted(waits[index]), target.events.max_waits)
         signal, *late = _batches(signals[index], target.events.max_signals)
-        result += (npu.Nop(item.engine, wait=events, layer=item.layer) for events in early)
-        result.append(replace(item, wait=wait, signal=signal) if wait or signal else item)
-        result += (npu.Nop(item.engine, signal=events, layer=item.layer) for events in late)
+        result += [npu.Nop(item.engine, wait=events, layer=item.layer) for events in early]
+        result.append(item.changed(wait=wait, signal=signal))
+        result += [npu.Nop(item.engine, signal=events, layer=item.layer) for events in late]
     return result
 
 
