@@ -1,19 +1,20 @@
-"""Finds the floats that end as an index or an angle, and so must not be rounded on the way.
+"""Finds the floats that end as an index, an angle or a jump, and so must not be rounded on the way.
 
 FP16 holds whole numbers only up to 2,048, and an angle of 1,000 only to half a radian.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 from ..dialects import nn
-from ..dialects.arithmetic import DType
+from ..dialects.arithmetic import FP16_HOLDS, DType
 from ..dialects.calibration import FIRST_GRAPH
 from ..dialects.windows import Window
 from .formulas import Formula, compute, total
+from .graph import Graph
 from .node import names_read, nested_nodes
 from .values import Value, apply, constant, reshape, upstream
 
@@ -31,10 +32,34 @@ def _reads_exactly(proto: onnx.NodeProto) -> bool:
     return proto.op_type in _EXACT_READERS
 
 
-def exact_names(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+def _switches(graph: Graph) -> set[str]:
+    """What ReLU may make zero for a divisor with a tiny guard: the quotient jumps with its sign."""
+
+    def is_tiny(name: str) -> bool:
+        known = graph.stored.get(name)
+        if known is None or prod(known.dims) != 1 or known.data_type != TensorProto.FLOAT:
+            return False
+        return 0 < numpy_helper.to_array(known).item() < FP16_HOLDS[0]
+
+    divisors, guarded, found = set[str](), set[str](), set[str]()
+    for proto in reversed(graph.nodes):
+        kind, reads = proto.op_type, proto.input
+        divisors.update(reads[1:] if kind == "Div" else ())
+        if guarded.intersection(proto.output):
+            is_layer = kind in _PRODUCTS and any(name in graph.stored for name in reads)
+            if not is_layer and kind not in _BARRIERS:
+                (found if kind == "Relu" else guarded).update(reads)
+        elif kind in ("Add", "Max", "Clip") and divisors.intersection(proto.output):
+            guarded.update(reads if any(map(is_tiny, reads)) else ())
+    return found
+
+
+def exact_names(graph: Graph) -> set[str]:
     """The tensors on the way to such a use, back to the results of the last products."""
-    found: set[str] = set()
-    for proto in () if FIRST_GRAPH.get() else reversed(nodes):
+    if FIRST_GRAPH.get():
+        return set()
+    found = _switches(graph)
+    for proto in reversed(graph.nodes):
         passes_on = proto.op_type not in _BARRIERS | _PRODUCTS and found.intersection(proto.output)
         if passes_on or any(map(_reads_exactly, nested_nodes(proto))):
             found.update(names_read(proto))

@@ -63,7 +63,7 @@ class Translation:
         self.graph = graph
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
-        self.exact = exact_names(graph.nodes)
+        self.exact = exact_names(graph)
         self._folded_bytes = 0
         self._indices: set[str] = set()
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)

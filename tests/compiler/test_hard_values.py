@@ -115,6 +115,20 @@ def epsilon_in_a_denominator(g):
 
 
 @case
+def signs_that_switch_a_quotient(g):
+    """Linear attention, some of whose queries are so near zero that FP16 would flip their signs."""
+    x, weights = g.noise(1, 400, 4), g.rng.normal(size=(4, 1))
+    x[..., ::4, :] -= (x[..., ::4, :] @ weights - 1e-5) * weights.T / np.square(weights).sum()
+    x = g.fed(x)
+    query, keys = (
+        g.Relu(g.MatMul(x, weights)),
+        g.Transpose(g.Relu(g.dense(x, 4, 1)), perm=[0, 2, 1]),
+    )
+    sums = g.MatMul(query, g.MatMul(keys, g.Concat(x, g.Abs(x), axis=2)))
+    return g.Div(g.Slice(sums, [0], [4], [2]), g.Add(g.Slice(sums, [4], [8], [2]), 1e-15))
+
+
+@case
 def features_standardized_after_a_reshape(g):
     units = np.repeat(UNITS[3:9], 4)
     x = g.fed((g.noise(1, 6, 4) + 3) * units.reshape(6, 4))
@@ -187,6 +201,24 @@ def test_it_agrees_with_onnxruntime_on_the_npu(build, precision):
     db, on_host = run(build, precision)
     assert db > LEAST_DB[precision]
     assert on_host <= {"Sin", "Cos", "Cast", "Gather", "Floor"}
+
+
+@pytest.mark.parametrize("precision", LEAST_DB)
+@pytest.mark.parametrize("shape", [(1, 20), (1, 3000), (1, 40, 64)])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_mask_input_reaches_the_output(shape, is_shared, precision):
+    g, length = Fed(), shape[-1]
+    logits = g.Add(g.dense(g.fed(g.noise(*shape[:-1], 16)), 16, length), g.rng.normal(size=length))
+    mask = np.where(g.kept(length), 0, LOWEST)
+    mask = mask if is_shared else np.stack([np.broadcast_to(one, shape) for one in mask])
+    model = g.model(g.Add(logits, g.fed(mask)))
+    calib = g.feeds if precision == "int8" else None
+    with npuc.Session(npuc.compile_model(model, calib, precision)) as session:
+        (actual,) = session.run(None, g.feeds[0])
+    (expected,) = reference(model, g.feeds[0]).values()
+    kept = expected != LOWEST
+    assert (actual[~kept] == LOWEST).all()
+    assert sqnr_db(expected[kept], actual[kept]) > LEAST_DB[precision]
 
 
 def test_a_symbolic_length_may_be_zero():

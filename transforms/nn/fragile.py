@@ -7,7 +7,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import FP16_HOLDS
 from ...dialects.calibration import FIRST_GRAPH
 from ...dialects.expressions import Primitive
-from ...dialects.nn.rewriting import is_private, kernel_of, users
+from ...dialects.nn.rewriting import is_private, kernel_of, reshape_source, users
 from .linear import Linear, as_linear
 
 UNLIKE_SCALES = 2  # the ratio of two features' factors, from which they lose a bit to one range
@@ -38,12 +38,20 @@ def needs_float32(op: nn.KernelOp, form: Linear) -> bool:
         return is_mask
     low, high = FP16_HOLDS
     sizes = np.abs([*form.clamp, np.abs(form.shift).max()])
-    if ((sizes > 0) & (sizes < low)).any() or sizes[-1] > high:
+    if ((sizes > 0) & (sizes < low)).any() or sizes[-1] > high or output_masks(op):
         return True
     takes_input = any(not isinstance(value.owner, nn.KernelOp) for value in form.scales)
     if not adds or not (to_scores or takes_input):
         return False
     return any(is_softmax(reader.kernel) for reader in _downstream(op.result))
+
+
+def output_masks(op: nn.KernelOp) -> list[SSAValue]:
+    """The inputs whose only use is that `op` adds them to a product for the host, as to logits."""
+    given = [x for x in op.inputs if not isinstance(x.owner, nn.KernelOp) and is_private(x)]
+    if not given or _readers(op.result) or not (form := as_linear(op)):
+        return []
+    return given if any(kernel_of(reshape_source(x), nn.Product) for x in form.scales) else []
 
 
 def _reduces(kernel: nn.Kernel) -> bool:

@@ -16,7 +16,7 @@ from ...dialects.arithmetic import FP16_HOLDS, Array, DType
 from ...dialects.expressions import Primitive
 from ...dialects.module import EXACT, segments
 from ...dialects.windows import PoolKind
-from ..nn.fragile import is_softmax
+from ..nn.fragile import is_softmax, output_masks
 from .graph import input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
 
 FP16_LEAST, FP16_MAX = FP16_HOLDS
@@ -59,7 +59,19 @@ def exact_values(module: ModuleOp) -> set[SSAValue]:
     for op in reversed(kernel_ops(module)):
         if op.result in found and _takes_float32(op):
             found.update(op.inputs)
+        found.update(_weighed_inputs(op))
     return found
+
+
+def _weighed_inputs(op: nn.KernelOp) -> list[SSAValue]:
+    """An input and its weights in a sum of products that is a map, so as to round neither."""
+    body = op.kernel.body if isinstance(op.kernel, nn.Map) else ()
+    for product in (body[t.operands[0]] for t in body if t.primitive is Primitive.REDUCE_SUM):
+        factors = [body[k] for k in product.operands if product.primitive is Primitive.MUL]
+        read = [op.inputs[int(t.value)] for t in factors if t.primitive is Primitive.INPUT]
+        if len(read) == 2 and _is_input(read[0]) and isinstance(kernel_of(read[1]), nn.Constant):
+            return read
+    return []
 
 
 def float32_tensors(
@@ -143,6 +155,7 @@ def _unbounded(ops: Sequence[nn.KernelOp], narrow: Set[SSAValue], loud: float) -
                 peak = np.abs(kernel.value[np.isfinite(kernel.value)]).max(initial=0)
                 leaves = _is_outside(np.array([peak]))
             case nn.Map():
+                found.update(x for x in output_masks(op) if x not in narrow)
                 probes = [(0, 1, loud, -loud, *(EXTREMES * (x in found))) for x in op.inputs]
                 leaves = has_huge_constant(op) or _is_outside(_probe(op, probes))
             case nn.Pool(kind=PoolKind.SUM):
