@@ -55,7 +55,9 @@ class Origin:
 
     @property
     def location(self) -> LocationAttr:
-        return _location(self.nodes, self.tensor, self.position)
+        made = _location(self.nodes, self.tensor, self.position)
+        vars(made)["origin"] = Origin(self.nodes, self.tensor, 0, self.position)
+        return made
 
     def spelling(self) -> str:
         """The names as a `loc(...)`, or nothing if there are none."""

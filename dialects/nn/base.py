@@ -77,7 +77,9 @@ class KernelOp(ClauseOp):
     @property
     def inputs(self) -> Sequence[SSAValue]:
         operands = tuple(self._operands)  # xDSL's own tuple is slow to index
-        return tuple([operands[position] for position in self.input_positions])
+        if len(positions := self.input_positions) == len(operands):
+            return operands
+        return tuple([operands[position] for position in positions])
 
     @property
     def tensor(self) -> Tensor:
@@ -184,14 +186,23 @@ class FunctionOp(KernelOp):
     input = operand_def(TensorType)
 
 
-def _dense(value: Array) -> DenseIntOrFPElementsAttr[Any]:
+def _bytes_of(value: Array) -> bytes:
     """Weights that pass unchanged from one op to the next keep their bytes."""
     base: Any = value
     while isinstance(base, np.ndarray):
         base = cast(Any, base).base
     is_whole = isinstance(base, bytes) and len(base) == value.nbytes and value.flags.c_contiguous
+    return base if is_whole else value.tobytes()
+
+
+def frozen(value: Array) -> Array:
+    """The same values, in memory that a constant will share."""
+    return np.frombuffer(_bytes_of(value), value.dtype).reshape(value.shape)
+
+
+def _dense(value: Array) -> DenseIntOrFPElementsAttr[Any]:
     kind = cast(TensorType[Any], Tensor(value.shape, DType.of(value)).type)
-    return DenseIntOrFPElementsAttr(kind, BytesAttr(base if is_whole else value.tobytes()))
+    return DenseIntOrFPElementsAttr(kind, BytesAttr(_bytes_of(value)))
 
 
 @irdl_op_definition

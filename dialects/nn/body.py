@@ -5,7 +5,7 @@ from math import copysign
 from typing import Any, cast
 
 from xdsl.dialects.builtin import FloatAttr, f32
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -123,10 +123,10 @@ def state_of(block: Block) -> object:
 
 
 def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
-    op = value.owner
-    require(value.type == f32, "a map's body computes in f32")
-    if isinstance(op, Block):
-        return Term(Primitive.INPUT, value=op.args.index(cast(Any, value)))
+    require(value.type is f32 or value.type == f32, "a map's body computes in f32")
+    if isinstance(value, BlockArgument):
+        return Term(Primitive.INPUT, value=value.index)
+    op = cast(Operation, value.owner)
     if isinstance(op, ReduceOp):
         op.verify_()
         return Term(FOLDING[op.by.data], operands)
@@ -140,16 +140,17 @@ def expression_of(block: Block) -> Expression:
     """The terms that the result needs, depth-first and from left to right."""
     if not isinstance(end := block.last_op, YieldOp):
         raise VerifyException("a map's body ends with nn.yield")
-    earlier = set[SSAValue](block.args)
+    reads: dict[SSAValue, tuple[SSAValue, ...]] = dict.fromkeys(block.args, ())
     for op in block.ops:
-        require(earlier.issuperset(op.operands), "a map's body reads only its own, earlier values")
-        earlier.update(op.results)
+        operands = tuple(op.operands)
+        require(reads.keys() >= {*operands}, "a map's body reads only its own, earlier values")
+        reads |= dict.fromkeys(op.results, operands)
     places: dict[SSAValue, int] = {}
     terms: list[Term] = []
     pending = [end.value]
     while pending:
         value = pending.pop()
-        operands = () if isinstance(value.owner, Block) else tuple(value.owner.operands)
+        operands = reads[value]
         if missing := [operand for operand in operands if operand not in places]:
             pending += [value, *reversed(missing)]
         elif value not in places:

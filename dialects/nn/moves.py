@@ -22,7 +22,10 @@ def runs_of(indices: range | ArrayLike) -> Runs:
     if isinstance(indices, range) and min(indices[0], indices[-1]) >= 0:
         return (Run(0, len(indices), indices.start, indices.step if len(indices) > 1 else 1),)
     taken = np.asarray(indices, np.int64)
-    edges: list[int] = [0, *(np.flatnonzero(np.diff(taken)) + 1).tolist()]
+    gaps = taken[1:] - taken[:-1]
+    if gaps.any() and (gaps == gaps[0]).all() and taken.min() >= 0:
+        return (Run(0, len(taken), int(taken[0]), int(gaps[0])),)
+    edges: list[int] = [0, *(np.flatnonzero(gaps) + 1).tolist()]
     starts: list[int] = taken[edges].tolist()
     runs: list[Run] = []
     for at, end, start in zip(edges, [*edges[1:], len(taken)], starts, strict=True):

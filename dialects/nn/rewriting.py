@@ -64,7 +64,9 @@ def users(value: SSAValue) -> list[Operation]:
 
 def is_private(value: SSAValue) -> bool:
     """Whether `value` may vanish into its user: it has only one, and is no rounding point."""
-    return len(users(value)) == 1 and Tensor.of(value).quantization is None
+    first = value.first_use
+    has_one_user = first is not None and all(use.operation is first.operation for use in value.uses)
+    return has_one_user and Tensor.of(value).quantization is None
 
 
 def transposition_of(value: SSAValue) -> tuple[SSAValue, Axes] | None:
@@ -200,8 +202,9 @@ class Rule(RewritePattern, Generic[K]):
     rewrite: Rewrite[K]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        matches = isinstance(op, KernelOp) and issubclass(op.KERNEL, self.kind)
-        if matches and isinstance(op, KernelOp) and isinstance(op.parent_op(), func.FuncOp):
+        if not isinstance(op, KernelOp) or not issubclass(op.KERNEL, self.kind):
+            return
+        if isinstance(op.parent_op(), func.FuncOp):
             builder = Builder(rewriter)
             if (value := self.rewrite(op, cast(K, op.kernel), builder)) is not None:
                 builder.commit(op, value)
@@ -242,5 +245,5 @@ def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
         for segment in segments(module)
         if segment.body.blocks
         and PLANNED not in segment.attributes
-        and all(isinstance(op, KernelOp | func.ReturnOp) for op in segment.body.block.ops)
+        and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in segment.body.block.ops)
     ]

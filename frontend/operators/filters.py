@@ -7,6 +7,7 @@ import numpy as np
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array
+from ...dialects.nn.base import frozen
 from ...dialects.windows import Window
 from ...errors import Error
 from ..values import Value, apply
@@ -34,7 +35,10 @@ class Filters:
             steps = weights.steps[:, :1, :1, :1]
             is_even = not any(weights.steps.strides[1:]) or (weights.steps == steps).all()
             if gain > 0 and (steps > 0).all() and is_even:
-                return Filters(np.rint(real / steps), bias, steps.reshape(-1) * np.float32(gain))
+                codes = real / steps
+                return Filters(
+                    np.rint(codes, out=codes), bias, steps.reshape(-1) * np.float32(gain)
+                )
         return Filters(real if gain == 1 else real * np.float32(gain), bias)
 
     def convolve(
@@ -47,7 +51,11 @@ class Filters:
         if bias is not None:
             bias = (bias if self.scales is None else bias / self.scales).astype(np.float32)
         kernel = nn.Conv(
-            weights=self.weights, bias=bias, multipliers=self.scales, window=window, groups=groups
+            weights=frozen(self.weights),
+            bias=bias,
+            multipliers=self.scales,
+            window=window,
+            groups=groups,
         )
         macs = x.shape[0] * prod(size) * self.weights.size if macs < 0 else macs
         return apply(kernel, [x], (x.shape[0], *size, len(self.weights)), macs=macs)

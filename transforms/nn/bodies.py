@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import copysign
+from typing import cast
 
 from xdsl.ir import SSAValue
 
@@ -15,8 +16,8 @@ from ...dialects.nn.rewriting import constant_of, shape_of
 def is_plain(op: nn.KernelOp) -> bool:
     """Whether `op` is a map in float32 throughout, which converts nothing on the way."""
     return (
-        isinstance(op.kernel, nn.Map)
-        and (op.kernel.sources, op.kernel.result) == ((), Rescale())
+        isinstance(kernel := op.kernel, nn.Map)
+        and (kernel.sources, kernel.result) == ((), Rescale())
         and all(nn.Tensor.of(value).dtype is DType.F32 for value in (op.result, *op.inputs))
     )
 
@@ -47,6 +48,7 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
     Equal terms and equal operands appear once, and scalar constants become terms.
     """
     inside: dict[SSAValue, nn.KernelOp] = {op.result: op for op in ops}
+    kernels = {op: cast(nn.Map, op.kernel) for op in ops}
     terms: list[Term] = []
     places: dict[object, int] = {}
     operands: list[SSAValue] = []
@@ -69,12 +71,12 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
         return add(Term(Primitive.INPUT, value=operands.index(value)))
 
     def compute(op: nn.KernelOp) -> int:
-        assert isinstance(op.kernel, nn.Map)
-        all_known = all(constant_of(value) is not None for value in op.inputs)
+        body, inputs = kernels[op].body, op.inputs
+        all_known = all(constant_of(value) is not None for value in inputs)
         moved: list[int] = []
-        for term in live(op.kernel.body, len(op.kernel.body) - 1):
+        for term in live(body, len(body) - 1):
             if term.primitive is Primitive.INPUT:
-                moved.append(read(op.inputs[int(term.value)], all_known))
+                moved.append(read(inputs[int(term.value)], all_known))
             else:
                 sources = tuple(moved[position] for position in term.operands)
                 moved.append(add(Term(term.primitive, sources, term.value)))
@@ -82,7 +84,7 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
 
     result = compute(ops[-1])
     body = live(terms, result)
-    axes = [op.kernel.axis for op in ops if isinstance(op.kernel, nn.Map)]
+    axes = [kernel.axis for kernel in kernels.values()]
     reduces = any(term.primitive in REDUCTIONS for term in body)
     axis = next(axis for axis in axes if axis is not None) if reduces else None
     return nn.Map(body, axis), operands

@@ -1,5 +1,6 @@
 """Simplifies `nn` graphs: dead and repeated ops, constants, copies, and moves of moves."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -138,8 +139,11 @@ class _Cse(CSEDriver):
     merged = False
 
     def _simplify_block(self, block: Block) -> None:
+        # Most weights differ in their first bytes, which saves hashing the rest.
+        heads = {op: op.value.data.data[:64] for op in block.ops if isinstance(op, nn.ConstantOp)}
+        counts = Counter(heads.values())
         for op in block.ops:
-            if not isinstance(op, nn.ConstantOp) or op.is_parameter:
+            if not isinstance(op, nn.ConstantOp) or (counts[heads[op]] > 1 and op.is_parameter):
                 self._simplify_operation(op)
 
     def _replace_and_delete(self, op: Operation, existing: Operation) -> None:

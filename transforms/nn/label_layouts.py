@@ -22,11 +22,12 @@ def _linked(value: SSAValue, axes: str) -> Iterator[tuple[SSAValue, str]]:
             case nn.KernelOp(kernel=nn.Map() | nn.Lookup() | nn.Custom() | nn.Lrn()):
                 yield from ((other, axes) for other in (*op.inputs, op.result))
             case nn.KernelOp(kernel=nn.Move(pieces=pieces)):
+                sources, result = op.inputs, op.result
                 for piece in pieces:
-                    source = op.inputs[piece.operand]
+                    source = sources[piece.operand]
                     if source is value:
-                        yield op.result, "".join(axes[axis] for axis in piece.axes)
-                    elif op.result is value:
+                        yield result, "".join(axes[axis] for axis in piece.axes)
+                    elif result is value:
                         yield source, "".join(axes[piece.axes.index(a)] for a in range(len(axes)))
             case _:
                 pass

@@ -77,7 +77,7 @@ class Part:
             merged = merged.ravel()
         return merged
 
-    @property
+    @cached_property
     def accesses(self) -> int:
         """How many contiguous runs of up to the back end's `lanes` copy it."""
         shape, inner, lanes = Tensor.of(self.source).shape, 1, lanes_of(self.source)
@@ -94,21 +94,28 @@ class Part:
 def stretches(take: Array) -> Array:
     """The lengths of the stretches in which neighbours take neighbours."""
     at = np.flatnonzero(take >= 0)
-    breaks = np.flatnonzero((np.diff(at) != 1) | (np.diff(take[at]) != 1)) + 1
-    return np.diff(breaks, prepend=0, append=len(at))
+    taken = take[at]
+    breaks = np.flatnonzero((at[1:] - at[:-1] != 1) | (taken[1:] - taken[:-1] != 1)) + 1
+    edges = np.concatenate([[0], breaks, [len(at)]])
+    return edges[1:] - edges[:-1]
 
 
 def of(op: nn.KernelOp) -> list[Part]:
-    """The parts of an `nn.move`."""
-    assert isinstance(op.kernel, nn.Move)
-    found: list[Part] = []
-    for piece in op.kernel.pieces:
-        takes = tuple(np.full(size, -1) for size in op.tensor.shape)
-        for take, runs in zip(takes, piece.runs, strict=True):
-            for run in runs:
-                take[run.at : run.at + run.count] = run.indices()
-        found.append(Part(op.inputs[piece.operand], piece.axes, takes))
-    return found
+    """The parts of an `nn.move`. The op keeps them, with all that they have worked out."""
+    kernel = op.kernel
+    assert isinstance(kernel, nn.Move)
+    state, memo = (kernel, op.inputs, op.tensor.shape), vars(op).get("parts")
+    if not memo or memo[0] != state:
+        memo = vars(op)["parts"] = state, [_part(piece, *state[1:]) for piece in kernel.pieces]
+    return list(memo[1])
+
+
+def _part(piece: nn.Piece, sources: Sequence[SSAValue], shape: Shape) -> Part:
+    takes = tuple(np.full(size, -1) for size in shape)
+    for take, runs in zip(takes, piece.runs, strict=True):
+        for run in runs:
+            take[run.at : run.at + run.count] = run.indices()
+    return Part(sources[piece.operand], piece.axes, takes)
 
 
 def to_move(found: Sequence[Part], fill: float) -> tuple[nn.Move, list[SSAValue]]:

@@ -200,4 +200,5 @@ def _has_integer_factors(op: nn.KernelOp) -> bool:
     if not isinstance(kernel, nn.Conv):
         return all(grid and grid.zero_point == 0 for grid in grids)
     weights = kernel.weights
-    return all(grids) and np.array_equal(weights, np.rint(weights).clip(-255, 255))
+    is_small = all(grids) and weights.min() >= -255 and weights.max() <= 255
+    return is_small and np.array_equal(weights, np.rint(weights))
