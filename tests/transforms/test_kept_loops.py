@@ -86,7 +86,7 @@ def test_turns_are_written_out_where_the_machine_cannot_loop(target, overrides):
     assert not kept_loops(Descent(module, Optimizations(turn=3)).loadable)
 
 
-@pytest.mark.parametrize("network", [frame(2000), frame(16, samples=96)])
+@pytest.mark.parametrize("network", [frame(1200, columns=256), frame(16, samples=96)])
 def test_the_planner_keeps_a_loop_that_costs_under_two_percent(network):
     module = module_of(network, "edge32")
     assert max(kept_loops(build(module.clone()))) >= 4
@@ -104,7 +104,7 @@ def test_the_work_of_compiling_does_not_grow_with_the_rows(monkeypatch):
         (core,) = build(module_of(frame(rows), "edge32")).programs[0].cores
         return len(built), sum(len(bundle.slots) for _, bundle in unrolled(core))
 
-    (lowered, executed), (more_lowered, more_executed) = instructions(2000), instructions(20_000)
+    (lowered, executed), (more_lowered, more_executed) = instructions(3000), instructions(30_000)
     assert more_executed > 9 * executed
     assert more_lowered < 1.5 * lowered
 

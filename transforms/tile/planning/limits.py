@@ -1,6 +1,6 @@
 """Refuses a segment that is too large, before much time goes into tiling it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import prod
 
 from ....dialects.tile.boxes import Extent
@@ -17,26 +17,34 @@ WAY_OUT = "use a smaller input or batch, or cut the model with --outputs"
 def check_layers(model: Model) -> None:
     """Before planning, by what each layer needs at the least."""
     graph, target = model.graph, model.target
-    # Results, arguments, constants and weights stay in DRAM throughout.
-    lasting = {*graph.results, *range(len(graph.layers), len(graph.tensors))}
-    sizes = [buffer.size(target) for buffer in model.dram]
-    held = sum(sizes[tensor] for tensor in lasting)
-    held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
-    for index, inputs in enumerate(graph.inputs):
-        loop = graph.pins[index].loop
-        if loop and not 0 <= loop.first_core <= target.cores - loop.cores:
+    for index, pin in enumerate(graph.pins):
+        if (loop := pin.loop) and not 0 <= loop.first_core <= target.cores - loop.cores:
             cause = f"its cores must be among the {target.cores} of {target.name}"
             raise Error(f"{graph.names[index]}: {cause}")
-        passing = sum(sizes[tensor] for tensor in {index, *inputs} - lasting)
-        if held + passing > MAX_DRAM_BYTES:
-            limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
-            raise Error(f"{graph.names[index]} needs more than {limit}; {WAY_OUT}")
+    _check_dram(model, [range(len(graph.layers))] * bool(graph.layers))
     _check_total(model, ((i, _fewest_instructions(model, i)) for i in range(len(graph.layers))))
 
 
-def check_plan(model: Model, groups: Iterable[tuple[Loop, dict[int, Schedule]]]) -> None:
-    """Before unrolling, by the tiles that were chosen."""
+def check_plan(model: Model, groups: Sequence[tuple[Loop, dict[int, Schedule]]]) -> None:
+    """Before unrolling, by the groups and tiles that were chosen."""
+    _check_dram(model, (schedules for _, schedules in groups))
     _check_total(model, (count for g in groups for count in _planned_instructions(model, *g)))
+
+
+def _check_dram(model: Model, groups: Iterable[Collection[int]]) -> None:
+    """Results, arguments and constants stay in DRAM throughout. So does what enters or leaves a
+    group, while that runs."""
+    graph, sizes = model.graph, [buffer.size(model.target) for buffer in model.dram]
+    lasting = {*graph.results, *range(len(graph.layers), len(graph.tensors))}
+    held = sum(sizes[tensor] for tensor in lasting)
+    held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
+    for group in groups:
+        last = max(group)
+        passing = {tensor for index in group for tensor in graph.inputs[index]}.difference(group)
+        passing |= {index for index in group if graph.last_read[index] > last}
+        if held + sum(sizes[tensor] for tensor in passing - lasting) > MAX_DRAM_BYTES:
+            limit = f"{MAX_DRAM_BYTES >> 20} MiB of DRAM"
+            raise Error(f"{graph.names[last]} needs more than {limit}; {WAY_OUT}")
 
 
 def _check_total(model: Model, counts: Iterable[tuple[int, float]]) -> None:

@@ -276,5 +276,5 @@ def plan(model: Model) -> list[Group]:
     """The segment's groups, in order. Their buffers are known to fit activation SRAM."""
     check_layers(model)
     groups = _Search(model).run()
-    check_plan(model, ((group.blueprint.loop, group.schedules) for group in groups))
+    check_plan(model, [(group.blueprint.loop, group.schedules) for group in groups])
     return groups
