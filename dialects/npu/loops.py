@@ -18,10 +18,10 @@ FENCE = Barrier(tuple(Engine))
 
 
 class Stretch(NamedTuple):
-    """It runs `count` times. `steps` move the registers on after each."""
+    """It runs so many `times`. `steps` move the registers on after each."""
 
     items: Sequence[Item]
-    count: int = 1
+    times: int = 1
     steps: tuple[Add, ...] = ()
 
 
@@ -57,13 +57,13 @@ def stretches_of(items: Sequence[Item]) -> list[Stretch] | None:
 def _frame(loop: Stretch) -> tuple[list[Item], list[Item]]:
     start = (Set(step.register, 0) for step in loop.steps)
     length = len(loop.items) + len(loop.steps) + 1
-    return [FENCE, *start, Loop(loop.count, length)], [*loop.steps, FENCE]
+    return [FENCE, *start, Loop(loop.times, length)], [*loop.steps, FENCE]
 
 
 def joined(stretches: Iterable[Stretch]) -> list[Item]:
     items: list[Item] = []
     for stretch in stretches:
-        before, after = _frame(stretch) if stretch.count > 1 else ((), ())
+        before, after = _frame(stretch) if stretch.times > 1 else ((), ())
         items += (*before, *stretch.items, *after)
     return items
 

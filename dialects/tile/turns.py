@@ -15,10 +15,10 @@ Boxes = tuple[Box | None, ...]  # what each stage computes
 
 
 class Turns(NamedTuple):
-    """`count` turns, of which the first has `boxes`. `steps` are in rows, by buffer."""
+    """A turn that runs so many `times`, at first on `boxes`. `steps` are in rows, by buffer."""
 
     boxes: Boxes
-    count: int
+    times: int
     steps: dict[Hashable, int]
 
 
@@ -88,7 +88,7 @@ def turns(
         moves = {(home(key), after - before) for (key, before), (_, after) in pairs}
         steps = dict(moves)
         if moves and len(steps) == len(moves) and found[-1].steps in ({}, steps):
-            found[-1] = Turns(found[-1].boxes, found[-1].count + 1, steps)
+            found[-1] = Turns(found[-1].boxes, found[-1].times + 1, steps)
         else:
             found.append(Turns(boxes, 1, {}))
         earlier, starts = work, places

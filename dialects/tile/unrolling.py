@@ -262,7 +262,7 @@ class _Core:
         used = dict.fromkeys(resolve(value)[0] for op in self.ops for value in op.operands)
         moving = [buffer for buffer in used if buffer in moves]
         steps = integers(*(moves[buffer] for buffer in moving))
-        op = ops.RepeatOp.of(moving, regions=[body], count=integer(alike.count), steps=steps)
+        op = ops.RepeatOp.of(moving, regions=[body], count=integer(alike.times), steps=steps)
         self.ops, self.loaded = [*before, op], lasting
 
     def slab(self, position: Extent) -> None:
@@ -276,7 +276,7 @@ class _Core:
                 stages, boxes, lead, rows, lambda key: resolve(cast(SSAValue, key))[0]
             ):
                 bands = pipeline.interleave(stages, alike.boxes)
-                if alike.count > 1:
+                if alike.times > 1:
                     self.repeat(bands, alike)
                 else:
                     self.run(bands)

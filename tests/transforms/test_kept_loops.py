@@ -112,6 +112,6 @@ def test_the_work_of_compiling_does_not_grow_with_the_rows(monkeypatch):
 def test_only_the_frame_of_a_kept_loop_counts_as_one():
     fence, work = npu.Barrier(tuple(npu.Engine)), npu.Nop(npu.Engine.MAC)
     kept = [work, fence, npu.Set(1, 0), npu.Loop(5, 3), work, npu.Add(1, 32), fence, work]
-    assert [(len(x.items), x.count) for x in stretches_of(kept)] == [(1, 1), (1, 5), (1, 1)]
+    assert [(len(x.items), x.times) for x in stretches_of(kept)] == [(1, 1), (1, 5), (1, 1)]
     for missing in (1, 2, 5, 6):
         assert stretches_of(kept[:missing] + kept[missing + 1 :]) is None

@@ -60,7 +60,7 @@ class RollPass(ModulePass):
 def _roll(stretch: Stretch, header: Header, target: Target) -> list[Bundle] | None:
     bundles = [as_bundle(item) for item in stretch.items]
     code = tuple(part for bundle in bundles for part in bundle.parts)
-    if stretch.count > 1 or not is_straight(code) or has_early_wait(code):
+    if stretch.times > 1 or not is_straight(code) or has_early_wait(code):
         return None
     roller = _Roller(code, bundles, target)
     rolled, done = list[Bundle](), 0

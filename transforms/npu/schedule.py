@@ -227,8 +227,10 @@ def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list
         return any(isinstance(item, npu.Loop) for items in phase for item in items)
 
     def one_after_another(parts: Iterable[Sequence[Sequence[npu.Item]]]) -> list[list[npu.Item]]:
-        own = zip(*parts, strict=True)
-        return [[x for items in core for x in (npu.FULL_BARRIER, *items)][1:] for core in own]
+        return [
+            list[npu.Item](x for items in core for x in (npu.FULL_BARRIER, *items))[1:]
+            for core in zip(*parts, strict=True)
+        ]
 
     parts: list[list[list[npu.Item]]] = []
     for is_looped, run in groupby(zip(*map(phases, cores), strict=True), has_loop):

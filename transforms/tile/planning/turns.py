@@ -62,5 +62,5 @@ def choose_turns(
     if not (turn := min(lengths, key=lambda turn: turn + lead_for(turn), default=0)):
         return 0, 0
     found = turns(stages, slab, lead_for(turn), turn, home)
-    spared = sum((each.count - 1) * turn for each in found) / rows
+    spared = sum((each.times - 1) * turn for each in found) / rows
     return (lead_for(turn), turn) if spared > 1 / 2 and spared * bands >= worthwhile else (0, 0)
