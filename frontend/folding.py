@@ -3,20 +3,22 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ..dialects import nn
 from ..dialects.arithmetic import Array
 from ..dialects.calibration import FIRST_GRAPH
 from ..dialects.host import open_session
 from ..errors import Error
 from .host_models import host_outputs, refusal, wrap
 from .node import Node, subgraphs
-from .operators.quantized import MICROSOFT, dequantize_constant
-from .registry import convert
-from .values import Value, check_size, constant
+from .operators.quantized import MICROSOFT, dequantize_constant, zero_code
+from .registry import Unsupported, convert, has_plug_in
+from .values import CODES, Value, check_size, constant, upstream
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 # Their importers take constants too, and keep the scales of dequantized weights.
@@ -72,10 +74,38 @@ def fold(node: Node) -> list[Value]:
             return [constant(_dense(node.attributes["sparse_value"]))]
         case "DequantizeLinear":
             return [dequantize_constant(node)]
-        case op_type if op_type in _REARRANGEMENTS and node.inputs[0].steps is not None:
+        case op_type if (
+            op_type in _REARRANGEMENTS
+            and node.inputs[0].steps is not None
+            and not has_plug_in(node)
+        ):
             return convert(node)
         case _:
             return [constant(array) for array in _evaluate(node)]
+
+
+def fold_by_plug_in(node: Node) -> list[Value]:
+    """Like `fold`, by the ops that a plug-in's importer gives. Raises Unsupported if it cannot."""
+    if FIRST_GRAPH.get():
+        raise Unsupported("The calibration was made without it.")
+    results, types = dict(zip(node.proto.output, convert(node), strict=False)), folded_outputs(node)
+    names = list(filter(None, node.proto.output))
+    made = upstream(results.values(), lambda value: not value.is_constant)
+    if set(names) - set(results) or any(value.name for value in made):
+        raise Unsupported("It does not give a constant for each output.")
+    for value in made:
+        assert value.kernel
+        operands = [np.atleast_1d(x.array).astype(np.float32) for x in value.operands]
+        array = value.kernel.evaluate(operands, nn.Tensor(value.shape or (1,)))
+        value.constant = array.reshape(value.shape)
+    return [_as_stored(results[name], types.get(name, results[name]).dtype) for name in names]
+
+
+def _as_stored(x: Value, dtype: np.dtype[Any]) -> Value:
+    array = x.array
+    if x.grid and dtype in CODES:
+        array = np.rint(array / x.grid.scale) + zero_code(x.grid, dtype)
+    return constant(array.astype(dtype), x.steps)
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> Array:

@@ -56,16 +56,16 @@ def _session_for(node: Node) -> Any:
 
 def host_outputs(node: Node) -> dict[str, Value]:
     """The node's outputs on the host. Refuses a node that onnxruntime cannot run."""
-    if not node.inferred and (kernel := _host_kernel(node)):
+    if kernel := host_kernel(node):
         return _tried_on_zeros(node, kernel)
     outputs = _session_for(node).get_outputs()
     return {found.name: node.inferred.get(found.name) or _value(found) for found in outputs}
 
 
-def _host_kernel(node: Node) -> Callable[..., Sequence[Array]] | None:
+def host_kernel(node: Node) -> Callable[..., Sequence[Array]] | None:
     name = plugins.host_kernel_name(node.proto.domain, node.op_type)
     entry = plugins.registered(plugins.HOST_KERNELS).get(name)
-    return plugins.load(entry) if entry else None
+    return plugins.load(entry) if entry and not node.inferred else None
 
 
 def _tried_on_zeros(node: Node, kernel: Callable[..., Sequence[Array]]) -> dict[str, Value]:

@@ -87,8 +87,8 @@ may be empty along any axis but its first, as the cache of a decoder's first ste
 def _table() -> str:
     rows: dict[tuple[str, str], list[str]] = defaultdict(list)
     for (domain, op_type), entry in sorted(OPERATORS.items()):
-        if not entry.importer.__module__.startswith(f"{__package__}."):
-            continue  # a plug-in's
+        if not entry.is_built_in:
+            continue
         rules = (rule for rule in (entry.importer, *entry.rules, entry.data) if rule != float_data)
         attributes = ", ".join(f"`{name}`" for name in sorted(entry.attributes))
         rows[attributes, " ".join(map(statement, rules)).strip()].append(

@@ -65,6 +65,10 @@ class Operator:
     rules: tuple[Rule, ...]
     data: Rule
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.importer.__module__.startswith(f"{__package__}.")
+
 
 OPERATORS: dict[tuple[str, str], Operator] = {}  # by domain and type
 
@@ -102,6 +106,11 @@ def find_operator(domain: str, op_type: str) -> Operator | None:
     """Plug-ins come first, since one may replace a built-in operator."""
     _load_plug_ins()
     return OPERATORS.get((domain, op_type))
+
+
+def has_plug_in(node: Node) -> bool:
+    entry = find_operator(node.proto.domain, node.op_type)
+    return entry is not None and not entry.is_built_in
 
 
 def convert(node: Node) -> list[Value]:

@@ -1,7 +1,8 @@
 """Takes a graph node by node: folds it, imports it for the NPU, or leaves it to the host."""
 
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,13 +15,13 @@ from ..dialects import nn
 from ..errors import Error
 from ..limits import MAX_FOLDED_BYTES
 from .exactness import exact_names, without_rounding
-from .folding import can_fold, fold, folded_outputs
+from .folding import can_fold, fold, fold_by_plug_in, folded_outputs
 from .graph import Graph, inline_branch
-from .host_models import host_outputs
+from .host_models import host_kernel, host_outputs
 from .indices import computes_with, indices_among
 from .node import Node, names_read
 from .operators.quantized import QUANTIZED, expected_grid
-from .registry import Unsupported, convert
+from .registry import Unsupported, convert, has_plug_in
 from .values import Value, check_size, constant, copy, upstream
 
 SourcePrecision = Literal["float32", "float16", "quantized"]
@@ -66,6 +67,7 @@ class Translation:
         self.exact = exact_names(graph)
         self._folded_bytes = 0
         self._indices: set[str] = set()
+        self._passed_over: set[tuple[str, str]] = set()
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for name, tensor in graph.stored.items():
             with _blaming(f"constant {name!r}"):
@@ -96,16 +98,33 @@ class Translation:
     def _translate(self, node: Node) -> None:
         for value in node.inferred.values():
             check_size(value.shape)
+        if not has_plug_in(node):
+            self._translate_built_in(node)
+            return
+        try:
+            self._fold(node, fold_by_plug_in) if can_fold(node) else self._place_on_npu(node)
+        except Unsupported as reason:
+            self._translate_built_in(node)
+            if (
+                not host_kernel(node)
+                and (case := (node.op_type, str(reason))) not in self._passed_over
+            ):
+                self._passed_over.add(case)
+                warnings.warn(
+                    f"{describe(node.proto)} and any like it keep the built-in meaning, "
+                    f"since the plug-in's operator does not apply. {reason}",
+                    stacklevel=1,
+                )
+
+    def _translate_built_in(self, node: Node) -> None:
         if node.op_type == "If" and node.inputs[0].is_constant:
             self._push(inline_branch(node.proto, bool(node.inputs[0].array)))
         elif node.op_type == "CastLike" and node.inferred:
             self._push([_as_cast(node)])
         elif can_fold(node):
-            self._fold(node)
+            self._fold(node, fold)
         elif node.op_type == "Identity" and self._stays_on_host(node.inputs[0]):
             self._leave_to_host(node, "")
-        elif computes_with(self._indices, node):
-            self._leave_to_host(node, "It computes with indices, which the NPU would round.")
         else:
             try:
                 self._place_on_npu(node)
@@ -115,17 +134,19 @@ class Translation:
     def _stays_on_host(self, value: Value) -> bool:
         return not value.kernel and (value.name in self.makers or not value.is_float)
 
-    def _fold(self, node: Node) -> None:
+    def _fold(self, node: Node, evaluate: Callable[[Node], list[Value]]) -> None:
         made = sum(max(v.size, 0) * v.dtype.itemsize for v in folded_outputs(node).values())
         self._folded_bytes += max(0, made - sum(v.size * v.dtype.itemsize for v in node.inputs))
         if self._folded_bytes > MAX_FOLDED_BYTES:
             raise Error(f"computed constants exceed the limit of {MAX_FOLDED_BYTES:,} bytes")
-        self.values |= zip(filter(None, node.proto.output), fold(node), strict=True)
+        self.values |= zip(filter(None, node.proto.output), evaluate(node), strict=True)
 
     def _earliest(self, node: Node) -> int:
         return max((self.makers[k].partition for k in node.reads if k in self.makers), default=0)
 
     def _place_on_npu(self, node: Node) -> None:
+        if computes_with(self._indices, node):
+            raise Unsupported("It computes with indices, which the NPU would round.")
         results = convert(node)
         for name in node.proto.output[len(results) :]:
             if name in self._readers or name in self.graph.outputs:

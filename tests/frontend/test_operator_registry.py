@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from import_checks import model_of
+from import_checks import check, model_of, ops_of
 
 from npuc.dialects import nn
 from npuc.errors import Error
-from npuc.frontend import apply, import_model, operator, registry
+from npuc.frontend import apply, compute, import_model, operator, registry
 from npuc.frontend.manual import operator_page
 from npuc.simulator.interpreter import interpret
 
@@ -50,3 +50,27 @@ def test_a_plug_in_s_operator(monkeypatch):
     assert outputs["t0"].tolist() == [[1, 3, 6], [4, 9, 15]]
     with pytest.raises(Error, match="It takes at most four values"):
         import_model(model_of((1, 5), build))
+
+
+@pytest.fixture
+def replaced(monkeypatch):
+    monkeypatch.setattr(registry, "OPERATORS", dict(registry.OPERATORS))
+    operator("Elu")(lambda node: compute(lambda x: x * 3, node.inputs[0]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weights", [2.0, [1.0, -2.0]])
+def test_a_replaced_operator_decides_a_constant(replaced, weights):
+    module = import_model(model_of((1, 2), lambda g, x: g.Add(x, g.Elu(g.constant(weights)))))
+    (y,) = interpret(module, {"x": np.float32([[10, 20]])}).values()
+    assert y.tolist() == [np.add([10, 20], np.multiply(weights, 3)).tolist()]
+    assert len(ops_of(module, nn.Map)) == 1
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_node_that_a_replacement_cannot_take_is_warned_of(replaced, is_constant):
+    def build(g, x):
+        return g.Add(x, g.Elu(g.weights(2) if is_constant else x, alpha=0.5, name="elu"))
+
+    with pytest.warns(match="node 'elu' .* built-in meaning.* attribute 'alpha'"):
+        check(model_of((1, 2), build), host=[] if is_constant else ["Elu"])
