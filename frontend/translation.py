@@ -40,14 +40,15 @@ class Work:
 
 
 @contextmanager
-def _blaming(subject: str) -> Generator[None]:
+def _blaming(subject: str, given: str = "") -> Generator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
     except Error as error:
         raise Error(f"{subject}: {error}") from error.__cause__
     except _MALFORMED as error:
-        raise Error(f"{subject}: cannot be imported: {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}"
+        raise Error(f"{subject}: cannot be imported{given}: {cause}") from error
 
 
 def describe(proto: onnx.NodeProto) -> str:
@@ -78,7 +79,9 @@ class Translation:
         self._define_on_host(inputs)
         while self._pending:
             proto = self._pending.popleft()
-            with _blaming(describe(proto)):
+            count = len(proto.input)  # which, if the operator is a plug-in's, nothing has checked
+            given = f" with {count} input{'s' * (count != 1)}" if proto.domain else ""
+            with _blaming(describe(proto), given):
                 reads = {name: self.values[name] for name in names_read(proto)}
                 self._translate(Node(proto, graph.opsets, reads))
 

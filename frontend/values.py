@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 from xdsl.ir import Attribute
+from xdsl.irdl import OptionalDef, VariadicDef
 
 from ..dialects import nn
 from ..dialects.arithmetic import Array
@@ -123,11 +124,21 @@ def apply(
     """
     check_size(shape)
     if isinstance(kernel, type):
+        _check_count(kernel, len(operands))
         kernel = nn.Custom(kernel.create(properties=properties))
         operands = [broadcast(x, shape) for x in operands]
     return Value(
         tuple(map(int, shape)), grid=grid, kernel=kernel, operands=tuple(operands), macs=macs
     )
+
+
+def _check_count(op: type[nn.KernelOp], given: int) -> None:
+    declared = dict(op.get_irdl_definition().operands)
+    spare = [x for x in declared.values() if isinstance(x, VariadicDef)]
+    is_bounded = all(isinstance(x, OptionalDef) for x in spare)
+    if given < len(declared) - len(spare) or (is_bounded and given > len(declared)):
+        names = ", ".join(declared)
+        raise Error(f"has {given} input{'s' * (given != 1)}, but {op.name} takes ({names})")
 
 
 def _rearranged(x: Value, rearrange: Callable[[Array], Array]) -> Value:

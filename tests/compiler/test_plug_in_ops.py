@@ -9,7 +9,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 import npuc
 from npuc.compiler import driver, pipelines
 from npuc.dialects import nn
-from npuc.frontend import apply, operator, registry
+from npuc.frontend import apply, compute, operator, registry
 from npuc.simulator.interpreter import interpret
 from npuc.transforms.nn import LEGALIZE
 from npuc.transforms.quantize.graph import kernel_ops
@@ -136,3 +136,19 @@ def test_a_plug_ins_ops_get_rank_4(shape):
     assert {len(op.tensor.shape) for op in kernel_ops(module)} == {4}
     feeds = random_feeds(model)
     assert sqnr_db(reference(model, feeds), interpret(module, feeds)) > 100
+
+
+@pytest.mark.parametrize(
+    ("importer", "count", "cause"),
+    [
+        (lambda n: apply(DifferenceOp, n.inputs, (4,)), 1, r"1 input, but test.difference .*a, b"),
+        (lambda n: apply(ArctangentOp, n.inputs, (4,)), 2, "2 inputs, but test.arctangent"),
+        (lambda n: compute(lambda a, b: a - b, *n.inputs), 3, "with 3 inputs"),
+        (lambda n: n.inputs[1], 1, "with 1 input"),
+    ],
+)
+def test_a_wrong_number_of_inputs_is_refused_at_the_node(importer, count, cause):
+    operator("Odd", domain="org.test")(importer)
+    model = model_of((4,), lambda g, x: g.Odd(*[x] * count, domain="org.test", name="odd"))
+    with pytest.raises(npuc.Error, match=f"node 'odd' .*{cause}"):
+        npuc.compile_model(model, precision="fp16")
