@@ -9,6 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.calibration import Calibration, calibration_of, set_calibration
+from ..dialects.module import QUANTIZED_WEIGHTS
 from ..errors import Error
 from ..samples import Data
 from ..transforms.quantize import Quantize
@@ -56,6 +57,11 @@ def calibrate(
     wants_fp16 = precision == "fp16" or (precision is None and source == StringAttr("float16"))
     if calib is None and (calib := calibration_of(module)) is None:
         if wants_fp16 or not kernel_ops(module):
+            return None
+        is_plain = precision != "mixed" and options == QuantizationOptions()
+        if is_plain and QUANTIZED_WEIGHTS in module.attributes:
+            message = "the model quantizes only its weights, so it runs in FP16; INT8 needs --calib"
+            warnings.warn(message, stacklevel=1)
             return None
         raise Error(
             "INT8 needs calibration: give --calib some typical inputs or a table, "

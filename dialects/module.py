@@ -19,6 +19,7 @@ from .records import RecordAttr, format_field, parse_field
 
 TARGET = "npu.target"
 MANIFEST = "nn.manifest"
+QUANTIZED_WEIGHTS = "nn.quantized_weights"  # the model quantizes its weights, and nothing else
 EXACT = "nn.exact"  # the names of the segments' results that end as an index or an angle
 
 _default_target = cache(load_target)

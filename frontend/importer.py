@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnx
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, UnitAttr
 
 from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep, check_manifest
 from ..dialects.metadata import METADATA
-from ..dialects.module import EXACT, set_manifest
+from ..dialects.module import EXACT, QUANTIZED_WEIGHTS, set_manifest
 from ..dialects.npu.sections import add_sections
 from ..errors import Error
 from .frames import take_raw_frames
@@ -62,6 +62,8 @@ def import_model(
                 raise Error(f"the output {output.name!r} is not a tensor of numbers; use --outputs")
         check_manifest(manifest)
         module = ModuleOp([*segments], {SOURCE_PRECISION: StringAttr(translation.precision)})
+        if translation.quantizes_weights and translation.precision != "quantized":
+            module.attributes[QUANTIZED_WEIGHTS] = UnitAttr()
         results = (
             name for partition in partitions if partition.on_npu for name in partition.outputs
         )

@@ -66,6 +66,7 @@ class Translation:
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
         self.exact = exact_names(graph)
+        self.quantizes_weights = False
         self._folded_bytes = 0
         self._indices: set[str] = set()
         self._passed_over: set[tuple[str, str]] = set()
@@ -143,6 +144,7 @@ class Translation:
         if self._folded_bytes > MAX_FOLDED_BYTES:
             raise Error(f"computed constants exceed the limit of {MAX_FOLDED_BYTES:,} bytes")
         self.values |= zip(filter(None, node.proto.output), evaluate(node), strict=True)
+        self.quantizes_weights |= node.op_type == "QuantizeLinear"
 
     def _earliest(self, node: Node) -> int:
         return max((self.makers[k].partition for k in node.reads if k in self.makers), default=0)

@@ -1,11 +1,15 @@
 """Constants that are sparse or of narrow types, and need folding."""
 
+from contextlib import nullcontext
+
 import ml_dtypes
 import numpy as np
 import pytest
 from import_checks import assert_same, check, host_nodes, model_of
 from onnx import TensorProto, helper, numpy_helper
+from onnx_graphs import random_feeds, reference, sqnr_db
 
+import npuc
 from npuc import Error
 from npuc.frontend import import_model
 from npuc.simulator.interpreter import interpret
@@ -98,3 +102,29 @@ def test_onnxruntimes_own_quantizer_on_weights_leaves_the_convolution_on_the_npu
         return g.Conv(x, g.DequantizeLinear(codes, *grid, **own))
 
     check(model_of((1, 2, 5, 5), build))
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft"])
+@pytest.mark.parametrize("activations", [None, "", "com.microsoft"])
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_a_model_that_quantizes_its_weights_compiles_with_or_without_samples(
+    domain, activations, is_calibrated
+):
+    def build(g, x):
+        def rounded(x, scale, domain):
+            if domain is None:
+                return x
+            grid = g.constant(scale), g.constant(0, np.int8)
+            codes = g.QuantizeLinear(x, *grid, domain=domain)
+            return g.DequantizeLinear(codes, *grid, domain=domain)
+
+        y = g.Conv(rounded(x, 0.04, activations), rounded(g.weights(4, 2, 3, 3), 0.01, domain))
+        return rounded(y, 0.04, activations)
+
+    model = model_of((1, 2, 9, 9), build)
+    feeds = random_feeds(model)
+    said = "quantized already" if is_calibrated else "runs in FP16"
+    with pytest.warns(match=said) if is_calibrated == (activations is not None) else nullcontext():
+        program = npuc.compile_model(model, feeds if is_calibrated else None, no_host=True)
+    (actual,) = npuc.Session(program).run(None, feeds)
+    assert sqnr_db(*reference(model, feeds).values(), actual) > 30
