@@ -253,7 +253,7 @@ def _live_rows(
         order: list[pipeline.Band] = []
         for alike in found:  # the first two and the last show all that happens between turns
             first = pipeline.interleave(stages, alike.boxes)
-            for turn in sorted({0, min(1, alike.count - 1), alike.count - 1}):
+            for turn in sorted({0, min(1, alike.times - 1), alike.times - 1}):
                 order += _moved(stages, first, {k: turn * n for k, n in alike.steps.items()}, homes)
         for home, live in pipeline.live_rows(stages, order, homes).items():
             rows[home] = max(rows.get(home, 1), live)
