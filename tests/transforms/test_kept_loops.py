@@ -109,6 +109,15 @@ def test_the_work_of_compiling_does_not_grow_with_the_rows(monkeypatch):
     assert more_lowered < 1.5 * lowered
 
 
+def test_a_4k_frame_compiles_with_its_layers_fused():
+    def wide(g):
+        return g.conv(g.conv(g.conv(g.input(1, 2160, 3840, 3), 32), 32), 32)
+
+    loadable = build(module_of(wide, "edge32"))
+    assert loadable.programs[0].header.arena_bytes == 0
+    assert min(kept_loops(loadable)) > 100
+
+
 def test_only_the_frame_of_a_kept_loop_counts_as_one():
     fence, work = npu.Barrier(tuple(npu.Engine)), npu.Nop(npu.Engine.MAC)
     kept = [work, fence, npu.Set(1, 0), npu.Loop(5, 3), work, npu.Add(1, 32), fence, work]

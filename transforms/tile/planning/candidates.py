@@ -20,6 +20,7 @@ COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096)
 FEW_SLABS = (2, 3, 4)
 MOST_BANDS = 24  # of a group that loads its weights again for each
 NARROWEST_SLAB = 8  # columns
+WIDE_SLAB = 256  # columns, beside which halos hardly count
 
 
 class Candidates:
@@ -75,9 +76,10 @@ class Candidates:
             found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
         one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
         if last - first < LONGEST_NARROWED_GROUP or one_band:
-            for count in COUNTS[1:] if first == last else FEW_SLABS:
+            for count in COUNTS[1:]:
                 is_enough = self._is_roomy(found) and not (one_band and count in FEW_SLABS)
-                if is_enough or columns < count * NARROWEST_SLAB:
+                narrowest = NARROWEST_SLAB if first == last or count in FEW_SLABS else WIDE_SLAB
+                if is_enough or columns < count * narrowest:
                     break
                 found += self._grains(first, last, (down, count * cores // down, 1), cores)
         return found
