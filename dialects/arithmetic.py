@@ -57,8 +57,10 @@ def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
         with np.errstate(over="ignore"):
             return values.astype(dtype.numpy)
     limits = np.iinfo(dtype.numpy)
-    rounded = np.nan_to_num(np.rint(values, dtype=np.float64), copy=False) + zero_point
-    return rounded.clip(limits.min, limits.max).astype(dtype.numpy)
+    rounded = np.asarray(np.rint(values, dtype=np.float64))
+    rounded[np.isnan(rounded)] = 0
+    rounded += zero_point
+    return rounded.clip(limits.min, limits.max, out=rounded).astype(dtype.numpy)
 
 
 def to_float32(value: float) -> float:
@@ -135,7 +137,8 @@ def write_back(
 ) -> Array:
     """Turns sums, with channels last, into a tensor of `dtype`. `table[0]` is the image of -128."""
     values = np.add(sums, bias, dtype=np.float32 if dtype is DType.F32 else np.float64)
-    values *= channel_multipliers
+    if (channel_multipliers != 1).any():
+        values *= channel_multipliers
     if steps.rounded:
         zero = steps.rounded.zero_point
         np.rint(values, out=values).clip(-128 - zero, 127 - zero, out=values)
@@ -148,7 +151,9 @@ def write_back(
         values += addend
     low, high = steps.clamp
     if dtype is not DType.I8:
-        return convert(values.clip(low, high, out=values), dtype)
+        if low > -inf or high < inf:
+            values.clip(low, high, out=values)
+        return values if dtype is DType.F32 else convert(values, dtype)
     np.rint(values, out=values)
     values += steps.zero_point
     with np.errstate(invalid="ignore"):
@@ -165,4 +170,4 @@ def _to_fraction_bits(values: Array) -> Array:
 
 def look_up(table: Array, codes: Array) -> Array:
     """The entries of a 256-entry table for INT8 `codes`."""
-    return table[codes.view(np.uint8) ^ 0x80]
+    return table.take(codes.view(np.uint8) ^ 0x80)

@@ -5,7 +5,9 @@ and the last is the result: `[input(0), constant(0.5), mul(0, 1)]`. All values a
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import cast
@@ -16,6 +18,8 @@ from .arithmetic import Array
 from .records import format_float
 
 LANES = 16  # float32 values in a register pair
+# A least-squares fit of atanh(erf(x)) / x as a polynomial in x², from the highest power down.
+ERF_FIT = (1.3098304e-7, -5.4075659e-6, 8.5716717e-5, -6.1411444e-4, -1.9869508e-4, 0.10277203)
 
 
 class Primitive(StrEnum):
@@ -53,6 +57,15 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
 
 
+def _rough_erf(x: Array) -> Array:
+    x = x.clip(-5, 5)
+    squares, total = x * x, np.zeros_like(x)
+    for coefficient in ERF_FIT:
+        total += coefficient
+        total *= squares
+    return np.tanh((total + 2 / math.sqrt(math.pi)) * x)
+
+
 UNARY: dict[Primitive, Callable[[Array], Array]] = {
     Primitive.NEG: np.negative,
     Primitive.ABS: np.abs,
@@ -77,6 +90,22 @@ REDUCTIONS = {
     Primitive.REDUCE_MAX: Primitive.MAX,
     Primitive.REDUCE_MIN: Primitive.MIN,
 }
+ROUGH: dict[Primitive, Callable[..., Array]] = {
+    Primitive.EXP: np.exp,
+    Primitive.TANH: np.tanh,
+    Primitive.ERF: _rough_erf,
+}
+_is_rough = ContextVar("is_rough", default=False)
+
+
+@contextmanager
+def roughly() -> Generator[None]:
+    """For statistics: sums and functions are many times faster, and their last bits may be off."""
+    token = _is_rough.set(True)
+    try:
+        yield
+    finally:
+        _is_rough.reset(token)
 
 
 @dataclass(frozen=True)
@@ -105,7 +134,7 @@ def reduce(primitive: Primitive, x: Array, axis: int, across_lanes: bool) -> Arr
     way, and the lanes are then folded in half four times.
     """
     combine = cast(np.ufunc, BINARY[REDUCTIONS[primitive]])
-    if primitive is not Primitive.REDUCE_SUM:
+    if primitive is not Primitive.REDUCE_SUM or _is_rough.get():
         return combine.reduce(x, axis, keepdims=True)
     x = np.moveaxis(x, axis, 0)
     if across_lanes:
@@ -130,6 +159,8 @@ def evaluate(expression: Expression, inputs: Sequence[Array], axis: int | None =
                 assert axis is not None
                 last = axis % operands[0].ndim == operands[0].ndim - 1
                 values.append(reduce(term.primitive, operands[0], axis, last))
+            elif term.primitive in ROUGH and _is_rough.get():
+                values.append(ROUGH[term.primitive](*operands))
             elif term.primitive in UNARY:
                 values.append(UNARY[term.primitive](*operands))
             else:

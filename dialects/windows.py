@@ -16,7 +16,7 @@ from .arithmetic import Array, DType, Rescale, convert, multipliers
 Pair = tuple[int, int]
 
 EXACT_DEPTH = 1024  # a float32 sum of this many INT8 products is exact
-PATCH_VALUES = 1 << 22  # bounds the memory that a convolution takes
+PATCH_VALUES = 1 << 19  # that a convolution copies at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ def convolve(x: Array, weights: Array, window: Window, size: Pair, pad_value: fl
     for first in range(0, size[0], step):
         band = sums[..., first : first + step, :, :]
         vectors = view[..., first : first + step, :, :, :, :].reshape(-1, matrix.shape[1])
+        if step >= size[0]:
+            return product(vectors, matrix, integer).reshape(sums.shape)
         band[...] = product(vectors, matrix, integer).reshape(band.shape)
     return sums
 

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.calibration import Calibration
+from ...dialects.expressions import roughly
 from ...simulator.interpreter import interpret, manifest_for
 from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
@@ -132,5 +133,5 @@ class Check:
 
 
 def _outputs(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with roughly(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         return interpret(module, inputs)

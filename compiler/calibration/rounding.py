@@ -103,21 +103,22 @@ def _compensated(weights: Array, covariance: Array) -> Array:
     order = np.argsort(-covariance.diagonal(0, 1, 2), axis=1, kind="stable")
     block = np.arange(len(order))[:, None]
     backwards = order[:, ::-1]
-    ordered = covariance[block[..., None], backwards[:, :, None], backwards[:, None, :]]
+    ordered = np.stack([c[k].take(k, 1) for c, k in zip(covariance, backwards, strict=True)])
     factor = np.linalg.cholesky(ordered)[:, ::-1, ::-1]
     # feedback[b, k, j] is the share of weight j's error that the later weight k takes up.
     feedback = (factor / factor.diagonal(0, 1, 2)[:, None, :]).swapaxes(1, 2)
     feedback = np.ascontiguousarray(feedback, np.float32)
     columns = weights.swapaxes(1, 2)[block, order]
     kept = np.abs(columns) >= PRUNED
-    errors = np.zeros_like(columns)
+    errors, (lowest, highest) = np.zeros_like(columns), np.float32([-LARGEST_CODE, LARGEST_CODE])
     for first in range(0, columns.shape[1], PANEL):
         panel = slice(first, first + PANEL)
         targets = columns[:, panel] + feedback[:, panel, :first] @ errors[:, :first]
         for k in range(first, first + targets.shape[1]):
-            recent = feedback[:, k, None, first:k] @ errors[:, first:k]
-            codes = nearest_codes(targets[:, k - first] + recent[:, 0])
+            codes = (feedback[:, k, None, first:k] @ errors[:, first:k])[:, 0]
+            codes += targets[:, k - first]
+            np.rint(codes, out=codes).clip(lowest, highest, out=codes)
             codes *= kept[:, k]
-            errors[:, k] = columns[:, k] - codes
+            np.subtract(columns[:, k], codes, out=errors[:, k])
             columns[:, k] = codes
     return columns[block, np.argsort(order, axis=1)].swapaxes(1, 2)

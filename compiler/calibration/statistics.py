@@ -9,6 +9,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array
+from ...dialects.expressions import roughly
 from ...dialects.manifest import NpuStep
 from ...simulator.interpreter import manifest_for, segments_of
 from ...simulator.nn_interpreter import Observer
@@ -27,6 +28,7 @@ PATCHES = 4096  # that a layer's covariance is estimated from
 PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
 
 
+@roughly()
 def skim(module: ModuleOp, inputs: Mapping[str, Array], observer: Observer) -> dict[str, Array]:
     """As `interpret`, but a last segment's results skip their ports, which copy them twice."""
     manifest, segments, known = manifest_for(module), segments_of(module, observer), dict(inputs)
@@ -79,9 +81,11 @@ class Extremes:
         channels = self._peaks.shape[2]
         peaks = np.zeros((2, channels))
         for part in parts(values):
-            rows = np.where(np.isfinite(part), part, 0) if only_finite else part
-            sides = np.stack([-rows.min(0), rows.max(0)]).reshape(2, -1, channels).max(1)
-            peaks = np.maximum(peaks, sides)
+            rows, sides = part, np.stack([-part.min(0), part.max(0)])
+            if only_finite and not np.isfinite(sides).all():
+                rows = np.where(np.isfinite(part), part, 0)
+                sides = np.stack([-rows.min(0), rows.max(0)])
+            peaks = np.maximum(peaks, sides.reshape(2, -1, channels).max(1))
             self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
         self._peaks = np.sort(np.concatenate([self._peaks, peaks[None]]), axis=0)[:0:-1]
         self._passes += 1
@@ -160,8 +164,10 @@ class Histogram:
         factors = (gains * per_unit).clip(max=np.finfo(np.float32).max).astype(np.float32)
         factors = np.tile(factors, prod(values.shape[-2:]) // len(factors))
         for rows in parts(values):
-            bins = (rows * factors - first).clip(0, BINS - 1)
-            self.counts += np.bincount(bins.astype(np.intp).ravel(), minlength=BINS)
+            bins = rows * factors
+            bins -= first
+            bins = bins.clip(0, BINS - 1, out=bins).astype(np.int32)
+            self.counts += np.bincount(bins.ravel(), minlength=BINS)
             zeros = int(np.count_nonzero(rows == 0))
             self.counts[min(int(-first), BINS - 1)] -= zeros
             self.zeros += zeros

@@ -56,6 +56,8 @@ class Map(Kernel):
             for index, source in enumerate(self.sources):
                 inputs[index] = (inputs[index] - source.zero_point) * np.float32(source.multiplier)
             values = expressions.evaluate(self.body, inputs, self.axis)
+            if result.dtype is DType.F32 and self.result.multiplier == 1:
+                return values
             scaled = values * np.float32(self.result.multiplier)
         return convert(scaled, result.dtype, self.result.zero_point)
 

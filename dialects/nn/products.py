@@ -152,10 +152,8 @@ class MatMul(Product):
         require(operands[0].dtype is operands[1].dtype, "operands must have one element type")
 
     def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
-        if any(self.zero_points):
-            a, b = (
-                x.astype(np.int32) - z for x, z in zip(operands, self.zero_points, strict=False)
-            )
-            return a @ b.swapaxes(-1, -2)
-        a, b = (x.astype(np.float32) for x in operands[:2])
+        if any(self.zero_points):  # float64 is exact here, and BLAS takes no integers
+            a, b = (x - np.float64(z) for x, z in zip(operands, self.zero_points, strict=False))
+            return (a @ b.swapaxes(-1, -2)).astype(np.int64).astype(np.int32)
+        a, b = (x.astype(np.float32, copy=False) for x in operands[:2])
         return windows.product(a, b, operands[0].dtype.kind == "i")
