@@ -7,12 +7,12 @@ would have to be converted.
 import logging
 import warnings
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from math import inf
+from math import ceil, inf
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -36,8 +36,9 @@ from .trials import Trials, in_int8, quantized_copy
 DEFAULT_GAIN_DB = 15
 DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8
 HEADROOMS = (4, 3, 2, 1)  # factors on the ranges that stay in INT8, from the most wanted
-TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together
-FEWEST_TRIALS = 8
+TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together,
+FEWEST_RUNS = 96  # in at least so many runs of the model
+FEWEST_PASSES = 8  # that a choice is measured on
 SAVINGS_TRIED = 3
 MOST_PASSES = 128
 
@@ -74,13 +75,11 @@ def calibrate_mixed(
     calibration = calibrate(seen)
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
-    values = len(candidates) * sum(op.tensor.size for op in kernel_ops(module))
-    count = max(int(TRIAL_VALUES / max(values, 1)), FEWEST_TRIALS)
+    values = max(sum(op.tensor.size for op in kernel_ops(module)), 1)
+    runs = max(int(TRIAL_VALUES / values), FEWEST_RUNS)
+    count = max(runs // max(len(candidates), 1), FEWEST_PASSES)
     trials = Trials(module, [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count])
-    noise = {
-        candidate: trials.noise(in_int8(lowering, candidate.layers))
-        for candidate in track(candidates, "Trying layers in INT8", len(candidates))
-    }
+    noise, spares_left = _noises(candidates, lowering, trials, runs), runs // count
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
 
     @cache
@@ -97,8 +96,9 @@ def calibrate_mixed(
     for spare in sorted(chosen, key=lambda candidate: -candidate.cycles):
         others = tuple(candidate for candidate in chosen if candidate is not spare)
         room = _noise_of(goal) - _noise_of(accuracy(chosen, headroom))
-        if spare.cycles and noise[spare] <= room and accuracy(others, headroom) >= goal:
-            chosen = others
+        if spares_left and spare.cycles and noise[spare] <= room:
+            spares_left -= 1
+            chosen = others if accuracy(others, headroom) >= goal else chosen
     final, reached = calibrate(passes), accuracy(chosen, headroom)
     mixed = _moving(module, final, chosen, headroom)
     if log.isEnabledFor(logging.INFO):
@@ -113,6 +113,20 @@ def calibrate_mixed(
             stacklevel=1,
         )
     return mixed
+
+
+def _noises(
+    candidates: list[_Candidate], lowering: Lowering, trials: Trials, runs: int
+) -> dict[_Candidate, float]:
+    """What each adds in INT8. Where `runs` are too few for all, neighbours share a trial."""
+    size, noises = max(ceil(len(candidates) / runs), 1), dict[_Candidate, float]()
+    for first in track(range(0, len(candidates), size), "Trying layers in INT8"):
+        some = candidates[first : first + size]
+        observer = in_int8(lowering, [layer for candidate in some for layer in candidate.layers])
+        noises |= dict.fromkeys(
+            some, trials.noise(observer, ceil(runs / len(candidates))) / len(some)
+        )
+    return noises
 
 
 def _noise_of(sqnr_db: float) -> float:
@@ -157,9 +171,7 @@ def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candida
         if op in lowering.storage.integer and op.origin.nodes:
             readers[group_of.get(op.inputs[0], op.inputs[0])].append(op)
 
-    def own_node(layer: nn.KernelOp) -> str:
-        return min(layer.origin.nodes, key=lambda node: sum(node in op.origin.nodes for op in ops))
-
+    mentions = Counter(node for op in ops for node in set(op.origin.nodes))
     movable = (
         [op for op in layers if set(op.origin.nodes).isdisjoint(keep_int8)]
         for layers in readers.values()
@@ -167,7 +179,7 @@ def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candida
     return [
         _Candidate(
             tuple(layers),
-            tuple(map(own_node, layers)),
+            tuple(min(op.origin.nodes, key=mentions.__getitem__) for op in layers),
             sum(backend.cost(op, DType.F16) - backend.cost(op, DType.I8) for op in layers),
         )
         for layers in movable

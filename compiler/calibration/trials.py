@@ -45,11 +45,11 @@ class Trials:
 
     def __init__(self, module: ModuleOp, passes: Passes) -> None:
         self._module, self._passes = module, passes
-        self._expected = [_run(module, inputs) for inputs in passes]
+        self._expected = [_run(module, inputs) for inputs in track(passes, "Measuring")]
 
-    def noise(self, observe: Observer) -> float:
-        """Relative to the signal, at the worst result."""
-        return self._worst([_run(self._module, x, observe) for x in self._passes])
+    def noise(self, observe: Observer, count: int) -> float:
+        """Relative to the signal, at the worst result, in the first `count` passes."""
+        return self._worst([_run(self._module, x, observe) for x in self._passes[:count]])
 
     def sqnr_db(self, calibration: Calibration | None) -> float:
         quantized = quantized_copy(self._module, calibration)
@@ -61,7 +61,7 @@ class Trials:
 
     def _worst(self, runs: list[list[Array]]) -> float:
         distances = [Distance() for _ in runs[0]]
-        for expected, actual in zip(self._expected, runs, strict=True):
+        for expected, actual in zip(self._expected, runs, strict=False):
             for distance, *pair in zip(distances, expected, actual, strict=True):
                 distance.add(*pair)
         return max((distance.relative_noise for distance in distances), default=0)

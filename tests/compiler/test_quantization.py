@@ -4,6 +4,7 @@ from onnx_graphs import Graph, random_feeds, sqnr_db
 from quantized_models import accuracy, both_outputs, kernels, noise, quantized, small_cnn
 
 from npuc import Error
+from npuc.compiler.calibration import mixed
 from npuc.dialects import nn
 from npuc.dialects.arithmetic import DType
 from npuc.targets import load_target
@@ -225,6 +226,21 @@ def test_mixed_precision_spends_spare_accuracy_on_inputs_beyond_the_samples():
     module = quantized(model, CALIB, "mixed")
     assert "i8" in [DType.of(c.weights) for c in kernels(module, nn.Conv)]
     assert accuracy(model, module, 3 * CALIB) > 25
+
+
+@pytest.mark.parametrize("layers", [3, 12])
+def test_a_deeper_model_is_not_run_more_often_to_rank_its_layers(monkeypatch, layers):
+    monkeypatch.setattr(mixed, "TRIAL_VALUES", 0)
+    monkeypatch.setattr(mixed, "FEWEST_RUNS", 6)
+    runs, measure = [], mixed.Trials.noise
+    monkeypatch.setattr(mixed.Trials, "noise", lambda *args: runs.append(args[2]) or measure(*args))
+    g = Graph()
+    x = g.input(1, 4, 8, 8)
+    for _ in range(layers):
+        x = g.conv(x, 4, 4)
+    model = g.model(x)
+    assert accuracy(model, quantized(model, CALIB, "mixed", goal_db=45), CALIB) > 44
+    assert sum(runs) == 6
 
 
 def test_a_goal_out_of_reach_is_reported():
