@@ -11,10 +11,12 @@ from xdsl.ir import SSAValue
 from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
 from ..dialects.locations import refusal
+from ..progress import track
 
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
 
 BAND_VALUES = 1 << 21  # a larger feature map is computed in bands of rows, to bound the memory
+LONG_RUN_VALUES = 1 << 26  # a run that computes more shows its progress
 
 
 def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
@@ -69,7 +71,8 @@ def run_nn(
     ops = [op for op in block.ops if not (isinstance(op, nn.ConstantOp) and op.is_parameter)]
     reads = {op: op.inputs if isinstance(op, nn.KernelOp) else op.operands for op in ops}
     uses_left = Counter(operand for read in reads.values() for operand in read)
-    for op, read in reads.items():
+    is_long = sum(op.tensor.size for op in ops if isinstance(op, nn.KernelOp)) > LONG_RUN_VALUES
+    for op, read in track(reads.items(), "Running layers") if is_long else reads.items():
         operands = [values[operand] for operand in read]
         if isinstance(op, func.ReturnOp):
             return operands

@@ -15,6 +15,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.calibration import Calibration
 from ...dialects.expressions import roughly
+from ...progress import track
 from ...simulator.interpreter import interpret, manifest_for
 from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
@@ -81,7 +82,7 @@ class Check:
         if self._trials:
             return self._trials.sqnr_db(calibration)
         quantized, distances = quantized_copy(self._module, calibration), dict[str, Distance]()
-        for inputs, expected in zip(self._passes, self._expected, strict=True):
+        for inputs, expected in zip(track(self._passes, "Measuring"), self._expected, strict=True):
             for name, actual in _outputs(quantized, inputs).items():
                 if actual.dtype.kind == "f" and actual.shape == expected[name].shape:
                     distances.setdefault(name, Distance()).add(expected[name], actual)
