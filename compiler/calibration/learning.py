@@ -1,12 +1,13 @@
 """Learns gains, ranges and corrections from samples, in two streaming passes.
 
 The first finds each channel's extremes, and from them the gains. The second gathers histograms and
-covariances under those gains.
+covariances under those gains. With few samples, the first keeps what tensors it can for the second.
 """
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -30,9 +31,11 @@ from .rounding import correct, must_keep_zero
 from .statistics import Extremes, Histogram, Levels, Moments, observe
 
 Passes = Sequence[Mapping[str, Array]]
+Tensors = dict[SSAValue, Array]
 
 SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
 SECOND_PASS_SAMPLES = 24  # but at least these
+KEPT_VALUES = 100_000_000  # from the first pass, so that the second need not compute them again
 ESTIMATE_DIGITS = 3  # of a range; more would depend on the order of a machine's float sums
 
 
@@ -63,10 +66,7 @@ class _Learner:
         self.requantized: list[SSAValue] = []
 
     def learn(self, passes: Passes) -> Calibration:
-        for inputs in track(passes, "Finding ranges", len(passes)):
-            warn_if_not_finite(
-                self.module, inputs, observe(self.module, inputs, self._see_extremes)
-            )
+        kept = self._find_extremes(passes)
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
         headrooms = {value: self.extremes[value].headroom for value in magnitudes}
         gains = choose_gains(
@@ -78,13 +78,32 @@ class _Learner:
         self.requantized = unlike_operands(self.storage, largest)
         groups = range_groups(self.storage, set(self.requantized))
         histograms = [self._empty_histogram(group) for group in groups]
-        moments = self._gather(passes, groups, histograms)
+        moments = self._gather(passes, kept, groups, histograms)
         found = replace(
             found,
             requantized=tuple(self.names[value] for value in self.requantized),
-            ranges=tuple(map(self._range, groups, histograms)),
+            ranges=tuple(map(self._range, track(groups, "Choosing ranges"), histograms)),
         )
         return replace(found, corrections=self._corrections(found, moments))
+
+    def _find_extremes(self, passes: Passes) -> dict[int, Tensors]:
+        """Gives, for some passes, the tensors that `_gather` needs."""
+        needed = {v for group in range_groups(self.storage) for v in group if v in self.extremes}
+        ops = graph.kernel_ops(self.module)
+        needed |= {op.inputs[0] for op in ops if isinstance(op.kernel, nn.Conv)}
+        room = KEPT_VALUES // max(sum(nn.Tensor.of(value).size for value in needed), 1)
+        is_few, kept = len(passes) <= SECOND_PASS_SAMPLES, dict[int, Tensors]()
+
+        def see(index: int, value: SSAValue, values: Array) -> None:
+            self._see_extremes(value, values)
+            if is_few and index < room and value in needed:
+                kept.setdefault(index, {})[value] = values
+
+        # A loop over all the passes is faster, but need not go in the order of their indices.
+        ordered = map(passes.__getitem__, range(len(passes))) if is_few else passes
+        for index, x in enumerate(track(ordered, "Finding ranges", len(passes))):
+            warn_if_not_finite(self.module, x, observe(self.module, x, partial(see, index)))
+        return kept
 
     def _see_extremes(self, value: SSAValue, values: Array) -> None:
         if value in self.levels:
@@ -130,7 +149,11 @@ class _Learner:
         return Histogram(*self._limits({v: self.extremes[v].seen for v in self._sources(group)}))
 
     def _gather(
-        self, passes: Passes, groups: list[list[SSAValue]], histograms: list[Histogram]
+        self,
+        passes: Passes,
+        kept: dict[int, Tensors],
+        groups: list[list[SSAValue]],
+        histograms: list[Histogram],
     ) -> dict[nn.KernelOp, Moments]:
         """Fills the histograms, and gives the moments of each convolution's input."""
         ops = graph.kernel_ops(self.module)
@@ -151,7 +174,10 @@ class _Learner:
                     moments[op].add(values, self.gains[value])
 
         for index in track(chosen, "Finding distributions", len(chosen)):
-            observe(self.module, passes[index], see)
+            if index not in kept:
+                observe(self.module, passes[index], see)
+            for value, values in kept.pop(index, {}).items():
+                see(value, values)
         return moments
 
     def _range(self, group: list[SSAValue], histogram: Histogram) -> Range:

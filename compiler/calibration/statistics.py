@@ -26,6 +26,7 @@ LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for
 COVARIANCE_VALUES = 1 << 22  # in one layer
 PATCHES = 4096  # that a layer's covariance is estimated from
 PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
+LONG_ROW = 128
 
 
 @roughly()
@@ -63,8 +64,9 @@ def observe(
 
 
 def parts(values: Array) -> Iterator[Array]:
-    """`[rows, values]` of some rows at a time. NumPy reduces long rows faster than channels."""
-    rows = values.reshape(-1, prod(values.shape[-2:]))
+    """`[rows, values]` of some rows at a time. NumPy reduces long rows faster than few channels."""
+    channels = prod(values.shape[-1:])
+    rows = values.reshape(-1, channels if channels >= LONG_ROW else prod(values.shape[-2:]))
     step = max(PART_VALUES // rows.shape[1], 1)
     return (rows[first : first + step] for first in range(0, len(rows), step))
 
@@ -87,7 +89,8 @@ class Extremes:
                 sides = np.stack([-rows.min(0), rows.max(0)])
             peaks = np.maximum(peaks, sides.reshape(2, -1, channels).max(1))
             self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
-        self._peaks = np.sort(np.concatenate([self._peaks, peaks[None]]), axis=0)[:0:-1]
+        displaced = np.concatenate([peaks[None], np.minimum(self._peaks[:-1], peaks)])
+        self._peaks = np.maximum(self._peaks, displaced)
         self._passes += 1
 
     @property
@@ -162,9 +165,8 @@ class Histogram:
         per_unit = BINS / max(self.high - self.low, 1e-30)
         first = np.float32(self.low * per_unit)
         factors = (gains * per_unit).clip(max=np.finfo(np.float32).max).astype(np.float32)
-        factors = np.tile(factors, prod(values.shape[-2:]) // len(factors))
         for rows in parts(values):
-            bins = rows * factors
+            bins = rows * np.tile(factors, rows.shape[1] // len(factors))
             bins -= first
             bins = bins.clip(0, BINS - 1, out=bins).astype(np.int32)
             self.counts += np.bincount(bins.ravel(), minlength=BINS)

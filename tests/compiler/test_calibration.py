@@ -10,7 +10,7 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
-from npuc.compiler.calibration import rescue, statistics, trials
+from npuc.compiler.calibration import learning, rescue, statistics, trials
 from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
 from npuc.compiler.calibration.statistics import Extremes, Histogram
 from npuc.compiler.calibration.table import load_table, save_table
@@ -18,6 +18,7 @@ from npuc.compiler.driver import prepare
 from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import calibrate
 from npuc.dialects.calibration import Calibration, Range, set_calibration
+from npuc.dialects.records import format_record
 from npuc.simulator import nn_interpreter
 from npuc.tools import cli
 
@@ -100,9 +101,18 @@ def test_memory_does_not_grow_with_the_samples():
     assert min(peak(noise(100, 2, 32, 32)) for _ in range(2)) < 1.5 * peak(noise(10, 2, 32, 32))
 
 
+@pytest.mark.parametrize("room", [0, 5000])
+def test_keeping_tensors_for_the_second_pass_changes_nothing(monkeypatch, room):
+    module = prepare(small_cnn())
+    with_all_kept = format_record(calibrate(module, calib=CALIB[:12]))
+    monkeypatch.setattr(learning, "KEPT_VALUES", room)
+    assert format_record(calibrate(module, calib=CALIB[:12])) == with_all_kept
+
+
 def test_a_large_frame_is_held_only_as_a_layers_input_and_result(monkeypatch):
     monkeypatch.setattr(nn_interpreter, "BAND_VALUES", 1 << 15)
     monkeypatch.setattr(statistics, "PART_VALUES", 1 << 14)
+    monkeypatch.setattr(learning, "KEPT_VALUES", 1 << 21)
     for home in (rescue, trials):
         monkeypatch.setattr(home, "MOST_VALUES", 1 << 16)
     g = Graph()
