@@ -110,15 +110,14 @@ def _compensated(weights: Array, covariance: Array) -> Array:
     feedback = np.ascontiguousarray(feedback, np.float32)
     columns = weights.swapaxes(1, 2)[block, order]
     kept = np.abs(columns) >= PRUNED
-    errors, (lowest, highest) = np.zeros_like(columns), np.float32([-LARGEST_CODE, LARGEST_CODE])
+    errors = np.zeros_like(columns)
     for first in range(0, columns.shape[1], PANEL):
         panel = slice(first, first + PANEL)
         targets = columns[:, panel] + feedback[:, panel, :first] @ errors[:, :first]
         for k in range(first, first + targets.shape[1]):
-            codes = (feedback[:, k, None, first:k] @ errors[:, first:k])[:, 0]
-            codes += targets[:, k - first]
-            np.rint(codes, out=codes).clip(lowest, highest, out=codes)
+            recent = feedback[:, k, None, first:k] @ errors[:, first:k]
+            codes = nearest_codes(targets[:, k - first] + recent[:, 0])
             codes *= kept[:, k]
-            np.subtract(columns[:, k], codes, out=errors[:, k])
+            errors[:, k] = columns[:, k] - codes
             columns[:, k] = codes
     return columns[block, np.argsort(order, axis=1)].swapaxes(1, 2)
