@@ -95,6 +95,12 @@ def _parts(location: Attribute) -> Iterator[Attribute]:
             yield from _parts(part)
 
 
+def position_of(op: Operation) -> str:
+    """As in `model.mlir:3:5: `, or nothing."""
+    place = Origin.at(op.location).position
+    return f"{place.filename.data}:{place.line.data}:{place.column.data}: " if place else ""
+
+
 def describe(op: object) -> str:
     """As in `model.mlir:3:5: node 'stem'`. An op with no location goes by the one around it."""
     if not isinstance(op, Operation):
@@ -103,10 +109,7 @@ def describe(op: object) -> str:
     while isinstance(located.location, UnknownLoc) and (parent := located.parent_op()):
         located = parent
     origin = Origin.at(located.location)
-    what = f"node {origin.nodes[0]!r}" if origin.nodes else op.name
-    if place := origin.position:
-        return f"{place.filename.data}:{place.line.data}:{place.column.data}: {what}"
-    return what
+    return position_of(located) + (f"node {origin.nodes[0]!r}" if origin.nodes else op.name)
 
 
 class Located(VerifyException):

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.locations import position_of
 from ...dialects.module import target_of
 from ...dialects.npu import (
     FINAL,
     SRAMS,
     Barrier,
     Instruction,
+    InstructionOp,
     Item,
     Memory,
     Program,
@@ -35,7 +37,7 @@ from .rules import Rules
 from .sram import Sram
 from .turns import has_separate_turns, prove_turns
 
-__all__ = ["verify", "verify_program", "verify_unfinished"]
+__all__ = ["verify", "verify_encoding", "verify_program", "verify_unfinished"]
 
 
 def verify(loadable: Loadable) -> None:
@@ -59,13 +61,33 @@ def verify_program(program: Program, target: Target) -> None:
         raise Error(f"program {program.header.name!r} does not verify: {error}") from None
 
 
+def verify_encoding(module: ModuleOp) -> None:
+    """Refuses a field that does not fit, at its op's place in the file."""
+    encoding = encoding_of(target_of(module))
+    for program in programs(module):
+        layers = program.header.layers
+        for core in program.cores:
+            is_bundled = not awaits_events(items := core.items)
+            for op, item in zip(core.body.ops, items, strict=True):
+                at = op
+                try:
+                    for at in (part for part in op.walk() if isinstance(part, InstructionOp)):
+                        if is_bundled or isinstance(item, Instruction):
+                            encoding.bits(at.record, layers)
+                    at = op
+                    if is_bundled:
+                        encoding.encode(as_bundle(item), layers)
+                except Error as error:
+                    raise Error(f"{position_of(at)}{error}") from None
+
+
 def verify_unfinished(module: ModuleOp) -> None:
     """Checks code before passes renumber its bundles, so that faults are named as in its text.
 
     An instruction is checked alone while its core is yet to get its events.
     """
     target = load_target(target_of(module), {"errata.dma_drops_last_beat": 0})  # a pass mends that
-    encoding = encoding_of(target)
+    verify_encoding(module)
     for program in (op.program for op in programs(module)):
         busy = [core for core in program.cores if any(as_bundle(item).slots for item in core)]
         if busy and FINAL not in module.attributes and not any(map(awaits_events, busy)):
@@ -75,7 +97,6 @@ def verify_unfinished(module: ModuleOp) -> None:
         for core, items in enumerate(program.cores):
             for index, item in enumerate(items):
                 if isinstance(item, Instruction):
-                    encoding.bits(item, layers)
                     rules.check_bundle([Operation(core, index, item, layers)])
 
 

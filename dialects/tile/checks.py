@@ -19,7 +19,7 @@ from ...limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
 from ...targets import Target
 from ...targets.cost import ceil_div
 from .. import nn
-from ..locations import Located
+from ..locations import Located, describe
 from ..module import target_of
 from ..nn.tensors import require
 from ..syntax import plain
@@ -58,12 +58,11 @@ def _naming(op: Operation) -> Generator[None]:
     try:
         yield
     except VerifyException as error:
-        box = (
-            f" of {box.spelling()}"
-            if isinstance(box := op.properties.get("box"), ops.BoxAttr)
-            else ""
-        )
-        raise Located(op, f"{op.name}{box}: {error}") from None
+        box = op.properties.get("box")
+        place = box.spelling() if isinstance(box, ops.BoxAttr) else ""
+        if describe(op).endswith(op.name):  # it has no node to go by
+            raise Located(op, f"{place and f'at {place}: '}{error}") from None
+        raise Located(op, f"{op.name}{place and f' of {place}'}: {error}") from None
 
 
 def _require_holds(buffer: Buffer, tensor: nn.Tensor) -> None:

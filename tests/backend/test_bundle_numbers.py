@@ -64,3 +64,16 @@ def test_a_deadlock_in_a_loop_is_laid_to_one_bundle():
         verify(Loadable.from_programs(EDGE32, [stuck]))
     with pytest.raises(Error, match=r"bundle 2\b"):
         simulate_timing(stuck, EDGE32)
+
+
+@pytest.mark.parametrize("is_bundled", [False, True])
+def test_a_field_that_does_not_fit_is_shown_in_its_file(is_bundled, tmp_path, capsys):
+    load = npu.LoadAct(source(0), act(1 << 40), (32,))
+    item = npu.Bundle((npu.Nop(npu.Engine.MAC), load)) if is_bundled else load
+    text = print_module(ModuleOp([npu.ProgramOp.of(program(item, **TENSORS))]))
+    (path := tmp_path / "far.mlir").write_text(text)
+    before = text[: text.index("npu.load_act")].split("\n")
+    for command in (["verify"], ["compile", "-o", str(tmp_path / "m.npu")]):
+        assert run([*command, str(path)])
+        expected = f"error: {path}:{len(before)}:{len(before[-1]) + 1}: cannot encode load_act"
+        assert expected in capsys.readouterr().err

@@ -288,8 +288,9 @@ def test_the_unedited_ir_verifies(text):
 @pytest.mark.parametrize(("text", "old", "new", "rule"), EDITS, ids=[edit[3] for edit in EDITS])
 def test_an_edit_trips_its_rule(text, old, new, rule):
     assert text.count(old) == 1
-    with pytest.raises(Error, match=rf"(?s)^IR:\d+:\d+: .*{re.escape(rule)}"):
+    with pytest.raises(Error, match=rf"(?s)^IR:\d+:\d+: .*{re.escape(rule)}") as caught:
         parse_module(text.replace(old, new).encode())
+    assert not re.search(r"(tile\.\w+): \1(:| of)", str(caught.value))
 
 
 def test_a_layer_is_declared_in_its_segment():

@@ -12,10 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
-    from ...backend.verifier import verify
+    from ...backend.verifier import verify, verify_encoding
     from ...compiler.ir import is_ir_file, read_module
 
     source = read_module(args.model) if is_ir_file(args.model) else Loadable.load(args.model)
+    if not isinstance(source, Loadable):
+        verify_encoding(source)
     try:
         loadable = source if isinstance(source, Loadable) else Loadable.from_module(source)
         verify(loadable)
