@@ -139,21 +139,31 @@ def parse_text(context: Context, text: str, label: str, first_line: int = 1) -> 
     else:
         if isinstance(module.location, UnknownLoc):
             module.location = FileLineColLoc(StringAttr(label), IntAttr(first_line), IntAttr(1))
-        legacy.upgrade(module)
+        if steps := legacy.upgrade(module):
+            _tile_again(module, steps)
         return module
     # xDSL's own message quotes the line, which may hold megabytes of weights.
     line, column = first_line + text.count("\n", 0, start), start - text.rfind("\n", 0, start)
     raise Unreadable(f"{label}:{line}:{column}: {cause[:300]}")
 
 
-def verify_module(module: ModuleOp) -> None:
+def _tile_again(module: ModuleOp, steps: int) -> None:
+    """Takes lifted IR back to where it was printed. Plug-ins' passes are left to pipelines."""
+    from .pipelines import Optimizations, plug_in_passes, run_passes, to_npu, to_tile
+
+    ours = Optimizations(frozenset(kind.name for kind in plug_in_passes()))
+    verify_module(module)
+    run_passes(module, [*to_tile(ours), *to_npu(ours)[: steps - 1]])
+
+
+def verify_module(module: ModuleOp, preface: str = "") -> None:
     """Each op, and that the manifest fits the segments."""
     with elided_constants():  # xDSL prints the module for a diagnostic
-        verify(module)
+        verify(module, preface)
     try:
         check_module(module)
     except (Error, DiagnosticException) as error:
-        raise refusal(module, f"its manifest is wrong: {error}") from None
+        raise refusal(module, f"{preface}its manifest is wrong: {error}") from None
 
 
 def parse_module(text: bytes, label: str = "IR") -> ModuleOp:

@@ -9,8 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .. import plugins
+from ..dialects.module import segments
+from ..dialects.nn.rewriting import PLANNED
+from ..dialects.npu import programs
 from ..errors import Error
 from ..transforms import nn, npu, quantize, tile, vector
+from ..transforms.quantize.graph import is_quantized
+from .ir import verify_module
 
 P = TypeVar("P", bound=type[ModulePass])
 
@@ -55,6 +60,10 @@ def inserted(point: str) -> list[type[ModulePass]]:
     return [*map(plugins.load, entries), *_inserted[point]]
 
 
+def plug_in_passes() -> list[type[ModulePass]]:
+    return [kind for point in POINTS for kind in inserted(point)]
+
+
 @dataclass(frozen=True)
 class Optimizations:
     """Which optimizations and plug-ins' passes run. Ours change speed, and never INT8 results."""
@@ -66,7 +75,7 @@ class Optimizations:
 
     def __post_init__(self) -> None:
         if unknown := self.disabled - OPTIMIZATIONS.keys():
-            known = [*OPTIMIZATIONS, *(kind.name for point in POINTS for kind in inserted(point))]
+            known = [*OPTIMIZATIONS, *(kind.name for kind in plug_in_passes())]
             for name in unknown.difference(known):
                 raise Error(f"no optimization is called {name!r}; use {', '.join(known)}")
 
@@ -137,6 +146,20 @@ def all_passes() -> list[type[ModulePass]]:
     return [*nn.PASSES, *quantize.PASSES, *vector.PASSES, *tile.PASSES, *npu.PASSES]
 
 
+def stage_of(module: ModuleOp) -> str:
+    """By the names of `--emit`."""
+    if programs(module):
+        return "npu"
+    if any(op.dialect_name() == "tile" for each in segments(module) for op in each.body.ops):
+        return "tile"
+    if any(PLANNED in each.attributes for each in segments(module)):
+        return "planned"
+    return "quantized" if is_quantized(module) else "float"
+
+
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
+    """Verifying is slow, so it follows only the passes of plug-ins."""
     for step in passes:
         step.apply(Context(), module)
+        if not type(step).__module__.startswith(("npuc.", "xdsl.")):
+            verify_module(module, f"after {step.name}: ")

@@ -5,7 +5,7 @@ There, an op held all its fields in one record, weights included, and ignored th
     %y = nn.pool(%x) <kind = max, window = <kernel = [2, 2]>> from <nodes = ["p"]> : tensor<...>
 
 The parser asks `op_spelled` for each op, and ends with `upgrade`. Old `tile` IR is lifted to `nn`,
-and so gets planned again.
+and the reader plans it again.
 """
 
 import ast
@@ -247,7 +247,8 @@ def op_spelled(name: str, text: str, position: int) -> type[Operation] | None:
     return None
 
 
-def upgrade(module: ModuleOp) -> None:
+def upgrade(module: ModuleOp) -> int:
+    """How many of tiling, unrolling and allocation it has undone."""
     if isinstance(target := module.attributes.get(TARGET), StringAttr):
         try:
             text = target.data
@@ -261,7 +262,10 @@ def upgrade(module: ModuleOp) -> None:
             raise refusal(
                 module, f'{TARGET} must be an attribute such as #{TARGET}<"edge32">'
             ) from None
-    was_old = False
+    was_old, tiles = False, [op for op in module.walk() if isinstance(op, _TileOp)]
+    is_unrolled = any(op.name == "tile.unrolled" for op in tiles)
+    records = (plain(op.properties.get("record")) for op in tiles)
+    is_allocated = is_unrolled and any(getattr(x, "address", None) is not None for x in records)
     for op in [
         op
         for op in module.walk()
@@ -285,6 +289,7 @@ def upgrade(module: ModuleOp) -> None:
             raise refusal(error.op if isinstance(error, Located) else op, cause) from None
     if was_old and (manifest := stored_manifest(module, _real)):
         set_manifest(module, manifest)
+    return bool(tiles) + is_unrolled + is_allocated
 
 
 def _upgrade(op: Operation) -> bool:

@@ -14,6 +14,7 @@ from onnx_graphs import Graph, sqnr_db
 import npuc
 from npuc.compiler.ir import read_module
 from npuc.simulator.interpreter import interpret
+from npuc.tools import opt
 
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 FEEDS, EXPECTED = (dict(np.load(V1 / name)) for name in ("input.npz", "output.npz"))
@@ -42,6 +43,25 @@ def test_quantized_ir_finishes_to_the_outputs_that_it_gave(path):
     np.testing.assert_equal(outputs_of(loadable), EXPECTED)
     if "two-cores" in path.stem:
         assert (loadable.target.cores, loadable.target.array.width) == (2, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "group", "passes"),
+    [
+        ("tile", "tile.loop", "tile-to-npu"),
+        ("tile-generic", "tile.loop", "tile-unroll,tile-allocate,tile-lower"),
+        ("unrolled-two-cores", "tile.unrolled", "tile-allocate,tile-lower"),
+        ("allocated", "tile.unrolled", "tile-lower"),
+        ("allocated-generic", "tile.unrolled", "tile-lower"),
+    ],
+)
+def test_tile_ir_is_read_at_the_stage_that_it_was_printed_at(name, group, passes, tmp_path):
+    path, lowered = V1 / "ir" / f"{name}.mlir", tmp_path / "npu.mlir"
+    ops = list(read_module(path).walk())
+    assert {op.name for op in ops} & {"tile.loop", "tile.unrolled"} == {group}
+    assert any(op.address for op in ops if op.name == "tile.alloc") == ("allocated" in name)
+    assert opt.main([str(path), "-p", f"{passes},npu-to-bundles", "-o", str(lowered)]) == 0
+    np.testing.assert_equal(outputs_of(npuc.Loadable.from_module(read_module(lowered))), EXPECTED)
 
 
 def test_old_tile_ir_that_reads_an_empty_buffer_is_refused(tmp_path):

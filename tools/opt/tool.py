@@ -14,7 +14,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ...compiler.driver import load_model, naming
 from ...compiler.ir import Unreadable, as_text, parse_text, print_module, verify_module
-from ...compiler.pipelines import PIPELINES, POINTS, all_passes, inserted
+from ...compiler.pipelines import PIPELINES, all_passes, plug_in_passes
 from ...dialects.records import elided_constants
 from ...dialects.text import wrapped
 from ...errors import Error
@@ -35,7 +35,7 @@ class NpuOpt(xDSLOptMain):
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        for kind in (*all_passes(), *(kind for point in POINTS for kind in inserted(point))):
+        for kind in (*all_passes(), *plug_in_passes()):
             self.available_passes[kind.name] = lambda kind=kind: kind
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
@@ -123,10 +123,10 @@ class NpuOpt(xDSLOptMain):
             if self.args.print_between_passes:
                 with elided_constants():
                     print(f"// IR after {step.name}\n{print_module(prog)}", file=sys.stderr)
-            self._verify(prog)
+            self._verify(prog, f"after {step.name}: ")
             if checker:
                 checker.check(step, prog)
 
-    def _verify(self, module: ModuleOp) -> None:
+    def _verify(self, module: ModuleOp, preface: str = "") -> None:
         if not self.args.disable_verify:
-            verify_module(module)
+            verify_module(module, preface)
