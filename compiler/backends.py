@@ -56,7 +56,10 @@ _BACKENDS: dict[str, type[Backend]] = {}
 def find_backend(name: str | None = None, output: str | Path = "") -> Backend:
     plugins.load_all()
     suffix = Path(output).suffix.lower()
-    name = name or next((n for n, kind in _BACKENDS.items() if suffix in kind.suffixes), Edge.name)
+    name = name or next((n for n, kind in _BACKENDS.items() if suffix in kind.suffixes), None)
+    if not name and suffix in (".tflite", ".onnx"):
+        raise Error(f"{output}: no back end writes {suffix} files; name a loadable .npu")
+    name = name or Edge.name
     if name not in _BACKENDS:
         raise Error(f"no back end is called {name!r}; use {', '.join(_BACKENDS)}")
     return _BACKENDS[name]()

@@ -26,8 +26,8 @@ from ..targets import Target, load_target
 from .backends import Backend, Edge, find_backend
 from .calibration.earlier import on_either_graph, tables_in
 from .ir import is_ir_file, read_module, verify_module
-from .pipelines import Optimizations, optimize, run_passes
-from .quantization import QuantizationOptions, is_quantized, quantize
+from .pipelines import Optimizations, optimize, run_passes, stage_of
+from .quantization import QuantizationOptions, Uncalibrated, is_quantized, quantize
 from .tuning import fastest
 
 if TYPE_CHECKING:
@@ -80,6 +80,17 @@ def compile_model(
     )
     with naming(model):
         return finish(module, writer, optimizations, tune)
+
+
+def compile_ir(path: str) -> Loadable:
+    """For a command that has no flags to quantize with."""
+    try:
+        return compile_model(path)
+    except Uncalibrated:
+        raise Error(
+            f"{path}: is float IR; first quantize it by npuc compile --emit quantized, "
+            "with --calib or --precision fp16"
+        ) from None
 
 
 @contextmanager
@@ -140,6 +151,11 @@ def prepare(
     """The model on its target, with the graph optimized and ready to quantize."""
     machine = None if target is None else load_target(target)
     module = load_model(model, **options)
+    if not isinstance(backend, Edge) and (stage := stage_of(module)) in ("tile", "npu"):
+        raise Error(
+            f"{model}: is {stage} IR, and the {backend.name} back end takes quantized nn; "
+            "give it the model, or what --emit quantized writes"
+        )
     if machine:
         set_target(module, machine)
     constraints = replace(backend.constraints(module), backend=backend.name)

@@ -17,7 +17,11 @@ from ..transforms.quantize.graph import describe, is_quantized, kernel_ops, requ
 from ..transforms.quantize.quantize import Lowering, Recipe
 from .calibration.options import QuantizationOptions, check_options
 
-__all__ = ["QuantizationOptions", "calibrate", "is_quantized", "quantize"]
+__all__ = ["QuantizationOptions", "Uncalibrated", "calibrate", "is_quantized", "quantize"]
+
+
+class Uncalibrated(Error):
+    """INT8 is wanted, and nothing gives the ranges."""
 
 
 def quantize(
@@ -63,7 +67,7 @@ def calibrate(
             message = "the model quantizes only its weights, so it runs in FP16; INT8 needs --calib"
             warnings.warn(message, stacklevel=1)
             return None
-        raise Error(
+        raise Uncalibrated(
             "INT8 needs calibration: give --calib some typical inputs or a table, "
             "or use --precision fp16"
         )

@@ -91,6 +91,20 @@ def chosen_target(args: argparse.Namespace) -> "Target | None":
     return load_target(args.target or "edge32", dict(args.overrides))
 
 
+def add_pipeline_arguments(parser: argparse.ArgumentParser, default_backend: str) -> None:
+    parser.add_argument(
+        "--backend", metavar="NAME", help=f"edge, or a plug-in's (default: {default_backend})"
+    )
+    parser.add_argument(
+        "--disable",
+        action="extend",
+        default=[],
+        type=comma_separated,
+        metavar="NAME,NAME",
+        help="leave out these optimizations, such as fusion or overlap, or passes of plug-ins",
+    )
+
+
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the model")
     group.add_argument(

@@ -38,7 +38,12 @@ def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
                 f"{path}: a table cannot be combined with samples or another; give it alone"
             )
         if not is_digest_of(table.model, module):
-            raise OtherModel(f"{path}: was made for another model; run npuc calibrate on this one")
+            backend = constraints_of(module).backend
+            flag = "" if backend == "edge" else f" --backend {backend}"
+            raise OtherModel(
+                f"{path}: was made for another model; "
+                f"run npuc calibrate{flag} on this one, with the same flags"
+            )
         return table
     if not isinstance(calib, Calibration):
         return load_samples(calib, manifest_for(module))

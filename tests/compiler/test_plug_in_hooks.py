@@ -10,11 +10,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx_graphs import Graph, random_feeds
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.passes import ModulePass
 
 import npuc
-from npuc.compiler import backends
+from npuc.compiler import backends, pipelines
 from npuc.compiler.pipelines import POINTS
 from npuc.dialects import nn, tile
+from npuc.tools import cli
 from npuc.transforms.quantize.graph import kernel_ops
 from npuc.transforms.tile import TO_NPU, TO_TILE
 
@@ -172,3 +175,58 @@ def test_a_back_end_that_declares_nothing_gets_everything(monkeypatch):
 def test_an_unknown_back_end_is_refused():
     with pytest.raises(npuc.Error, match="no back end is called 'json'; use edge"):
         npuc.compile_model(residual_block(), backend="json")
+
+
+@pytest.mark.parametrize("point", list(POINTS)[:-1])
+def test_a_pass_that_breaks_the_ir_is_named(point, monkeypatch):
+    class Regroup(ModulePass):
+        name = "regroup"
+
+        def apply(self, ctx, module):
+            conv = next(op for op in module.walk() if isinstance(op, nn.ConvOp))
+            conv.groups = IntegerAttr(5, 64)
+
+    monkeypatch.setitem(pipelines._inserted, point, [Regroup])
+    with pytest.raises(npuc.Error, match=r"^node '\w+': after regroup: groups must divide"):
+        npuc.compile_model(residual_block(), precision="fp16")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Gives a command's status and messages. A back end claims `.tflite`, and has no residuals."""
+    monkeypatch.setattr(backends, "_BACKENDS", dict(backends._BACKENDS))
+
+    class Flat(backends.Backend):
+        name, suffixes = "flat", (".tflite",)
+
+        def constraints(self, module):
+            return nn.Constraints(residual=False)
+
+        def write(self, module):
+            return b"flat"
+
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model := residual_block(), "m.onnx")
+    np.savez("x.npz", **random_feeds(model, 8))
+    return lambda line: (cli.run(line.split()), " ".join(capsys.readouterr().err.split()))
+
+
+def test_a_table_is_made_for_a_back_end(command):
+    calibrate = "calibrate m.onnx --calib x.npz -o m.toml"
+    finish = "compile m.onnx --calib m.toml -o m.tflite"
+    command(calibrate)
+    assert "run npuc calibrate --backend flat on" in command(finish)[1]
+    command(f"{calibrate} --backend flat")
+    assert command(finish)[0] == 0 and Path("m.tflite").read_bytes() == b"flat"
+
+
+def test_calibrate_leaves_out_a_disabled_pass(installed):
+    printed = installed("npuc calibrate m.onnx --calib x.npy -o m.toml --disable at-after-import")
+    assert "at-before-quantization" in printed and "at-after-import" not in printed
+
+
+@pytest.mark.parametrize("stage", ["tile", "npu"])
+def test_another_back_end_refuses_the_edge_s_stages(stage, command):
+    command(f"compile m.onnx --precision fp16 --emit {stage} -o m.mlir")
+    status, message = command("compile m.mlir -o m.tflite")
+    assert status == 1 and f"m.mlir: is {stage} IR, and the flat back end takes" in message

@@ -5,6 +5,7 @@ import errno
 import json
 import re
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -422,3 +423,26 @@ def test_a_damaged_state_dump_is_called_one(refused, name, cut):
     at = data.index(b"core0/weight.bin") + 30
     Path(name).write_bytes(data[:at] + (b"" if cut else bytes([data[at] ^ 1]) + data[at + 1 :]))
     refused(("dump", name), f"{name}: damaged, or not a state dump")
+
+
+@pytest.mark.parametrize("name", ["out.tflite", "out.ONNX"])
+def test_a_loadable_takes_another_format_s_suffix_only_on_demand(name, refused, npuc_command):
+    refused((*COMPILE[:-1], name), "no back end writes")
+    npuc_command(*COMPILE[:-1], name, "--backend", "edge")
+    assert Loadable.load(name).programs
+
+
+def test_profile_says_how_to_quantize_float_ir(refused, npuc_command):
+    npuc_command("compile", "model.onnx", "--emit", "float", "-o", "f.mlir")
+    refused(("profile", "f.mlir"), "npuc compile --emit quantized")
+    npuc_command("compile", "f.mlir", "--calib", "x.npy", "--emit", "quantized", "-o", "q.mlir")
+    npuc_command("profile", "q.mlir")
+
+
+def test_emitting_a_stage_that_is_past_warns(npuc_command):
+    stages = ["float", "quantized", "planned", "tile", "npu"]
+    for earlier, stage in pairwise(stages):
+        npuc_command(*COMPILE[:-1], "in.mlir", "--emit", stage)
+        again = ("compile", "in.mlir", "-o", "out.mlir", "--emit")
+        assert f"the output is {stage} IR" in npuc_command(*again, earlier).err
+        assert not npuc_command(*again, stage).err

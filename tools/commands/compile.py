@@ -1,6 +1,7 @@
 """Compile an ONNX model, or finish a .mlir file, into a verified program."""
 
 import argparse
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -8,10 +9,10 @@ from ...errors import Error
 from ...files import write_atomically
 from ..arguments import (
     add_import_arguments,
+    add_pipeline_arguments,
     add_precision_arguments,
     add_target_arguments,
     chosen_target,
-    comma_separated,
     import_options,
     require_new_outputs,
 )
@@ -29,11 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
     parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable")
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
-    parser.add_argument(
-        "--backend",
-        metavar="NAME",
-        help="edge, or a plug-in's (default: by the output's suffix, or else edge)",
-    )
+    add_pipeline_arguments(parser, "by the output's suffix, or else edge")
     add_target_arguments(parser)
     add_import_arguments(parser)
     add_precision_arguments(parser)
@@ -48,14 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="-O0 runs each layer alone, through DRAM, with nothing overlapped",
     )
     group.add_argument(
-        "--disable",
-        action="extend",
-        default=[],
-        type=comma_separated,
-        metavar="NAME,NAME",
-        help="leave out these optimizations, such as fusion or overlap, or passes of plug-ins",
-    )
-    group.add_argument(
         "--tune", action="store_true", help="time several schedules, and keep the fastest"
     )
 
@@ -63,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ...compiler import driver, pipelines, tuning
     from ...compiler.backends import Edge, find_backend
-    from ...compiler.ir import print_module
+    from ...compiler.ir import is_ir_file, print_module
 
     require_new_outputs([args.output], [args.model, *(args.calib or ()), args.target])
     if Path(args.output).suffix.lower() == (".npu" if args.emit else ".mlir"):
@@ -83,6 +72,11 @@ def run(args: argparse.Namespace) -> None:
         module = driver.quantize_model(
             args.model, args.calib, args.precision, target, quantization_options(args), **options
         )
+    if args.emit and is_ir_file(args.model):
+        reached = pipelines.stage_of(module)
+        if STAGES.index(reached) > STAGES.index(args.emit):
+            message = f"{args.model} is past --emit {args.emit}, so the output is {reached} IR too"
+            warnings.warn(message, stacklevel=1)
     with driver.naming(args.model):
         if stage := {"planned": pipelines.plan, "tile": pipelines.to_tile}.get(args.emit):
             pipelines.run_passes(

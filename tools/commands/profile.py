@@ -27,9 +27,9 @@ def run(args: argparse.Namespace) -> None:
 
     require_new_outputs([args.output], [args.model])
     if Path(args.model).suffix.lower() == ".mlir":
-        from ...compiler.driver import compile_model
+        from ...compiler.driver import compile_ir
 
-        profile = Profile.of(compile_model(args.model))
+        profile = Profile.of(compile_ir(args.model))
     else:
         profile = Profile.of(Loadable.load(args.model))
     if Path(args.output or "").suffix.lower() == ".csv":
