@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING
 from enum import Enum
 from math import inf
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from ..dialects.npu import INSTRUCTIONS, SCALARS, SLOTS, Instruction, Mac, Memory, Operand
 from ..dialects.npu.fields import In
@@ -157,7 +157,7 @@ def c_header(target: Target) -> str:
         f"{section}_{key}": int(value)
         for section, fields in target.model_dump().items()
         if isinstance(fields, dict)
-        for key, value in getattr(target, section)
+        for key, value in cast(dict[str, object], fields).items()
         if isinstance(value, int)
     }
     figures |= {"cores": target.cores, "bundle_bytes": bundle_bytes(target)}

@@ -114,7 +114,8 @@ def test_a_target_survives_printing_and_older_strings_are_read():
     set_target(module := ModuleOp([]), target)
     assert target_of(parse_module(print_module(module).encode())) == target
     for text, meant in (("micro8", load_target("micro8")), (ascii(target.model_dump()), target)):
-        assert target_of(ModuleOp([], {"npu.target": StringAttr(text)})) == meant
+        older = print_module(ModuleOp([], {"npu.target": StringAttr(text)}))
+        assert target_of(parse_module(older.encode())) == meant
 
 
 def test_an_attribute_stays_on_its_own_of_two_equal_instructions():

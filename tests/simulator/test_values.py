@@ -215,6 +215,7 @@ def test_code_without_events_is_interpreted_in_order_with_cores_in_step():
 
 
 @pytest.mark.filterwarnings("ignore:FP16 overflow")
+@pytest.mark.filterwarnings("ignore:FP16 underflow")
 def test_code_with_any_one_bit_flipped_runs_or_is_refused():
     x, ring = codes(1, 64), {"window": (0, 100)}
     product, data = matrix_product(codes(8, 64), np.zeros(8, np.int32), 0.01)
