@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from .. import plugins
 from ..dialects.module import segments
-from ..dialects.nn.rewriting import PLANNED
+from ..dialects.nn.rewriting import PLANNED, watching_pins
 from ..dialects.npu import programs
 from ..errors import Error
 from ..transforms import nn, npu, quantize, tile, vector
@@ -160,6 +160,7 @@ def stage_of(module: ModuleOp) -> str:
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
     """Verifying is slow, so it follows only the passes of plug-ins."""
     for step in passes:
-        step.apply(Context(), module)
+        with watching_pins(module):
+            step.apply(Context(), module)
         if not type(step).__module__.startswith(("npuc.", "xdsl.")):
             verify_module(module, f"after {step.name}: ")

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.calibration import Calibration, calibration_of, set_calibration
 from ..dialects.module import QUANTIZED_WEIGHTS
+from ..dialects.nn.rewriting import watching_pins
 from ..errors import Error
 from ..samples import Data
 from ..transforms.quantize import Quantize
@@ -34,7 +35,8 @@ def quantize(
     """Takes an optimized float32 module to INT8 and FP16. `calib` is samples or a table."""
     if calibration := calibrate(module, precision, calib, options, single):
         set_calibration(module, calibration)
-    Quantize(fp16=precision == "fp16").apply(Context(), module)
+    with watching_pins(module):
+        Quantize(fp16=precision == "fp16").apply(Context(), module)
 
 
 def calibrate(

@@ -1,6 +1,8 @@
 """What the `nn` patterns share: ways to look at values, and a builder that keeps origins right."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar, cast
 
@@ -16,7 +18,7 @@ from xdsl.pattern_rewriter import (
 )
 
 from ..arithmetic import Array
-from ..locations import Origin
+from ..locations import Origin, describe
 from ..module import segments
 from . import moves
 from .base import ConstantOp, KernelOp, ops_for
@@ -31,6 +33,7 @@ Axes = tuple[int, ...]
 K = TypeVar("K", bound=Kernel)
 
 PLANNED = "nn.planned"  # marks a segment whose ops must stay as they are
+SCHEDULE = "schedule"  # a back end's choices for an op
 REARRANGING = (Move, Reshape)
 
 
@@ -164,23 +167,29 @@ class Builder:
         for heir in [made for made in self.made if made.name == op.name][-1:]:
             heir.attributes = op.attributes | heir.attributes
         named = [made for made in reversed(self.made) if made.origin.nodes]
-        self.erase_unused([*self.made, op], [*named, owner, *readers])
+        for gone in self.erase_unused([*self.made, op], [*named, owner, *readers]):
+            for heir in reversed(self.made if gone.attributes else ()):
+                if heir.parent and heir.name == gone.name and _share_a_node(heir, gone):
+                    heir.attributes = gone.attributes | heir.attributes
+                    break
         if isinstance(owner, KernelOp):
             annotate(owner, (), name)
 
-    def erase_unused(self, ops: Sequence[Operation], heirs: Sequence[object] = ()) -> None:
-        """Erases those of `ops` that nothing reads, and what only they read.
+    def erase_unused(
+        self, ops: Sequence[Operation], heirs: Sequence[object] = ()
+    ) -> list[KernelOp]:
+        """Erases those of `ops` that nothing reads, and what only they read, and gives them.
 
         The first of `heirs` that computes gets their nodes, but for those that an op nearby still
         stands for, as a convolution does for the transpositions around it.
         """
-        nodes: list[str] = []
+        erased: list[KernelOp] = []
         pending: list[object] = list(ops)
         nearby = list(heirs)
         while pending:
             op = pending.pop()
             if isinstance(op, KernelOp) and op.parent and not op.result.uses:
-                nodes[:0] = op.origin.nodes
+                erased.append(op)
                 pending += [value.owner for value in op.operands]
                 self.rewriter.erase(op)
             else:
@@ -188,7 +197,13 @@ class Builder:
         alive = [op for op in nearby if isinstance(op, KernelOp) and op.parent and op.inputs]
         claimed = {node for op in alive for node in op.origin.nodes}
         if alive and alive[0] in heirs:
+            nodes = (node for op in reversed(erased) for node in op.origin.nodes)
             annotate(alive[0], [node for node in nodes if node not in claimed])
+        return erased
+
+
+def _share_a_node(new: KernelOp, old: KernelOp) -> bool:
+    return not old.origin.nodes or not set(old.origin.nodes).isdisjoint(new.origin.nodes)
 
 
 Rewrite = Callable[[KernelOp, K, Builder], SSAValue | None]
@@ -247,3 +262,24 @@ def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
         and PLANNED not in segment.attributes
         and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in segment.body.block.ops)
     ]
+
+
+@contextmanager
+def watching_pins(module: ModuleOp) -> Generator[None]:
+    """Warns of each schedule that a pass drops before the planner has seen it."""
+
+    def pinned() -> list[KernelOp]:
+        ops = (op for segment in nn_segments(module) for op in segment.body.ops)
+        return [op for op in ops if SCHEDULE in op.attributes and isinstance(op, KernelOp)]
+
+    before = [(op, op.attributes[SCHEDULE], describe(op)) for op in pinned()]
+    yield
+    after = pinned() if before else []
+    for old, pin, name in before if before and nn_segments(module) else ():
+        heirs = (op for op in after if op.attributes[SCHEDULE] == pin and _share_a_node(op, old))
+        if old not in after and not any(heirs):
+            warnings.warn(
+                f"{name}: its schedule is dropped, since a pass has fused or replaced the op; "
+                "pins belong in quantized or planned IR, and planned IR keeps them all",
+                stacklevel=1,
+            )

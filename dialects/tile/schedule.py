@@ -7,11 +7,10 @@ from xdsl.ir import Operation
 from xdsl.irdl import irdl_attr_definition
 
 from ..locations import refusal
+from ..nn.rewriting import SCHEDULE as SCHEDULE
 from ..records import RecordAttr
 from .boxes import Extent
 from .buffers import Buffer
-
-SCHEDULE = "schedule"
 
 
 class Dataflow(StrEnum):
