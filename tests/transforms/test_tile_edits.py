@@ -135,6 +135,12 @@ class TestASchedule:
             ("conv0", {"loop": Loop(cores=2)}, "among the 1 of edge32"),
             ("conv0", {"loop": Loop(splits=(99, 1, 1))}, "finer than"),
             ("conv2", {"fold": 3}, "fold"),
+            ("pool3", {"fold": 2}, "`fold` applies only to a product"),
+            ("pool3", {"piece": (1, 1, 8)}, "`piece` applies only to a product"),
+            ("pool3", {"depth": (1, 1, 8)}, "`depth` applies only to a product, move"),
+            ("conv1", {"holds": (0,)}, "`holds` applies only to a move"),
+            ("conv1", {"within": 0}, "`within` applies only to a move"),
+            ("conv1", {"store": 3}, "`store` does not apply"),
             ("pool3", {"resident": True}, "only a result that later layers read"),
         ],
     )
@@ -164,6 +170,13 @@ def test_a_buffers_layout(finish, layout):
     module = finish(edited(at_stage("planned"), conv0={"buffer": buffer}))
     written = next(op for op in module.walk() if isinstance(op, ops.WriteBackOp)).destination
     assert vars(buffer_of(written)).items() >= layout.items()
+
+
+def test_a_store_is_kept_in_a_planned_group_and_refused_elsewhere(finish):
+    module = finish(edited(at_stage("planned"), pool3={"store": 7}))
+    assert tallest(module, "pool3", ops.CopyOp) == 7
+    with pytest.raises(npuc.Error, match=REFUSAL.format("pool3", "pin it in planned IR")):
+        finish(edited(at_stage("quantized"), pool3={"store": 7}))
 
 
 def test_a_band_edited_in_tile_ir(finish):

@@ -22,6 +22,7 @@ from .group import GroupPass, awaits_tiling, layer_ops
 from .planning.explain import explained
 from .planning.graph import Graph, Options
 from .planning.model import Model
+from .planning.pinned import check_fields
 from .planning.search import plan
 from .selection import SELECTIONS
 
@@ -58,6 +59,7 @@ def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
     made = {number for number in graph.results if number < len(ops)}
     if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
         raise Error(f"segment {segment.sym_name.data!r} is not in device form; legalize it first")
+    check_fields(graph)
     return graph
 
 

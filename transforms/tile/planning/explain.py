@@ -5,6 +5,7 @@ from dataclasses import replace
 from ....dialects.tile.schedule import Dataflow, Schedule
 from .bands import Cutting, Grain, Sketcher
 from .model import Model
+from .pinned import check_store
 from .search import LONGEST_GROUP, Group
 from .sketch import NONE
 
@@ -30,6 +31,7 @@ def explained(model: Model, groups: list[Group]) -> list[Schedule]:
     for group in groups:
         step, (first, last, *_), sketch = group.step, group.step.span, group.step.choice.sketch
         for index, schedule in group.schedules.items():
+            check_store(graph.names[index], graph.pins[index], schedule, sketch.dataflow)
             if (schedule.fold or 1) > 1:
                 notes[index].append(f"{schedule.fold} pixels share the lanes")
         if sketch.dataflow is not Dataflow.WEIGHT:

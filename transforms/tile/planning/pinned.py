@@ -1,12 +1,35 @@
-"""Reads a group's sketch back from the schedules on its ops."""
+"""Reads a group's sketch back from the schedules on its ops, and refuses idle pins."""
 
-from ....dialects.tile.layers import ProductLayer
-from ....dialects.tile.schedule import Dataflow, Loop
+from ....dialects.tile.layers import MoveLayer, ProductLayer, RearrangingLayer
+from ....dialects.tile.schedule import Dataflow, Loop, Schedule
 from ....errors import Error
+from .graph import Graph
 from .model import Model
 from .sketch import Sketch, Traffic, everywhere
 
 NOT_ESTIMATED = Traffic(everywhere(0), 0, 0, 0)
+
+
+def check_fields(graph: Graph) -> None:
+    for name, layer, pin in zip(graph.names, graph.layers, graph.pins, strict=True):
+        for field, is_given, kind, owner in (
+            ("fold", (pin.fold or 1) > 1, ProductLayer, "a product"),
+            ("piece", pin.piece, ProductLayer, "a product"),
+            ("depth", pin.depth, ProductLayer | RearrangingLayer, "a product, move or reshape"),
+            ("holds", pin.holds, MoveLayer, "a move"),
+            ("within", pin.within is not None, MoveLayer, "a move"),
+        ):
+            if is_given and not isinstance(layer, kind):
+                raise Error(f"{name}: `{field}` applies only to {owner}; remove it")
+
+
+def check_store(name: str, pin: Schedule, chosen: Schedule, dataflow: Dataflow) -> None:
+    """In an output-stationary loop, a `store` only records the rows of a slab."""
+    if pin.store and not chosen.store:
+        cause = "no copy takes this result from a line buffer to DRAM"
+        raise Error(f"{name}: `store` does not apply, since {cause}; remove it")
+    if pin.store and pin.store != chosen.store and dataflow is not Dataflow.OUTPUT:
+        raise Error(f"{name}: `store` needs its group's loop and bands; pin it in planned IR")
 
 
 def pinned_sketch(model: Model, first: int, last: int) -> Sketch:
