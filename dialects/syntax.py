@@ -7,6 +7,7 @@ property that is not at its default, after its name. Regions, discardable attrib
 type and the location follow. Operands show no types, which xDSL's declarative formats cannot do.
 """
 
+import re
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
@@ -89,6 +90,19 @@ def parse_value(parser: Parser) -> SSAValue:
     if operand.index >= len(values):
         parser.raise_error("the value is used before it is defined", operand.span)
     return values[operand.index]
+
+
+_WORD = re.compile(r"[A-Za-z_][\w$.]*")
+
+
+def _is_at_keyword(parser: Parser, valid: set[str], has_type: bool) -> bool:
+    """An op with no type may end here, and then a word that starts a line is the next op."""
+    text, start = parser.lexer.input.content, parser.pos
+    if not (word := _WORD.match(text, start)) or word[0] == "loc" or "." in word[0]:
+        return False
+    return (
+        word[0] in valid or has_type or bool(text[text.rfind("\n", 0, start) + 1 : start].strip())
+    )
 
 
 def _spelling(attribute: Attribute) -> str:
@@ -260,9 +274,13 @@ class ClauseOp(IRDLOperation, metaclass=Nominal):
 
         definition, keywords = cls.get_irdl_definition(), cls._keywords()
         found: dict[str, Any] = {"": values() if "" in keywords.values() else []}
-        unseen = {*keywords.values(), *definition.properties} - {"", SEGMENT_SIZES}
-        while keyword := parser.parse_optional_keyword_in(unseen):
-            unseen.remove(keyword)
+        valid = {*keywords.values(), *definition.properties} - {"", SEGMENT_SIZES}
+        while _is_at_keyword(parser, valid, bool(definition.results)):
+            start, keyword = parser.pos, parser.parse_identifier()
+            if keyword not in valid or keyword in found:
+                fault = f"repeats {keyword!r}" if keyword in found else f"has no {keyword!r}"
+                listed = ", ".join(sorted(valid)) or "none"
+                parser.raise_error(f"{cls.name} {fault}; its keywords are {listed}", start)
             declared = definition.properties.get(keyword)
             found[keyword] = _parse_property(parser, declared.constr) if declared else values()
         operands: list[list[SSAValue]] = []

@@ -21,6 +21,7 @@ from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.compiler.pipelines import PIPELINES, all_passes
 from npuc.dialects import nn, npu, tile
 from npuc.dialects.arithmetic import Array
+from npuc.dialects.nn.body import FOLDING, ReduceOp
 from npuc.dialects.records import (
     RecordAttr,
     elided_constants,
@@ -40,6 +41,7 @@ ROOT = DOCS.parent
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
 LONGEST_EXAMPLE = 24  # lines
 BARE = {INTEGER: "int", INTEGERS: "[int, ...]", NUMBER: "float", NUMBERS: "[float, ...]"}
+NARROWED = {(ReduceOp, "by"): " | ".join(sorted(x.value for x in FOLDING))}  # by the verifier
 ALIAS = re.compile(r"^[!#]\w+ = .*\n", re.MULTILINE)
 
 
@@ -212,7 +214,8 @@ def definition_table(op):
     rows += [(name, role(declared, "region"), None) for name, declared in definition.regions]
     rows += [(name, "result", declared.constr) for name, declared in definition.results]
     cells = [
-        (f"`{name}`", what, f"`{accepted(kind)}`" if kind else "") for name, what, kind in rows
+        (f"`{name}`", what, f"`{NARROWED.get((op, name)) or accepted(kind)}`" if kind else "")
+        for name, what, kind in rows
     ]
     return table(["Name", "Is", "Type"], cells)
 

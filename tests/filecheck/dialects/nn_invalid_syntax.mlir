@@ -55,7 +55,23 @@ func.func @f(%a: tensor<1x2x2x2xf32>) {
   %y = nn.conv %a, %w groups 1 groups 1 : tensor<1x2x2x2xf32>
   func.return
 }
-// CHECK: Expected ':'
+// CHECK: nn.conv repeats 'groups'; its keywords are bias, {{.*}}groups
+
+// -----
+
+func.func @f(%a: tensor<1x2x2x2xf32>) {
+  %w = nn.constant dense<1.0> : tensor<2x1x1x2xf32>
+  %y = nn.conv %a, %w pads [0, 0] : tensor<1x2x2x2xf32>
+  func.return
+}
+// CHECK: nn.conv has no 'pads'; its keywords are bias, {{.*}} pad,
+
+// -----
+
+func.func @f(%a: f32) {
+  nn.yield %a twice
+}
+// CHECK: nn.yield has no 'twice'; its keywords are none
 
 // -----
 
