@@ -173,10 +173,10 @@ def test_a_buffers_layout(finish, layout):
 
 
 def test_a_store_is_kept_in_a_planned_group_and_refused_elsewhere(finish):
-    module = finish(edited(at_stage("planned"), pool3={"store": 7}))
-    assert tallest(module, "pool3", ops.CopyOp) == 7
+    module = finish(edited(at_stage("planned"), pool3={"store": 3}))
+    assert tallest(module, "pool3", ops.CopyOp) == 3
     with pytest.raises(npuc.Error, match=REFUSAL.format("pool3", "pin it in planned IR")):
-        finish(edited(at_stage("quantized"), pool3={"store": 7}))
+        finish(edited(at_stage("quantized"), pool3={"store": 3}))
 
 
 def test_a_band_edited_in_tile_ir(finish):
