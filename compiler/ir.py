@@ -132,10 +132,12 @@ def parse_text(context: Context, text: str, label: str, first_line: int = 1) -> 
         ArithmeticError,
         RecursionError,
         NotImplementedError,
+        AssertionError,
     ) as error:
         # xDSL raises these for attributes that it cannot build.
         start = parser.pos if parser else 0
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        known = {RecursionError: "it is nested too deeply", AssertionError: "unexpected token"}
+        cause = next((x for kind, x in known.items() if isinstance(error, kind)), str(error))
     else:
         if isinstance(module.location, UnknownLoc):
             module.location = FileLineColLoc(StringAttr(label), IntAttr(first_line), IntAttr(1))

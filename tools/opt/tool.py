@@ -15,6 +15,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ...compiler.driver import load_model, naming
 from ...compiler.ir import Unreadable, as_text, parse_text, print_module, verify_module
 from ...compiler.pipelines import PIPELINES, all_passes, plug_in_passes
+from ...dialects.nn.rewriting import watching_pins
 from ...dialects.records import elided_constants
 from ...dialects.text import wrapped
 from ...errors import Error
@@ -117,7 +118,8 @@ class NpuOpt(xDSLOptMain):
             checker = ResultChecker(prog, self.args.input)
         for step in self.pipeline.passes:
             started = perf_counter()
-            step.apply(self.ctx, prog)
+            with watching_pins(prog):
+                step.apply(self.ctx, prog)
             if self.args.time_passes:
                 print(f"{perf_counter() - started:8.3f} s  {step.name}", file=sys.stderr)
             if self.args.print_between_passes:
