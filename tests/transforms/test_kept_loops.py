@@ -86,7 +86,7 @@ def test_turns_are_written_out_where_the_machine_cannot_loop(target, overrides):
     assert not kept_loops(Descent(module, Optimizations(turn=3)).loadable)
 
 
-@pytest.mark.parametrize("network", [frame(1200, columns=256), frame(16, samples=96)])
+@pytest.mark.parametrize("network", [frame(2400, columns=256), frame(16, samples=96)])
 def test_the_planner_keeps_a_loop_that_costs_under_two_percent(network):
     module = module_of(network, "edge32")
     assert max(kept_loops(build(module.clone()))) >= 4

@@ -76,7 +76,7 @@ class Candidates:
             found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
         one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
         if last - first < LONGEST_NARROWED_GROUP or one_band:
-            for count in COUNTS[1:]:
+            for count in FEW_SLABS if one_band and first < last else COUNTS[1:]:
                 is_enough = self._is_roomy(found) and not (one_band and count in FEW_SLABS)
                 narrowest = NARROWEST_SLAB if first == last or count in FEW_SLABS else WIDE_SLAB
                 if is_enough or columns < count * narrowest:

@@ -12,9 +12,9 @@ from .model import Model
 from .sketch import Sketch
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
-# Bands that need not be compiled, for a loop to be worth any cycles: a thousand take a second or
+# Bands that need not be compiled, for a loop to be worth any cycles: these take a second or
 # two. A batch lengthens all groups and not only the first few, so there less of each adds up.
-LEAST_SAVING, LEAST_SAVING_IN_BATCH = 1000, 200
+LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
 LENGTHS_TRIED = 6
 
 
