@@ -19,6 +19,10 @@ def test_a_random_program_is_right_at_every_level(seed):
     assert check(random_case(seed)) is None, f"PYTHONPATH=tests python -m fuzz {seed}"
 
 
+def test_one_slice_of_an_fp16_input_may_be_int8():
+    assert check(random_case(1272)) is None
+
+
 def test_a_seed_gives_one_case():
     assert random_case(7) == random_case(7) != random_case(8)
 

@@ -29,7 +29,7 @@ def range_groups(storage: Storage, requantized: Container[SSAValue] = ()) -> lis
         for value in narrow
         if isinstance(op := value.owner, nn.KernelOp) and keeps_values(op.kernel)
         for operand in op.inputs
-        if not (operand in requantized and is_join(op))
+        if operand in index and not (operand in requantized and is_join(op))
     ]
     groups = defaultdict[int, list[SSAValue]](list)
     for value, label in zip(narrow, _components(len(narrow), links), strict=True):
