@@ -17,8 +17,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..backend.loadable import Loadable
 from ..backend.verifier import verify_unfinished
 from ..dialects.calibration import calibration_of
+from ..dialects.locations import refusal
 from ..dialects.manifest import ImageFormat
-from ..dialects.module import set_target
+from ..dialects.module import segments, set_target
 from ..dialects.nn.constraints import CONSTRAINTS, ConstraintsAttr, constraints_of
 from ..errors import Error
 from ..samples import Data
@@ -121,6 +122,9 @@ def load_model(
         if any((input_shapes, batch, outputs, no_host, mean, std, bgr, uint8_input)):
             raise Error(f"{model}: is already imported; give options for reading it with the ONNX")
         module = read_module(model)
+        for op in module.ops:
+            if op.name == "func.func" and op not in segments(module):
+                raise refusal(op, "a function to compile needs a body of one block")
         with naming(model):
             verify_unfinished(module)
         return module

@@ -110,5 +110,5 @@ def set_manifest(module: ModuleOp, manifest: Manifest) -> None:
 
 
 def segments(module: ModuleOp) -> list[func.FuncOp]:
-    """The NPU segments of an `nn` or `tile` module."""
-    return [op for op in module.ops if isinstance(op, func.FuncOp)]
+    """The NPU segments of an `nn` or `tile` module: its functions of one block."""
+    return [op for op in module.ops if isinstance(op, func.FuncOp) and len(op.body.blocks) == 1]

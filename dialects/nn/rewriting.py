@@ -258,8 +258,7 @@ def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
     return [
         segment
         for segment in segments(module)
-        if segment.body.blocks
-        and PLANNED not in segment.attributes
+        if PLANNED not in segment.attributes
         and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in segment.body.block.ops)
     ]
 

@@ -37,6 +37,10 @@ def with_a_malformed_number(text):
     return re.sub(r'dense<"0x\w+"', "dense<[(1, 2, 3)]", text, count=1)
 
 
+def with_two_blocks(text):
+    return re.sub(r"func\.return.*", r"\g<0>\n^bb1:\n\g<0>", text)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -45,6 +49,7 @@ def with_a_malformed_number(text):
         (with_a_wrong_output_shape, "its manifest is wrong: .* two sizes"),
         (with_a_batch_of_zero, "its manifest is wrong: a batch of 0"),
         (with_a_malformed_number, "unexpected token"),
+        (with_two_blocks, "needs a body of one block"),
     ],
 )
 def test_it_is_refused(text, damage, cause, tmp_path):

@@ -120,7 +120,7 @@ def test_malformed_assembly_is_refused(refused):
     Path("bad.mlir").write_text("""npu.program <name = "main", input_bytes = 64> { npu.core {
         npu.load_act <source = input[0], destination = act[-5], shape = [64]>
     } }""")
-    refused(("compile", "bad.mlir", "-o", "out"), r"bad\.mlir: ")
+    refused(("compile", "bad.mlir", "-o", "out"), r"bad\.mlir:2:9: cannot encode")
     refused(("run", "bad.mlir", *RUN[2:]), r"bad\.mlir: ")
 
 

@@ -34,7 +34,7 @@ def kernel_ops(module: ModuleOp) -> list[nn.KernelOp]:
 
 def _kernel_ops(segment: func.FuncOp) -> Iterator[nn.KernelOp]:
     """Weights and other parameters count as part of the op that reads them."""
-    for op in (op for block in segment.body.blocks for op in block.ops):
+    for op in segment.body.ops:
         if isinstance(op, nn.KernelOp) and not (isinstance(op, nn.ConstantOp) and op.is_parameter):
             yield op
 

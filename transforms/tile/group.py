@@ -31,7 +31,7 @@ Step = ops.CopyOp | ops.ComputeOp
 
 
 def awaits_tiling(segment: func.FuncOp) -> bool:
-    return bool(segment.body.blocks) and all(op.dialect_name() != "tile" for op in segment.body.ops)
+    return all(op.dialect_name() != "tile" for op in segment.body.ops)
 
 
 def layer_ops(segment: func.FuncOp) -> list[nn.KernelOp]:
