@@ -38,7 +38,8 @@ def with_a_malformed_number(text):
 
 
 def with_two_blocks(text):
-    return re.sub(r"func\.return.*", r"\g<0>\n^bb1:\n\g<0>", text)
+    without_manifest = "builtin.module {" + text[text.index("func.func") :]
+    return re.sub(r"func\.return.*", r"\g<0>\n^bb1:\n\g<0>", without_manifest)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_malformed_assembly_is_refused(refused):
         npu.load_act <source = input[0], destination = act[-5], shape = [64]>
     } }""")
     refused(("compile", "bad.mlir", "-o", "out"), r"bad\.mlir:2:9: cannot encode")
-    refused(("run", "bad.mlir", *RUN[2:]), r"bad\.mlir: ")
+    refused(("run", "bad.mlir", *RUN[2:]), r"bad\.mlir:2:9: cannot encode")
 
 
 def test_outputs_cut_the_model(outputs):
