@@ -138,6 +138,9 @@ def _parse_property(parser: Parser, constraint: Any) -> Attribute:
     return parser.parse_attribute()
 
 
+_USUAL_POST_INIT = Operation.__post_init__
+
+
 @cache
 def _prototype(kind: type[Operation]) -> Operation:
     return kind.create()
@@ -145,6 +148,8 @@ def _prototype(kind: type[Operation]) -> Operation:
 
 def blank(kind: type[OpT]) -> OpT:
     """Like `kind.create()`, but several times faster, since it copies an op with no operands."""
+    if Operation.__post_init__ is not _USUAL_POST_INIT:  # an `ImplicitBuilder` wants the new op
+        return kind.create()
     op: Any = kind.__new__(kind)
     op.__dict__ = vars(_prototype(kind)) | {"attributes": {}}
     op.properties = dict(op.properties)

@@ -5,6 +5,7 @@ from math import inf
 
 import numpy as np
 import pytest
+from xdsl.builder import ImplicitBuilder
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, ModuleOp, f32, i64
 from xdsl.ir import Block, Region
@@ -183,3 +184,11 @@ def test_an_op_of_a_plug_in_keeps_its_shape():
     TwiceOp.of(x, result=x.type).verify()
     with pytest.raises(VerifyException, match="inputs need the result's shape"):
         TwiceOp.of(x, result=nn.Tensor((2, 2)).type).verify()
+
+
+def test_an_implicit_builder_takes_an_op():
+    with ImplicitBuilder(body := Block(arg_types=[f32])) as (x,):
+        op = nn.YieldOp.of(x)
+    assert list(body.ops) == [op]
+    assert list(op.operands) == [x]
+    assert nn.YieldOp.of(x).parent is None
