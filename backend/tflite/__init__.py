@@ -1,0 +1,1 @@
+"""Writes quantized `nn` as a TFLite model."""
