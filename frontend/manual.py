@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from .. import limits
 from .graph import OLDEST_OPSET
-from .registry import COMMON_RULES, OPERATORS, float_data, statement
+from .registry import COMMON_RULES, NEWER, OPERATORS, float_data, statement
 
 _PAGE = """\
 # Operators
@@ -86,10 +86,12 @@ may be empty along any axis but its first, as the cache of a decoder's first ste
 
 def _table() -> str:
     rows: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for (domain, op_type), entry in sorted(OPERATORS.items()):
+    entries = [*OPERATORS.items(), *((key, x) for key, listed in NEWER.items() for x in listed)]
+    for (domain, op_type), entry in sorted(entries, key=lambda pair: pair[0]):
         if not entry.is_built_in:
             continue
-        rules = (rule for rule in (entry.importer, *entry.rules, entry.data) if rule != float_data)
+        stated = (entry.takes, entry.importer, *entry.rules, entry.data)
+        rules = (rule for rule in stated if rule and rule != float_data)
         attributes = ", ".join(f"`{name}`" for name in sorted(entry.attributes))
         rows[attributes, " ".join(map(statement, rules)).strip()].append(
             f"{domain}.{op_type}" if domain else op_type

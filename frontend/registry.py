@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from .. import plugins
+from ..dialects.calibration import FIRST_GRAPH
 from .node import Node
 from .values import Value
 
@@ -64,6 +65,7 @@ class Operator:
     attributes: tuple[str, ...]
     rules: tuple[Rule, ...]
     data: Rule
+    takes: Rule | None = None  # of a newer importer: the nodes that it is for, if not all
 
     @property
     def is_built_in(self) -> bool:
@@ -71,6 +73,7 @@ class Operator:
 
 
 OPERATORS: dict[tuple[str, str], Operator] = {}  # by domain and type
+NEWER: dict[tuple[str, str], list[Operator]] = {}  # those that the first release lacked
 
 
 def operator(
@@ -95,6 +98,28 @@ def operator(
     return register
 
 
+def newer_operator(
+    *op_types: str,
+    takes: Rule | None = None,
+    domain: str = "",
+    attributes: str = "",
+    rules: Sequence[Rule] = (),
+    data: Rule = float_data,
+) -> Callable[[Importer], Importer]:
+    """Like `operator`, for what the first release lacked, and so the graphs of its tables do.
+
+    It takes from any older importer the nodes for which `takes` holds, or else all.
+    """
+
+    def register(importer: Importer) -> Importer:
+        for op_type in op_types:
+            entry = Operator(importer, tuple(attributes.split()), tuple(rules), data, takes)
+            NEWER.setdefault((domain, op_type), []).append(entry)
+        return importer
+
+    return register
+
+
 @cache
 def _load_plug_ins() -> None:
     plugins.load_all()
@@ -113,9 +138,15 @@ def has_plug_in(node: Node) -> bool:
     return entry is not None and not entry.is_built_in
 
 
+def _operator_for(node: Node) -> Operator | None:
+    key = node.proto.domain, node.op_type
+    newer = () if has_plug_in(node) or FIRST_GRAPH.get() else NEWER.get(key, ())
+    return next((x for x in newer if not x.takes or x.takes(node)), find_operator(*key))
+
+
 def convert(node: Node) -> list[Value]:
     """The node's outputs on the NPU, or its first few. Raises Unsupported if it cannot be there."""
-    entry = find_operator(node.proto.domain, node.op_type)
+    entry = _operator_for(node)
     if entry is None:
         raise Unsupported("The NPU does not have this operator.")
     for name in node.attributes:

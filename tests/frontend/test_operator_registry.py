@@ -1,5 +1,6 @@
 """The operator page, and operators that a plug-in adds."""
 
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from import_checks import check, model_of, ops_of
 
 from npuc.dialects import nn
+from npuc.dialects.calibration import FIRST_GRAPH
 from npuc.errors import Error
 from npuc.frontend import apply, compute, import_model, operator, registry
 from npuc.frontend.manual import operator_page
@@ -74,3 +76,17 @@ def test_a_node_that_a_replacement_cannot_take_is_warned_of(replaced, is_constan
 
     with pytest.warns(match="node 'elu' .* built-in meaning.* attribute 'alpha'"):
         check(model_of((1, 2), build), host=[] if is_constant else ["Elu"])
+
+
+def test_a_newer_importer_takes_only_its_own_nodes_and_none_of_the_first_graph(monkeypatch):
+    def result(size):
+        module = import_model(model_of((1, size), lambda g, x: g.Neg(x)))
+        return interpret(module, {"x": np.ones((1, size), np.float32)})["t0"][0, 0]
+
+    monkeypatch.setattr(registry, "NEWER", {})
+    registry.newer_operator("Neg", takes=lambda node: node.inputs[0].size == 2)(
+        lambda node: compute(lambda x: x * 3, node.inputs[0])
+    )
+    first = copy_context()
+    first.run(FIRST_GRAPH.set, True)
+    assert (result(2), result(3), first.run(result, 2)) == (3, -1, -1)
