@@ -4,7 +4,6 @@ An expression is a map's body as a plain list of terms. Each refers to earlier o
 and the last is the result: `[input(0), constant(0.5), mul(0, 1)]`. All values are float32.
 """
 
-import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,15 +13,16 @@ from typing import cast
 
 import numpy as np
 
+from . import functions
 from .arithmetic import Array
 from .records import format_float
 
 LANES = 16  # float32 values in a register pair
-# A least-squares fit of atanh(erf(x)) / x as a polynomial in x², from the highest power down.
-ERF_FIT = (1.3098304e-7, -5.4075659e-6, 8.5716717e-5, -6.1411444e-4, -1.9869508e-4, 0.10277203)
 
 
 class Primitive(StrEnum):
+    """Loadables store a member's position, so a new one goes last."""
+
     INPUT = "input"
     CONSTANT = "constant"
     ADD = "add"
@@ -43,38 +43,24 @@ class Primitive(StrEnum):
     REDUCE_SUM = "reduce_sum"
     REDUCE_MAX = "reduce_max"
     REDUCE_MIN = "reduce_min"
-
-
-def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
-    # NumPy's float32 functions vary with the processor; a rounded float64 result does not.
-    def apply(*operands: Array) -> Array:
-        return function(*(np.asarray(x, np.float64) for x in operands)).astype(np.float32)
-
-    return apply
-
-
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
-
-
-def _rough_erf(x: Array) -> Array:
-    x = x.clip(-5, 5)
-    squares, total = x * x, np.zeros_like(x)
-    for coefficient in ERF_FIT:
-        total += coefficient
-        total *= squares
-    return np.tanh((total + 2 / math.sqrt(math.pi)) * x)
+    SIN = "sin"
+    COS = "cos"
+    LESS = "less"  # 1 or 0
+    EQUAL = "equal"
+    SELECT = "select"  # its second operand where the first is not 0, and elsewhere its third
 
 
 UNARY: dict[Primitive, Callable[[Array], Array]] = {
     Primitive.NEG: np.negative,
     Primitive.ABS: np.abs,
-    Primitive.EXP: _rounded_once(np.exp),
-    Primitive.LOG: _rounded_once(np.log),
+    Primitive.EXP: functions.exp,
+    Primitive.LOG: functions.log,
     Primitive.SQRT: np.sqrt,
-    Primitive.TANH: _rounded_once(np.tanh),
-    Primitive.ERF: _rounded_once(_erf),
+    Primitive.TANH: functions.tanh,
+    Primitive.ERF: functions.erf,
     Primitive.ROUND: np.rint,
+    Primitive.SIN: functions.sin,
+    Primitive.COS: functions.cos,
 }
 BINARY: dict[Primitive, Callable[[Array, Array], Array]] = {
     Primitive.ADD: np.add,
@@ -83,7 +69,14 @@ BINARY: dict[Primitive, Callable[[Array, Array], Array]] = {
     Primitive.DIV: np.divide,
     Primitive.MIN: np.minimum,
     Primitive.MAX: np.maximum,
-    Primitive.POW: _rounded_once(np.power),
+    Primitive.POW: functions.power,
+    Primitive.LESS: functions.less,
+    Primitive.EQUAL: functions.equal,
+}
+ELEMENTWISE: dict[Primitive, Callable[..., Array]] = {
+    **UNARY,
+    **BINARY,
+    Primitive.SELECT: functions.select,
 }
 REDUCTIONS = {
     Primitive.REDUCE_SUM: Primitive.ADD,
@@ -93,9 +86,14 @@ REDUCTIONS = {
 ROUGH: dict[Primitive, Callable[..., Array]] = {
     Primitive.EXP: np.exp,
     Primitive.TANH: np.tanh,
-    Primitive.ERF: _rough_erf,
+    Primitive.ERF: functions.rough_erf,
 }
 _is_rough = ContextVar("is_rough", default=False)
+
+
+def arity(primitive: Primitive) -> int:
+    """How many operands a primitive takes, unless it is an input or a constant."""
+    return 3 if primitive is Primitive.SELECT else 1 + (primitive in BINARY)
 
 
 @contextmanager
@@ -161,8 +159,6 @@ def evaluate(expression: Expression, inputs: Sequence[Array], axis: int | None =
                 values.append(reduce(term.primitive, operands[0], axis, last))
             elif term.primitive in ROUGH and _is_rough.get():
                 values.append(ROUGH[term.primitive](*operands))
-            elif term.primitive in UNARY:
-                values.append(UNARY[term.primitive](*operands))
             else:
-                values.append(BINARY[term.primitive](*operands))
+                values.append(ELEMENTWISE[term.primitive](*operands))
     return values[-1]

@@ -31,7 +31,7 @@ from xdsl.utils.exceptions import AlreadyRegisteredConstructException, VerifyExc
 from ..targets import BUILT_IN, load_target, validate_target
 from . import nn, npu
 from .arithmetic import Array, DType
-from .expressions import BINARY, Primitive, Term
+from .expressions import Primitive, Term, arity
 from .locations import Located, Origin, refusal
 from .manifest import Port
 from .module import TARGET, set_manifest, set_target
@@ -124,8 +124,8 @@ class _Term(Term):
             with parser.in_parens():
                 return Term(primitive, value=float(np.float32(parse_float(parser))))
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_integer)
-        if len(operands) != 1 + (primitive in BINARY) or min(operands) < 0:
-            parser.raise_error(f"{primitive} needs {1 + (primitive in BINARY)} earlier terms")
+        if len(operands) != arity(primitive) or min(operands) < 0:
+            parser.raise_error(f"{primitive} needs {arity(primitive)} earlier terms")
         return Term(primitive, tuple(operands))
 
 

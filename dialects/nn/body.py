@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from math import copysign
 from typing import Any, cast
 
-from xdsl.dialects.builtin import FloatAttr, f32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i1, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -23,6 +23,8 @@ from ..syntax import ClauseOp, plain
 from .tensors import require
 
 FOLDING = {combine: reduction for reduction, combine in REDUCTIONS.items()}
+PREDICATES = {Primitive.EQUAL: 1, Primitive.LESS: 4}  # `oeq` and `olt` of `arith.cmpf`
+UNEQUAL = 13  # `une`
 
 
 @irdl_attr_definition
@@ -77,6 +79,9 @@ def _op_types() -> dict[Primitive, Any]:
         Primitive.TANH: math.TanhOp,
         Primitive.ERF: math.ErfOp,
         Primitive.ROUND: math.RoundEvenOp,
+        Primitive.SIN: math.SinOp,
+        Primitive.COS: math.CosOp,
+        Primitive.SELECT: arith.SelectOp,
     }
 
 
@@ -91,25 +96,49 @@ def _scalar(value: float, sign: float) -> Attribute:
     return FloatAttr(value, f32)
 
 
+def _operation(term: Term, operands: list[SSAValue]) -> Operation:
+    if term.primitive in REDUCTIONS:
+        return ReduceOp.of(operands, result=f32, by=PrimitiveAttr(REDUCTIONS[term.primitive]))
+    if term.primitive in PREDICATES:
+        return _comparison(PREDICATES[term.primitive], operands)
+    value = {} if operands else {"value": _scalar(float(term.value), copysign(1, term.value))}
+    kind = _op_types()[term.primitive]
+    return kind.create(operands=operands, result_types=[f32], properties=value)
+
+
+def _comparison(predicate: int, operands: list[SSAValue]) -> Operation:
+    from xdsl.dialects import arith
+
+    properties = {"predicate": IntegerAttr(predicate, i64)}
+    return arith.CmpfOp.create(operands=operands, result_types=[i1], properties=properties)
+
+
 def region_of(body: Expression, inputs: int) -> Region:
+    """A comparison is an `i1` here, which is converted wherever a term takes it as a number."""
     block, values = Block(arg_types=[f32] * inputs), list[SSAValue]()
+
+    def add(op: Operation) -> SSAValue:
+        block.add_op(op)
+        return op.results[0]
+
+    def number(value: SSAValue) -> SSAValue:
+        from xdsl.dialects import arith
+
+        return add(arith.UIToFPOp(value, f32)) if value.type is i1 else value
+
+    def truth(value: SSAValue) -> SSAValue:
+        if value.type is i1:
+            return value
+        return add(_comparison(UNEQUAL, [value, add(_operation(Term(Primitive.CONSTANT), []))]))
+
     for term in body:
-        operands = [values[position] for position in term.operands]
         if term.primitive is Primitive.INPUT:
             values.append(block.args[int(term.value)])
             continue
-        if term.primitive in REDUCTIONS:
-            op = ReduceOp.of(operands, result=f32, by=PrimitiveAttr(REDUCTIONS[term.primitive]))
-        else:
-            value = (
-                {} if operands else {"value": _scalar(float(term.value), copysign(1, term.value))}
-            )
-            op = _op_types()[term.primitive].create(
-                operands=operands, result_types=[f32], properties=value
-            )
-        block.add_op(op)
-        values.append(op.results[0])
-    block.add_op(YieldOp.of(values[-1]))
+        kinds = [truth if term.primitive is Primitive.SELECT else number, number, number]
+        operands = [kind(values[k]) for kind, k in zip(kinds, term.operands, strict=False)]
+        values.append(add(_operation(term, operands)))
+    block.add_op(YieldOp.of(number(values[-1])))
     return Region(block)
 
 
@@ -122,7 +151,37 @@ def state_of(block: Block) -> object:
     return found
 
 
+def _predicate(value: SSAValue) -> int | None:
+    if isinstance(op := value.owner, Operation) and op.name == "arith.cmpf":
+        return plain(op.properties.get("predicate"))
+    return None
+
+
+def _unconverted(value: SSAValue) -> SSAValue:
+    """The value that is the same term, without the conversions that `region_of` adds."""
+    op = value.owner
+    if isinstance(op, Operation) and op.name == "arith.uitofp" and value.type == f32:
+        return op.operands[0]
+    return value
+
+
+def _sources(op: Operation) -> tuple[SSAValue, ...]:
+    sources = list(op.operands)
+    if op.name == "arith.select" and _predicate(sources[0]) == UNEQUAL:
+        tested, other = cast(Operation, sources[0].owner).operands
+        if (
+            isinstance(other.owner, Operation)
+            and plain(other.owner.properties.get("value"), 1) == 0
+        ):
+            sources[0] = tested
+    return tuple(map(_unconverted, sources))
+
+
 def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
+    if (predicate := _predicate(value)) is not None:
+        known = [primitive for primitive, code in PREDICATES.items() if code == predicate]
+        require(known, "a map's body compares by oeq or olt, and selects by those or by une 0.0")
+        return Term(known[0], operands)
     require(value.type is f32 or value.type == f32, "a map's body computes in f32")
     if isinstance(value, BlockArgument):
         return Term(Primitive.INPUT, value=value.index)
@@ -132,7 +191,7 @@ def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
         return Term(FOLDING[op.by.data], operands)
     if not (primitive := _primitives().get(type(op))):
         names = ", ".join(kind.name for kind in (*_primitives(), ReduceOp))
-        raise VerifyException(f"a map's body cannot hold {op.name}; it takes {names}")
+        raise VerifyException(f"a map's body cannot hold {op.name}; it takes {names}, arith.cmpf")
     return Term(primitive, operands, plain(op.properties.get("value"), 0))
 
 
@@ -142,12 +201,11 @@ def expression_of(block: Block) -> Expression:
         raise VerifyException("a map's body ends with nn.yield")
     reads: dict[SSAValue, tuple[SSAValue, ...]] = dict.fromkeys(block.args, ())
     for op in block.ops:
-        operands = tuple(op.operands)
-        require(reads.keys() >= {*operands}, "a map's body reads only its own, earlier values")
-        reads |= dict.fromkeys(op.results, operands)
+        require(reads.keys() >= {*op.operands}, "a map's body reads only its own, earlier values")
+        reads |= dict.fromkeys(op.results, _sources(op))
     places: dict[SSAValue, int] = {}
     terms: list[Term] = []
-    pending = [end.value]
+    pending = [_unconverted(end.value)]
     while pending:
         value = pending.pop()
         operands = reads[value]

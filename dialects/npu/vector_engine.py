@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from ..arithmetic import Array, DType, convert
-from ..expressions import BINARY, LANES, UNARY, Primitive
+from ..expressions import BINARY, ELEMENTWISE, LANES, Primitive
 from .vector import AXES, Routine
 from .vector_steps import (
     IDENTITIES,
@@ -68,7 +68,7 @@ class _Engine:
                 scaled = sources[0] * np.float32(rescale.multiplier)
                 return convert(scaled, dtype, rescale.zero_point)
             case Step(Opcode.COMPUTE | Opcode.SCALAR, primitive=primitive) if primitive:
-                return (UNARY[primitive] if len(sources) == 1 else BINARY[primitive])(*sources)
+                return ELEMENTWISE[primitive](*sources)
             case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:
                 start = self._read(File.ACCUMULATOR, step.registers[0], DType.F32)
                 return self._accumulate(primitive, start, sources[0])

@@ -11,7 +11,7 @@ from xdsl.parser import AttrParser
 
 from ...targets import Target, cost
 from ..arithmetic import DType, Rescale
-from ..expressions import BINARY, UNARY, Primitive
+from ..expressions import BINARY, ELEMENTWISE, Primitive, arity
 from ..records import format_float, parse_float
 from .fields import Bits
 
@@ -74,12 +74,12 @@ SIGNATURES = {
     Opcode.SET: Signature(File.SCALAR, (), ("value",)),
     Opcode.SCALAR: Signature(_V, (_V, File.SCALAR), ("primitive",)),
 }
-_BINARY = Signature(_V, (_V, _V), ("primitive",))
+_COMPUTE = {p: Signature(_V, (_V,) * arity(p), ("primitive",)) for p in Primitive}
 
 # What leaves any value as it is. Adding 0.0 would change -0.0.
 IDENTITIES = {Primitive.ADD: -0.0, Primitive.MAX: -np.inf, Primitive.MIN: np.inf}
 _PRIMITIVES = {
-    Opcode.COMPUTE: (*UNARY, *BINARY),
+    Opcode.COMPUTE: tuple(ELEMENTWISE),
     Opcode.SCALAR: tuple(BINARY),
     Opcode.ACCUMULATE: tuple(IDENTITIES),
     Opcode.FOLD: tuple(IDENTITIES),
@@ -130,8 +130,9 @@ class Step(NamedTuple):
 
     @property
     def signature(self) -> Signature:
-        is_binary = self.opcode is Opcode.COMPUTE and self.primitive in BINARY
-        return _BINARY if is_binary else SIGNATURES[self.opcode]
+        if self.opcode is Opcode.COMPUTE and self.primitive:
+            return _COMPUTE[self.primitive]
+        return SIGNATURES[self.opcode]
 
     @property
     def files(self) -> tuple[File, ...]:

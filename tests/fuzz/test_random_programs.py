@@ -28,7 +28,8 @@ def test_a_seed_gives_one_case():
 
 
 def test_a_faulty_engine_is_caught_and_its_case_shrunk(monkeypatch):
-    monkeypatch.setattr(vector_engine, "UNARY", vector_engine.UNARY | {Primitive.EXP: np.exp2})
+    wrong = vector_engine.ELEMENTWISE | {Primitive.EXP: np.exp2}
+    monkeypatch.setattr(vector_engine, "ELEMENTWISE", wrong)
     g = Graph()
     x = g.Relu(g.conv(g.input(1, 3, 6, 6), 3, 8))
     model = g.model(g.Neg(g.Softmax(x, axis=1)), g.Tanh(x))

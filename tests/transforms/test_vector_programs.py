@@ -6,7 +6,7 @@ from vector_maps import LAYER_NORM, MULTIPLY, SOFTMAX, body, check_against_nn, l
 
 from npuc.dialects import nn
 from npuc.dialects.arithmetic import DType, Rescale
-from npuc.dialects.expressions import BINARY, REDUCTIONS, UNARY, Primitive, Term
+from npuc.dialects.expressions import BINARY, REDUCTIONS, UNARY, Primitive, Term, arity
 from npuc.dialects.npu.vector_steps import Opcode
 from npuc.targets import load_target
 from npuc.transforms.vector import map_cycles, scratch_bytes
@@ -25,18 +25,19 @@ def random_map(rng):
     sizes = list(shapes)
     for _ in range(rng.integers(1, 40)):
         choices = rng.choice(5, p=[0.1, 0.15, 0.45, 0.15, 0.15])
-        kinds = [[Primitive.CONSTANT], UNARY, ["add", "sub", "mul"], BINARY, REDUCTIONS][choices]
-        primitive = Primitive(rng.choice(list(kinds)))
+        kinds = [[Primitive.CONSTANT], UNARY, ["add", "sub", "mul"], [*BINARY, "select"]]
+        primitive = Primitive(rng.choice(list([*kinds, REDUCTIONS][choices])))
         if primitive in REDUCTIONS and axis is None:
             continue
-        arity = 0 if primitive is Primitive.CONSTANT else 1 + (primitive in BINARY)
-        operands = (len(terms) - 1, int(rng.integers(len(terms))))[::-1][:arity]
+        count_read = 0 if primitive is Primitive.CONSTANT else arity(primitive)
+        first, third = map(int, rng.integers(len(terms), size=2))
+        operands = (first, len(terms) - 1, third)[:count_read]
         size = list(np.broadcast_shapes((1, 1, 1, 1), *(sizes[k] for k in operands)))
         if primitive in REDUCTIONS:
             if size[0] == 1:  # a constant has no axis to reduce
                 continue
             size[axis] = 1
-        terms.append(Term(primitive, operands, 0 if arity else float(np.float32(rng.normal()))))
+        terms.append(Term(primitive, operands, 0 if operands else float(np.float32(rng.normal()))))
         sizes.append(tuple(size))
     for other in (0, *rng.integers(len(terms), size=rng.integers(8))):  # keeps many values live
         terms.append(Term(Primitive.ADD, (len(terms) - 1, int(other))))

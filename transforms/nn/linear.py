@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array
-from ...dialects.expressions import BINARY, UNARY, Primitive
+from ...dialects.expressions import ELEMENTWISE, Primitive
 from ...dialects.nn.rewriting import constant_of
 from . import bodies
 
@@ -45,7 +45,7 @@ class Linear:
 
 def _combine(primitive: Primitive, operands: list[Linear]) -> Linear | None:
     if not any(x.scales for x in operands):
-        function = (UNARY | BINARY).get(primitive)
+        function = ELEMENTWISE.get(primitive)
         return Linear(np.asarray(function(*(x.shift for x in operands)))) if function else None
     if primitive in (Primitive.MUL, Primitive.MIN, Primitive.MAX) and not operands[0].scales:
         operands = operands[::-1]

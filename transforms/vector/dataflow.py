@@ -114,7 +114,7 @@ def build_graph(
 
     def compute(primitive: Primitive, *sources: Node) -> Node:
         """A constant stays in a scalar register if it can be the second operand."""
-        if sources[0].is_constant and primitive in (Primitive.ADD, Primitive.MUL):
+        if sources[0].is_constant and primitive in (Primitive.ADD, Primitive.MUL, Primitive.EQUAL):
             sources = sources[::-1]
         if len(sources) == 2 and sources[1].is_constant:
             scalar = node(Step(Opcode.SET, value=sources[1].step.value))

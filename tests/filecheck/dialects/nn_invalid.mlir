@@ -73,10 +73,10 @@ func.func @f(%a: tensor<4xf32>) {
 // -----
 
 func.func @f(%a: tensor<4xf32>) {
-  %y = nn.map %a { ^bb0(%p: f32): %r = math.sin %p : f32  nn.yield %r } : tensor<4xf32>
+  %y = nn.map %a { ^bb0(%p: f32): %r = math.tan %p : f32  nn.yield %r } : tensor<4xf32>
   func.return
 }
-// CHECK: nn.map: a map's body cannot hold math.sin; it takes arith.constant, arith.addf
+// CHECK: nn.map: a map's body cannot hold math.tan; it takes arith.constant, arith.addf
 
 // -----
 
