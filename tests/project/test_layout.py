@@ -21,7 +21,7 @@ ROWS = [
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
 SOURCES = sorted(path for folder in ROW_OF for path in (ROOT / folder).rglob("*.py"))
-SELDOM_NEEDED = {"onnxruntime", "matplotlib", "PIL", "rich", "pydantic"}
+SELDOM_NEEDED = {"onnxruntime", "tflite", "matplotlib", "PIL", "rich", "pydantic"}
 TWO_OPS = """
 <ir_version: 8, opset_import: ["": 17]>
 m (float[1, 8] x) => (float[1, 8] y) { s = Sigmoid(x)  y = Mul(x, s) }
