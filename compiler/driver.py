@@ -24,6 +24,7 @@ from ..dialects.nn.constraints import CONSTRAINTS, ConstraintsAttr, constraints_
 from ..errors import Error
 from ..samples import Data
 from ..targets import Target, load_target
+from ..transforms.quantize import NativePorts
 from .backends import Backend, Edge, find_backend
 from .calibration.earlier import on_either_graph, tables_in
 from .ir import is_ir_file, read_module, verify_module
@@ -53,6 +54,7 @@ def compile_model(
     disable: str | Iterable[str] = (),
     tune: bool = False,
     backend: str = "edge",
+    native_io: bool = False,
 ) -> Any:
     """Compiles an ONNX model, or finishes a `.mlir` file from any stage, into a verified program.
 
@@ -70,6 +72,7 @@ def compile_model(
         quantization,
         backend=writer,
         optimizations=optimizations,
+        native_io=native_io,
         input_shapes=input_shapes,
         batch=batch,
         outputs=[outputs] if isinstance(outputs, str) else outputs,
@@ -150,9 +153,14 @@ def prepare(
     target: str | Path | Target | None = None,
     backend: Backend = Edge(),
     optimizations: Optimizations = Optimizations(),
+    native_io: bool = False,
     **options: Any,
 ) -> ModuleOp:
     """The model on its target, with the graph optimized and ready to quantize."""
+    if native_io and isinstance(backend, Edge):
+        raise Error("--native-io is for exported models; name the output .tflite or .onnx")
+    if native_io and options.get("uint8_input"):
+        raise Error("--native-io makes the inputs INT8, and --uint8-input uint8; choose one")
     machine = None if target is None else load_target(target)
     module = load_model(model, **options)
     if not isinstance(backend, Edge) and (stage := stage_of(module)) in ("tile", "npu"):
@@ -162,7 +170,8 @@ def prepare(
         )
     if machine:
         set_target(module, machine)
-    constraints = replace(backend.constraints(module), backend=backend.name)
+    native_io = native_io or (constraints_of(module).native_io and not isinstance(backend, Edge))
+    constraints = replace(backend.constraints(module), backend=backend.name, native_io=native_io)
     if constraints != constraints_of(module):
         module.attributes[CONSTRAINTS] = ConstraintsAttr(constraints)
         if is_ir_file(model):
@@ -235,6 +244,7 @@ def finish(
         raise Error(
             f"--tune times schedules on the simulator, and the {backend.name} back end has none"
         )
+    run_passes(module, [NativePorts()])
     run_passes(module, backend.passes(fastest(module, optimizations) if tune else optimizations))
     return backend.write(module)
 

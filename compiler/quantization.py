@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.calibration import Calibration, calibration_of, set_calibration
 from ..dialects.module import QUANTIZED_WEIGHTS
+from ..dialects.nn import constraints_of
 from ..dialects.nn.rewriting import watching_pins
 from ..errors import Error
 from ..samples import Data
@@ -53,6 +54,11 @@ def calibrate(
     """
     check_options(precision, options)
     _check_pins(module, options)
+    allowed = constraints_of(module)
+    if not allowed.fp16 and (precision in ("fp16", "mixed") or options.fp16):
+        raise Error(f"the {allowed.backend} back end has no FP16; drop --precision and --fp16")
+    if allowed.native_io and precision == "fp16":
+        raise Error("--native-io needs the scales of INT8; drop it, or --precision fp16")
     source = module.attributes.get("nn.source_precision", StringAttr("float32"))
     if source == StringAttr("quantized") and precision != "fp16":
         if precision == "mixed" or options != QuantizationOptions():
@@ -60,18 +66,20 @@ def calibrate(
         if calib is not None:
             warnings.warn("the model is quantized already, so --calib has no effect", stacklevel=1)
         return None
-    wants_fp16 = precision == "fp16" or (precision is None and source == StringAttr("float16"))
+    may_be_fp16 = allowed.fp16 and not allowed.native_io
+    is_fp16 = precision is None and source == StringAttr("float16")
+    wants_fp16 = precision == "fp16" or (is_fp16 and may_be_fp16)
     if calib is None and (calib := calibration_of(module)) is None:
-        if wants_fp16 or not kernel_ops(module):
+        if wants_fp16 or (may_be_fp16 and not kernel_ops(module)):
             return None
         is_plain = precision != "mixed" and options == QuantizationOptions()
-        if is_plain and QUANTIZED_WEIGHTS in module.attributes:
+        if is_plain and may_be_fp16 and QUANTIZED_WEIGHTS in module.attributes:
             message = "the model quantizes only its weights, so it runs in FP16; INT8 needs --calib"
             warnings.warn(message, stacklevel=1)
             return None
         raise Uncalibrated(
-            "INT8 needs calibration: give --calib some typical inputs or a table, "
-            "or use --precision fp16"
+            "INT8 needs calibration: give --calib some typical inputs or a table"
+            + ", or use --precision fp16" * may_be_fp16
         )
     from .calibration import (  # with the interpreters, which other compiles never load
         digest,

@@ -93,7 +93,14 @@ def chosen_target(args: argparse.Namespace) -> "Target | None":
 
 def add_pipeline_arguments(parser: argparse.ArgumentParser, default_backend: str) -> None:
     parser.add_argument(
-        "--backend", metavar="NAME", help=f"edge, or a plug-in's (default: {default_backend})"
+        "--backend",
+        metavar="NAME",
+        help=f"edge, tflite, onnx or a plug-in's (default: {default_backend})",
+    )
+    parser.add_argument(
+        "--native-io",
+        action="store_true",
+        help="give an exported model INT8 inputs and outputs, with channels last",
     )
     parser.add_argument(
         "--disable",

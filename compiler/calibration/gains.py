@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Gains
+from ...transforms.quantize.demands import without_gains
 from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
 from ...transforms.quantize.sharing import channel_classes, range_groups
 from ...transforms.quantize.storage import Storage
@@ -54,6 +55,8 @@ def choose_gains(
             np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
             # It may share its gains with a far smaller INT8 tensor, such as its residual.
             np.maximum.at(needs, labels, size / COMFORTABLE[1])
+    for value in without_gains(module, classes):
+        needs[classes[value]] = 1
     gains = _gains(needs)
     listed = gains == 1
     entries: list[Gains] = []

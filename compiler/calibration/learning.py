@@ -20,6 +20,7 @@ from ...dialects.nn.rewriting import users
 from ...errors import Error
 from ...progress import track
 from ...transforms.quantize import graph, weights
+from ...transforms.quantize.demands import fixed_grids, joined_apart, span
 from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
 from ...transforms.quantize.storage import calibrated_storage
@@ -62,6 +63,7 @@ class _Learner:
         inputs = (v for v in self.storage.int8_tensors() if isinstance(v, BlockArgument))
         self.levels: dict[SSAValue, Levels] = {value: Levels() for value in inputs}
         self.classes = channel_classes(module)
+        self.fixed = fixed_grids(module)
         self.gains: dict[SSAValue, Array] = {}
         self.requantized: list[SSAValue] = []
 
@@ -75,7 +77,8 @@ class _Learner:
         found = Calibration(model_digest(self.module), self.scheme, gains=gains)
         self.gains = channel_gains(self.module, found)
         largest = {v: float((size * self.gains[v]).max()) for v, size in magnitudes.items()}
-        self.requantized = unlike_operands(self.storage, largest)
+        unlike = unlike_operands(self.storage, largest)
+        self.requantized = list(dict.fromkeys([*unlike, *joined_apart(self.fixed)]))
         groups = range_groups(self.storage, set(self.requantized))
         histograms = [self._empty_histogram(group) for group in groups]
         moments = self._gather(passes, kept, groups, histograms)
@@ -187,6 +190,8 @@ class _Learner:
             return Range(name, -1, 1)
         symmetric = self.scheme.symmetric or needs_symmetry(group)
         limits = CALIBRATORS[self.calibrator](histogram, symmetric)
+        if (grid := self.fixed.get(group[0])) and not (symmetric and grid.zero_point):
+            return Range(name, *span(grid, symmetric))
         if self.calibrator not in LITERAL:
             widened = self._for_unseen_inputs(group, histogram, limits)
             limits = self._input_grid(group) or _rounded(widened, ESTIMATE_DIGITS)

@@ -42,6 +42,8 @@ log = logging.getLogger("npuc")
 
 def unfit_for_int8(module: ModuleOp) -> list[str]:
     """The nodes that compute indices and angles, and the products with a long softmax's result."""
+    if not nn.constraints_of(module).fp16:
+        return []
     ops, exact = kernel_ops(module), exact_values(module)
     unfit = [op for op in ops if op.result in exact and _computes(op)]
     for op in ops:
@@ -98,6 +100,9 @@ class Check:
         before, chosen = accuracy(), list[str]()
         if before >= (POOR_DB if self._is_cheap else RUINED_DB):
             return calibration
+        if not nn.constraints_of(self._module).fp16:
+            self.warn_if_ruined(calibration, before)
+            return calibration
         layers = filter(_computes, kernel_ops(self._module))
         nodes = _nodes(op for op in layers if set(op.origin.nodes).isdisjoint(keep_int8))
         goal = min(GOAL_DB, accuracy(*nodes) - 1)
@@ -130,6 +135,8 @@ class Check:
             else f"the quantized model reaches only {sqnr_db:.1f} dB on the calibration samples"
         )
         advice = "--precision mixed" if calibration else "--precision mixed, which scales tensors"
+        if not nn.constraints_of(self._module).fp16:
+            advice = "--outputs, to end the model before that"
         warnings.warn(f"{found}; npuc compare shows where, or try {advice}", stacklevel=1)
 
 

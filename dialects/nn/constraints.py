@@ -8,8 +8,17 @@ from xdsl.irdl import irdl_attr_definition
 
 from ..calibration import Scheme
 from ..records import RecordAttr
+from .tensors import Quantization
 
 CONSTRAINTS = "nn.constraints"
+
+
+@dataclass(frozen=True)
+class FixedGrid:
+    """`function` is `softmax`, `logistic` or `tanh`."""
+
+    function: str
+    grid: Quantization
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,11 @@ class Constraints:
     `scheme` is the quantization that it needs. A product may add a `residual`, and look its result
     up in a `table`, only if the back end has that. It works on `lanes` channels at once, so fewer
     cost as much. That figure may change values, so it must not follow a machine's geometry.
+
+    Without `fp16`, every tensor is INT8. With `native_io`, the model's inputs and outputs are.
+    Without `expressions`, a map is one of the simple forms that `nn-split-maps` leaves. Without
+    `scaling`, only weights can undo a gain. Without `rescaling_pools`, the mean of a window has
+    its input's scale. The results of the functions in `fixed` always have one grid.
     """
 
     backend: str = "edge"
@@ -26,6 +40,12 @@ class Constraints:
     residual: bool = True
     table: bool = True
     lanes: int = 32
+    fp16: bool = True
+    native_io: bool = False
+    expressions: bool = True
+    scaling: bool = True
+    rescaling_pools: bool = True
+    fixed: tuple[FixedGrid, ...] = ()
 
 
 @irdl_attr_definition

@@ -42,7 +42,13 @@ def run(args: argparse.Namespace) -> None:
     require_new_outputs([args.output], [args.model, *args.calib, args.target])
     backend, chosen = find_backend(args.backend), Optimizations(frozenset(args.disable))
     read = partial(
-        prepare, args.model, chosen_target(args), backend, chosen, **import_options(args)
+        prepare,
+        args.model,
+        chosen_target(args),
+        backend,
+        chosen,
+        args.native_io,
+        **import_options(args),
     )
     single = partial(read, batch=None) if (args.batch or 1) > 1 else None
 

@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"--emit {args.emit} is a stage of the edge back end, not of {backend.name}")
     target = chosen_target(args)
     options: dict[str, Any] = import_options(args) | {"backend": backend, "optimizations": chosen}
+    options["native_io"] = args.native_io
     if args.emit == "float":
         module = driver.prepare(args.model, target, **options)
     else:

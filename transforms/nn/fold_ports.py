@@ -37,7 +37,8 @@ def _absorb_normalization(boundary: Boundary, index: int, op: nn.KernelOp) -> bo
         isinstance(user, nn.KernelOp) and isinstance(user.kernel, nn.Conv)
         for user in users(op.result)
     )
-    wanted = feeds_convs or standardizes(argument)
+    allowed = nn.constraints_of(op)  # in a model of integers, a port's arithmetic is the only float
+    wanted = not allowed.native_io and ((feeds_convs and allowed.fp16) or standardizes(argument))
     if not (wanted and is_private(argument) and shape_of(argument) == op.tensor.shape):
         return False
     scale, shift = np.broadcast_arrays(form.scales[argument], form.shift)
@@ -111,7 +112,7 @@ class FoldPorts(ModulePass):
     It never slices, joins or repeats, but it can interleave: a result that joins thin tensors of
     one shape side by side holds them one after another. It also takes over a scale and shift for
     each channel between a model's input and its first convolution, and one that standardizes
-    features of unlike units.
+    features of unlike units. A back end without FP16 gets only the second, and `native_io` neither.
 
     Without a manifest, only reshapes fold.
     """

@@ -2,8 +2,9 @@
 
 from .absorb_rounding import AbsorbRounding
 from .fuse_write_back import FuseWriteBack
+from .native_ports import NativePorts
 from .quantize import Quantize
 from .tabulate import Tabulate
 
-PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack)
+PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack, NativePorts)
 QUANTIZE = (Quantize(),)

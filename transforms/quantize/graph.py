@@ -100,6 +100,21 @@ def input_ports(module: ModuleOp) -> dict[SSAValue, Port]:
     }
 
 
+def model_ports(module: ModuleOp) -> set[SSAValue]:
+    """The arguments and results that are the model's own inputs and outputs."""
+    manifest, steps = manifest_of(module), npu_steps(module)
+    names = {tensor.name for tensor in (*manifest.inputs, *manifest.outputs)} if manifest else ()
+    return {
+        value
+        for segment in segments(module)
+        if (step := steps.get(segment.sym_name.data))
+        for value, port in zip(
+            (*segment.args, *results_of(segment)), (*step.inputs, *step.outputs), strict=True
+        )
+        if port.tensor.name in names
+    }
+
+
 def tensor_names(module: ModuleOp) -> dict[SSAValue, str]:
     """Each tensor's ONNX name. The second to hold `x`, as after a transpose, is `x#2`."""
     ports = input_ports(module)

@@ -14,6 +14,7 @@ from ...dialects.expressions import Primitive, Term
 from ...errors import Error
 from . import weights
 from .encoding import Encoding
+from .sharing import carries_gains
 
 P = TypeVar("P", bound=nn.Product)
 
@@ -40,6 +41,8 @@ def lower_kernel(
             return replace(kernel, rescale=rescale, zero_point=result.zero_point)
         case nn.Lrn():
             return replace(kernel, source=operands[0].to_real, result=result.from_real)
+        case nn.Map() if carries_gains(op):
+            return _map(kernel, list(map(_with_gains_kept, operands)), _with_gains_kept(result))
         case nn.Map():
             return _map(kernel, operands, result)
         case nn.Move():
@@ -56,8 +59,11 @@ def lower_kernel(
 
 def conversion(source: Encoding, result: Encoding) -> nn.Map:
     """Changes the element type of a tensor, and keeps its gains."""
-    source, result = (Encoding(side.dtype, side.grid) for side in (source, result))
-    return _map(nn.Map(IDENTITY), [source], result)
+    return _map(nn.Map(IDENTITY), [_with_gains_kept(source)], _with_gains_kept(result))
+
+
+def _with_gains_kept(encoding: Encoding) -> Encoding:
+    return Encoding(encoding.dtype, encoding.grid)
 
 
 def _map(kernel: nn.Map, operands: Sequence[Encoding], result: Encoding) -> nn.Map:

@@ -67,7 +67,8 @@ class Quantize(ModulePass):
         lowering.convert_ports()
         for segment in segments(op):
             Rewriter.replace_op(segment, lowering.segment(segment))
-        Tabulate().apply(ctx, op)
+        if nn.constraints_of(op).expressions:
+            Tabulate().apply(ctx, op)
         FuseWriteBack().apply(ctx, op)
         op.attributes.pop(CALIBRATION, None)
         packed = zlib.compress(format_record(recipe).encode(), 1)

@@ -11,6 +11,8 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.module import segments
+from ...dialects.windows import PoolKind
+from ..nn.forms import is_homogeneous
 from .graph import is_join, keeps_values, kernel_ops, results_of, tensors
 from .storage import Storage
 
@@ -27,7 +29,7 @@ def range_groups(storage: Storage, requantized: Container[SSAValue] = ()) -> lis
     links = [
         (np.array([index[value]]), np.array([index[operand]]))
         for value in narrow
-        if isinstance(op := value.owner, nn.KernelOp) and keeps_values(op.kernel)
+        if isinstance(op := value.owner, nn.KernelOp) and _keeps_range(op)
         for operand in op.inputs
         if operand in index and not (operand in requantized and is_join(op))
     ]
@@ -35,6 +37,19 @@ def range_groups(storage: Storage, requantized: Container[SSAValue] = ()) -> lis
     for value, label in zip(narrow, _components(len(narrow), links), strict=True):
         groups[label].append(value)
     return list(groups.values())
+
+
+def _keeps_range(op: nn.KernelOp) -> bool:
+    if isinstance(pool := op.kernel, nn.Pool) and pool.kind is PoolKind.MEAN:
+        return op.tensor.shape[1:3] != (1, 1) and not nn.constraints_of(op).rescaling_pools
+    return keeps_values(op.kernel)
+
+
+def carries_gains(op: nn.KernelOp) -> bool:
+    """Whether `op` is a map that must pass its operands' gains on, as a sum and a ReLU can."""
+    if not isinstance(op.kernel, nn.Map) or nn.constraints_of(op).scaling:
+        return False
+    return is_homogeneous(op.kernel) and len(set(map(channel_count, op.inputs))) == 1
 
 
 def channel_classes(module: ModuleOp) -> dict[SSAValue, Array]:
@@ -75,6 +90,8 @@ def _links(op: nn.KernelOp, channels: dict[SSAValue, Array]) -> Iterator[Link]:
                 yield _uniform(result)
         case nn.Pool():
             yield result, operands[0]
+        case nn.Map() if carries_gains(op):
+            yield from ((result, operand) for operand in operands)
         case nn.Reshape():
             period = gcd(len(result), len(operands[0]))
             for side in (result, operands[0]):

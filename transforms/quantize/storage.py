@@ -24,6 +24,7 @@ from .graph import (
     keeps_values,
     kernel_of,
     kernel_ops,
+    model_ports,
     tensors,
 )
 from .width import LOUD, SMALL, feeds_reduction, float32_tensors, has_huge_constant
@@ -57,6 +58,11 @@ class Storage:
 def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     """INT8, but for the layers of the nodes `fp16`. Those only ever turn INT8 tensors to FP16."""
     ops = kernel_ops(module)
+    allowed = nn.constraints_of(module)
+    if not allowed.fp16:
+        return Storage(
+            dict.fromkeys(tensors(module), DType.I8), frozenset(filter(_is_product, ops))
+        )
     pinned = _pinned(ops, fp16)
     integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
     batch = _batch(module)
@@ -64,7 +70,7 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     uses, unlike = defaultdict[SSAValue, Use](lambda: Use.NONE), _with_unlike_parts(ops)
     for value in _beside_reductions(ops):
         uses[value] |= Use.PRECISE
-    narrow: set[SSAValue] = set()
+    narrow = model_ports(module) if allowed.native_io else set[SSAValue]()
     for value in reversed(list(tensors(module))):
         op = value.owner if isinstance(value.owner, nn.KernelOp) else None
         if op in pinned and not isinstance(kernel_of(value), nn.Product):
