@@ -9,7 +9,7 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from types import NoneType
 from typing import Any, TypeVar, get_args, get_origin
@@ -25,11 +25,16 @@ CHECKED_FROM = 16  # the checksum is the CRC-32 of all that follows it
 MAX_DESCRIPTION_BYTES = 32 << 20
 
 T = TypeVar("T")
-Keys = Mapping[type, tuple[str, str]]  # a record's tag in a union, and its fields' keys, in order
+# A record's tag in a union, and its fields' keys, in order. One that ends in `?` came after version
+# 1, and is left out while its field has the default.
+Keys = Mapping[type, tuple[str, str]]
 
 
-def _stored(kind: type, keys: Keys) -> list[tuple[str, RecordField]]:
-    return list(zip(keys[kind][1].split(), record_fields(kind), strict=True))
+def _stored(
+    kind: type, keys: Keys, is_there: Callable[[str, RecordField], bool]
+) -> list[tuple[str, RecordField]]:
+    listed = zip(keys[kind][1].split(), record_fields(kind), strict=True)
+    return [(k.rstrip("?"), f) for k, f in listed if k[-1] != "?" or is_there(k[:-1], f)]
 
 
 def pack(record: Any, keys: Keys) -> bytes:
@@ -43,7 +48,8 @@ def pack(record: Any, keys: Keys) -> bytes:
             strings.append(value)
             return len(value)
         if is_record_type(kind := value.__class__):
-            fields = {key: plain(getattr(value, f.name), f.hint) for key, f in _stored(kind, keys)}
+            stored = _stored(kind, keys, lambda _, f: getattr(value, f.name) != f.default)
+            fields = {key: plain(getattr(value, f.name), f.hint) for key, f in stored}
             return {keys[kind][0]: fields} if len(types) > 1 else fields
         if kind is tuple:
             return [plain(item, get_args(types[0])[0]) for item in value]
@@ -110,7 +116,7 @@ class _Reader:
             if kind is dict:
                 return validate_target(value, "its target")
         elif is_record_type(hint):
-            fields = _stored(hint, self.keys)
+            fields = _stored(hint, self.keys, lambda key, _: kind is dict and key in value)
             if kind is dict and set(value) == {key for key, _ in fields}:
                 return hint(**{f.name: self.read(value[key], f.hint, key) for key, f in fields})
         elif hint is bytes:

@@ -31,6 +31,7 @@ def _summary(loadable: Loadable) -> Iterator[str]:
     yield f"target {target.name!r}, bundles of {bundle_bytes(target)} bytes, batch {manifest.batch}"
     yield from (f"input {_tensor(tensor)}" for tensor in manifest.inputs)
     yield from (f"output {_tensor(tensor)}" for tensor in manifest.outputs)
+    yield from (f"state {state.input!r}, from {state.output!r}" for state in manifest.states)
     for step in manifest.steps:
         if isinstance(step, HostStep):
             yield f"host step: {list(step.inputs)} -> {list(step.outputs)}"

@@ -8,7 +8,17 @@ from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
-from ..dialects.manifest import HostNode, HostStep, ImageFormat, Manifest, NpuStep, Port, Signature
+from ..dialects.manifest import (
+    FixedInput,
+    HostNode,
+    HostStep,
+    ImageFormat,
+    Manifest,
+    NpuStep,
+    Port,
+    Signature,
+    State,
+)
 from ..dialects.module import manifest_of, set_manifest, set_target, target_of
 from ..dialects.npu import (
     FINAL,
@@ -43,7 +53,9 @@ class Contents:
 # The file's own spellings. They stay as they are, whatever the classes and their fields are called.
 KEYS: container.Keys = {
     Contents: ("", "target manifest headers code sections"),
-    Manifest: ("", "inputs outputs steps batch image"),
+    Manifest: ("", "inputs outputs steps batch image states? fixed?"),
+    State: ("", "input output"),
+    FixedInput: ("", "tensor content"),
     Signature: ("", "name shape dtype"),
     NpuStep: ("NpuStep", "segment inputs outputs"),
     Port: ("", "tensor split axes scale offset axis saturation"),

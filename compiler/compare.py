@@ -106,6 +106,7 @@ class Comparison:
                 pair(op.result, by_name[op.origin.tensor], op.origin.nodes)
         self.outputs = {output.name: Distance() for output in ours.outputs}
         self.first_tensors: dict[str, Array] = {}
+        self._states = [ours.first_states()] * 2  # each model follows its own
 
     @property
     def layers(self) -> list[LayerNoise]:
@@ -135,8 +136,11 @@ class Comparison:
                 self.first_tensors[f"float/{layer.tensor}"] = expected[real]
                 self.first_tensors[f"compiled/{layer.tensor}"] = decoded
 
-        reference = observe(self._float, inputs, expected.__setitem__, interpret)
-        outputs = observe(self._quantized, inputs, see, interpret)
+        reference = observe(
+            self._float, {**self._states[0], **inputs}, expected.__setitem__, interpret
+        )
+        outputs = observe(self._quantized, {**self._states[1], **inputs}, see, interpret)
+        self._states = [self._loadable.manifest.states_after(x) for x in (reference, outputs)]
         if is_first:
             self._confirm(inputs, outputs)
         for name, distance in self.outputs.items():
@@ -156,11 +160,14 @@ class Comparison:
 def original_of(model: str | Path, loadable: Loadable) -> ModuleOp:
     """Reads the model as it was read for `loadable`."""
     manifest = loadable.manifest
+    fixed = [x.tensor for x in manifest.fixed]
     read = partial(
         prepare,
         model,
         loadable.target,
-        input_shapes={s.name: s.shape for s in sample_signatures(manifest)},
+        input_shapes={s.name: s.shape for s in (*sample_signatures(manifest), *fixed)},
+        input_values={x.tensor.name: x.array for x in manifest.fixed},
+        states={state.input: state.output for state in manifest.states},
         batch=manifest.batch if manifest.batch > 1 else None,
         outputs=[output.name for output in manifest.outputs],
         mean=manifest.image.mean,

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backend.loadable import Loadable
 from ..backend.verifier import verify_unfinished
 from ..dialects.calibration import calibration_of
 from ..dialects.locations import refusal
-from ..dialects.manifest import ImageFormat
-from ..dialects.module import segments, set_target
+from ..dialects.manifest import ImageFormat, Manifest
+from ..dialects.module import manifest_of, segments, set_target
 from ..dialects.nn.constraints import CONSTRAINTS, ConstraintsAttr, constraints_of
 from ..errors import Error
 from ..samples import Data
@@ -43,6 +44,8 @@ def compile_model(
     target: str | Path | Target | None = None,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
     batch: int | None = None,
     outputs: str | Sequence[str] | None = None,
     no_host: bool = False,
@@ -74,6 +77,8 @@ def compile_model(
         optimizations=optimizations,
         native_io=native_io,
         input_shapes=input_shapes,
+        input_values=input_values,
+        states=states,
         batch=batch,
         outputs=[outputs] if isinstance(outputs, str) else outputs,
         no_host=no_host,
@@ -112,6 +117,8 @@ def load_model(
     model: "str | Path | ModelProto",
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     no_host: bool = False,
@@ -122,7 +129,8 @@ def load_model(
 ) -> ModuleOp:
     """An ONNX model as `nn` ops, or the IR of a `.mlir` file."""
     if isinstance(model, str | Path) and is_ir_file(model):
-        if any((input_shapes, batch, outputs, no_host, mean, std, bgr, uint8_input)):
+        images = (mean, std, bgr, uint8_input)
+        if any((input_shapes, input_values, states, batch, outputs, no_host, *images)):
             raise Error(f"{model}: is already imported; give options for reading it with the ONNX")
         module = read_module(model)
         for op in module.ops:
@@ -140,6 +148,8 @@ def load_model(
     return import_model(
         model,
         input_shapes=input_shapes,
+        input_values=input_values,
+        states=states,
         batch=batch,
         outputs=outputs,
         no_host=no_host,
@@ -168,6 +178,9 @@ def prepare(
             f"{model}: is {stage} IR, and the {backend.name} back end takes quantized nn; "
             "give it the model, or what --emit quantized writes"
         )
+    manifest = manifest_of(module)
+    if not isinstance(backend, Edge) and manifest and manifest.states:
+        raise Error(f"{model}: the {backend.name} back end keeps no state; leave out --state")
     if machine:
         set_target(module, machine)
     native_io = native_io or (constraints_of(module).native_io and not isinstance(backend, Edge))
@@ -246,7 +259,17 @@ def finish(
         )
     run_passes(module, [NativePorts()])
     run_passes(module, backend.passes(fastest(module, optimizations) if tune else optimizations))
-    return backend.write(module)
+    built = backend.write(module)
+    if isinstance(built, Loadable) and not built.programs:
+        warnings.warn(_nothing_on_npu(built.manifest), stacklevel=1)
+    return built
+
+
+def _nothing_on_npu(manifest: Manifest) -> str:
+    message = "nothing in the model runs on the NPU, so its cycles are 0"
+    if any(node.op_type == "If" for node in manifest.host_nodes):
+        return f"{message}; if an If tests an input, fix that with --input-value NAME=VALUE"
+    return message
 
 
 def build(

@@ -4,6 +4,7 @@ The manifest is a module attribute from import on, and goes into the loadable as
 step names a segment of the module: a `func.func` in `nn` and `tile`, an `npu.program` at the end.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -114,14 +115,48 @@ class ImageFormat:
 
 
 @dataclass(frozen=True)
+class State:
+    """An `input` that starts as zeros, and in each later pass is the last one's `output`."""
+
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class FixedInput:
+    """An input of the original model that was made a constant, with its little-endian bytes."""
+
+    tensor: Signature
+    content: bytes
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.content, self.tensor.dtype).reshape(self.tensor.shape)
+
+
+@dataclass(frozen=True)
 class Manifest:
-    """`steps` are in an order that runs. One pass takes `batch` samples."""
+    """`steps` are in an order that runs. One pass takes `batch` samples, and all its `inputs`."""
 
     inputs: tuple[Signature, ...]
     outputs: tuple[Signature, ...]
     steps: tuple[NpuStep | HostStep, ...]
     batch: int = 1
     image: ImageFormat = ImageFormat()
+    states: tuple[State, ...] = ()
+    fixed: tuple[FixedInput, ...] = ()
+
+    @property
+    def given_inputs(self) -> list[Signature]:
+        """Those that the user gives."""
+        return [x for x in self.inputs if all(x.name != state.input for state in self.states)]
+
+    def first_states(self) -> dict[str, Array]:
+        states = (x for x in self.inputs if x not in self.given_inputs)
+        return {x.name: np.zeros(x.shape, x.dtype) for x in states}
+
+    def states_after(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        return {state.input: outputs[state.output] for state in self.states}
 
     @property
     def host_nodes(self) -> list[HostNode]:
@@ -146,12 +181,44 @@ def check_manifest(manifest: Manifest) -> None:
             (rows := shape[0] if shape else 1) and rows % batch == 0,
             f"input {name} has shape {list(shape)}, which cannot hold a batch of {batch}",
         )
+    for entry in manifest.fixed:
+        _check_signature(tensor := entry.tensor)
+        is_whole = tensor.dtype in NUMBER_TYPES and -1 not in tensor.shape
+        _require(
+            is_whole and prod(tensor.shape) * np.dtype(tensor.dtype).itemsize == len(entry.content),
+            f"the value of input {tensor.name!r} does not fit it",
+        )
+    _check_states(manifest)
     _check_steps(manifest)
 
 
 def _require(holds: object, rule: str) -> None:
     if not holds:
         raise Error(rule)
+
+
+def _check_states(manifest: Manifest) -> None:
+    inputs, outputs = ({x.name: x for x in side} for side in (manifest.inputs, manifest.outputs))
+    for state in manifest.states:
+        for role, name, known in (
+            ("input", state.input, inputs),
+            ("output", state.output, outputs),
+        ):
+            listed = ", ".join(map(repr, known))
+            _require(name in known, f"has no {role} {name!r} for --state, only {listed}")
+        taken, given = inputs[state.input], outputs[state.output]
+        _require(
+            (taken.shape, taken.dtype) == (given.shape, given.dtype),
+            "--state needs an input and an output of one type and shape, but "
+            + " and ".join(f"{x.name!r} is {x.dtype} {list(x.shape)}" for x in (taken, given)),
+        )
+    if manifest.states:
+        _require(manifest.given_inputs, "--state leaves no input whose samples make the stream")
+        _require(
+            manifest.batch == 1,
+            "--batch would run samples at once, and with --state each waits for the last; "
+            "for several streams, give the model's own batch axis a size with --input-shape",
+        )
 
 
 def _check_steps(manifest: Manifest) -> None:

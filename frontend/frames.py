@@ -10,7 +10,7 @@ from ..errors import Error
 
 def take_raw_frames(manifest: Manifest) -> Manifest:
     """Each float input of rank 4 becomes uint8, in the same layout and channel order."""
-    images = {x.name for x in manifest.inputs if len(x.shape) == 4 and "float" in x.dtype}
+    images = {x.name for x in manifest.given_inputs if len(x.shape) == 4 and "float" in x.dtype}
     if not images:
         raise Error("has no float input of rank 4 that could take uint8 frames")
     steps: list[NpuStep | HostStep] = []

@@ -1,14 +1,23 @@
 """ONNX to `nn`: a manifest, and one function of float32 ops for each NPU segment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
 import onnx
+from numpy.typing import ArrayLike
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, UnitAttr
 
-from ..dialects.manifest import HostStep, ImageFormat, Manifest, NpuStep, check_manifest
+from ..dialects.manifest import (
+    FixedInput,
+    HostStep,
+    ImageFormat,
+    Manifest,
+    NpuStep,
+    State,
+    check_manifest,
+)
 from ..dialects.metadata import METADATA
 from ..dialects.module import EXACT, QUANTIZED_WEIGHTS, set_manifest
 from ..dialects.npu.sections import add_sections
@@ -17,7 +26,7 @@ from .frames import take_raw_frames
 from .graph import tidy
 from .model_file import metadata_of, read_model
 from .partition import Partition, constants_step, find_partitions, host_step, npu_step, signature
-from .signature import Shapes, copies_for, input_values
+from .signature import Shapes, copies_for, settle_inputs
 from .translation import Translation, describe
 
 SOURCE_PRECISION = "nn.source_precision"  # the model's kind: float32, float16 or quantized
@@ -27,6 +36,8 @@ def import_model(
     model: str | PathLike[str] | onnx.ModelProto,
     *,
     input_shapes: Shapes | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     no_host: bool = False,
@@ -35,6 +46,7 @@ def import_model(
 ) -> ModuleOp:
     """Imports a model, for passes of `batch` samples and cut at the tensors `outputs`.
 
+    `input_values` make inputs constant, and `states` map inputs to the outputs that feed them.
     `no_host` refuses a model that needs the host. `image` says how photos become inputs; with
     `uint8_input` the ports normalize by it, so that the model takes raw frames.
     """
@@ -43,19 +55,23 @@ def import_model(
     batch = 1 if batch is None else batch
     try:
         graph = tidy(proto := read_model(source), outputs)
-        inputs = input_values(graph.inputs, input_shapes or {})
-        copies = copies_for(batch, inputs)
-        translation = Translation(graph, inputs)
+        values = settle_inputs(graph.inputs, input_shapes or {}, fixed := input_values or {})
+        inputs = {name: value for name, value in values.items() if name not in fixed}
+        pairs = tuple(State(*pair) for pair in (states or {}).items())
+        copies = copies_for(batch, {k: x for k, x in inputs.items() if k not in (states or ())})
+        translation = Translation(graph, values)
         partitions = find_partitions(translation)
         if no_host:
             _refuse_host_work(partitions)
-        steps, segments = _build_steps(translation, partitions, copies)
+        steps, segments = _build_steps(translation, partitions, copies, pairs)
         manifest = Manifest(
             tuple(signature(name, value, copies) for name, value in inputs.items()),
             tuple(signature(name, translation.values[name], copies) for name in graph.outputs),
             tuple(steps),
             batch,
             image,
+            pairs,
+            tuple(FixedInput(signature(k, values[k], 1), values[k].array.tobytes()) for k in fixed),
         )
         for output in manifest.outputs:
             if output.dtype == "object":
@@ -88,14 +104,14 @@ def _refuse_host_work(partitions: Sequence[Partition]) -> None:
 
 
 def _build_steps(
-    translation: Translation, partitions: Sequence[Partition], copies: int
+    translation: Translation, partitions: Sequence[Partition], copies: int, states: Sequence[State]
 ) -> tuple[list[NpuStep | HostStep], list[func.FuncOp]]:
     values = translation.values
     steps: list[NpuStep | HostStep] = []
     segments: list[func.FuncOp] = []
     for partition in partitions:
         if partition.on_npu:
-            step, segment = npu_step(f"segment{len(segments)}", partition, values, copies)
+            step, segment = npu_step(f"segment{len(segments)}", partition, values, copies, states)
             steps.append(step)
             segments.append(segment)
         else:

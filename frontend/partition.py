@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from onnx import helper
 from xdsl.dialects import func
 
-from ..dialects.manifest import HostNode, HostStep, NpuStep, Port, Signature
+from ..dialects.manifest import HostNode, HostStep, NpuStep, Port, Signature, State
 from ..errors import Error
 from .batching import stacked, widen_segment
 from .emission import emit_segment
@@ -83,12 +83,22 @@ def _port(value: Value, copies: int) -> Port:
 
 
 def npu_step(
-    name: str, partition: Partition, values: Mapping[str, Value], copies: int
+    name: str,
+    partition: Partition,
+    values: Mapping[str, Value],
+    copies: int,
+    states: Sequence[State],
 ) -> tuple[NpuStep, func.FuncOp]:
+    """States come first on both sides, so that they lie at the same offsets in DRAM."""
     results = [values[output] for output in partition.outputs]
     outside = dict.fromkeys(value for value in partition.reads.values() if not value.is_constant)
     used = {x for made in upstream(results, lambda x: x not in outside) for x in made.operands}
     arguments = [value for value in outside if value in used]
+    own = [(values.get(state.input), values.get(state.output)) for state in states]
+    for taken, given in reversed(own):
+        if taken in arguments and given in results:
+            arguments.sort(key=lambda x: x is not taken)
+            results.sort(key=lambda x: x is not given)
     ports = (tuple(_port(value, copies) for value in side) for side in (arguments, results))
     step = NpuStep(name, *ports)
     if copies > 1:

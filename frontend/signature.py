@@ -1,31 +1,68 @@
-"""Settles the shapes of a model's inputs, and how many samples one pass takes."""
+"""Settles the shapes and fixed values of a model's inputs, and how many samples one pass takes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
+from ..dialects.arithmetic import Array
+from ..dialects.manifest import Signature
 from ..errors import Error
 from ..limits import MAX_BATCH
+from ..samples.arrays import convert_values
 from .node import value_of
 from .values import VARYING, Value, check_size, constant
 
 Shapes = Mapping[str, Sequence[int]]
 
 
-def input_values(inputs: Sequence[onnx.ValueInfoProto], given: Shapes) -> dict[str, Value]:
+def settle_inputs(
+    inputs: Sequence[onnx.ValueInfoProto], given: Shapes, fixed: Mapping[str, ArrayLike]
+) -> dict[str, Value]:
     """A symbol has the size that `given` has for it in any input, or else 1 on the first axis.
 
-    An empty input, such as the cache of a decoder's first step, is a constant.
+    An empty input, such as the cache of a decoder's first step, is a constant, as are the `fixed`.
     """
     declared = {value.name: value.type for value in inputs}
     symbols: dict[str, int] = {}
-    for name, shape in given.items():
+    for name in (*given, *fixed):
         if name not in declared:
             raise Error(f"has no input {name!r}; its inputs are {', '.join(map(repr, declared))}")
+    arrays = {name: _numbers(name, content) for name, content in fixed.items()}
+    given = {k: x.shape for k, x in arrays.items() if _gives_shape(x, declared[k])} | dict(given)
+    for name, shape in given.items():
         dims = declared[name].tensor_type.shape.dim
         symbols |= {d.dim_param: n for d, n in zip(dims, shape, strict=False) if _is_symbol(d)}
-    return {name: _input(name, declared[name], given.get(name), symbols) for name in declared}
+    values = {name: _input(name, declared[name], given.get(name), symbols) for name in declared}
+    return values | {name: _fixed(name, values[name], x) for name, x in arrays.items()}
+
+
+def _numbers(name: str, content: ArrayLike) -> Array:
+    with suppress(ValueError):  # ragged rows
+        if (array := np.asarray(content)).dtype.kind in "fiub" and array.size:
+            return array
+    raise Error(f"--input-value needs a number for {name!r}, or one for each of its values")
+
+
+def _gives_shape(content: Array, declared: onnx.TypeProto) -> bool:
+    """Whether `content` settles sizes that the input leaves open."""
+    shape = value_of(declared).shape
+    return not declared.tensor_type.HasField("shape") or (
+        len(shape) == content.ndim
+        and all(size in (n, VARYING) for size, n in zip(shape, content.shape, strict=True))
+    )
+
+
+def _fixed(name: str, value: Value, content: Array) -> Value:
+    if content.size not in (1, value.size):
+        raise Error(
+            f"the input {name!r} has the shape {list(value.shape)}, so --input-value takes "
+            f"one number or {value.size:,}, not {content.size:,}"
+        )
+    held = convert_values(content, Signature(name, value.shape, value.dtype.name), "--input-value")
+    return constant(np.resize(held, value.shape))
 
 
 def _is_symbol(dim: onnx.TensorShapeProto.Dimension) -> bool:

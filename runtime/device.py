@@ -25,11 +25,16 @@ class DeviceOptions:
 
 @dataclass(eq=False)
 class Job(Generic[Loaded]):
-    """Passes of one program. Arrays are `[passes, *shape]`, one for each placement."""
+    """Passes of one program. Arrays are `[passes, *shape]`, one for each placement.
+
+    The first `kept` outputs are states, placed like the first inputs. Where the next job has those
+    very arrays as inputs, a device that still holds them need not copy them in.
+    """
 
     program: Loaded
     inputs: Sequence[Array]
     outputs: Sequence[Array] = field(default_factory=list[Array])
+    kept: int = 0
 
 
 class Device(ABC, Generic[Loaded]):

@@ -45,13 +45,17 @@ class Pipeline:
         self._preprocess, self._copy_in, self._copy_out = (asyncio.Lock() for _ in range(3))
 
     async def run(
-        self, program: object, core_count: int, convert_inputs: Callable[[], Sequence[Array]]
+        self,
+        program: object,
+        core_count: int,
+        convert_inputs: Callable[[], Sequence[Array]],
+        kept: int = 0,
     ) -> Sequence[Array]:
         device = self._device
         async with AsyncExitStack() as held:
             async with self._staging:
                 async with self._preprocess:
-                    job = Job(program, convert_inputs())
+                    job = Job(program, convert_inputs(), kept=kept)
                     held.callback(device.release, job)
                     await device.preprocess(job)
                 (channel,) = await held.enter_async_context(self._channels.take())

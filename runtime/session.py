@@ -1,6 +1,7 @@
 """Runs a compiled model, with the calls of an onnxruntime session."""
 
 import os
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -86,7 +87,7 @@ class Session:
         self._warned_of: set[tuple[str, str]] = set()
 
     def get_inputs(self) -> list[TensorInfo]:
-        return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.inputs]
+        return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.given_inputs]
 
     def get_outputs(self) -> list[TensorInfo]:
         return [TensorInfo.of(tensor) for tensor in self.loadable.manifest.outputs]
@@ -119,8 +120,13 @@ class Session:
                 watch.observe(inputs)
                 yield inputs
 
-        passes = self._stream(watched())
-        outputs = samples.join(list(track(passes, "Running", len(samples)) if progress else passes))
+        def shown(passes: Iterator[Tensors]) -> Iterator[Tensors]:
+            return track(passes, "Running", len(samples)) if progress else passes
+
+        if self.loadable.manifest.states:
+            outputs = samples.join(self._as_one_request(shown(watched())))
+        else:
+            outputs = samples.join(list(shown(self._pipelined(watched()))))
         watch.warn(self._warned_of)
         for name in (name for name in names if np.isnan(outputs[name]).any()):
             warnings.warn(f"output {name!r} holds NaN; npuc compare shows where", stacklevel=2)
@@ -132,6 +138,8 @@ class Session:
         samples = load_samples(input_feed, self.loadable.manifest)
         copies = ({name: x.copy() for name, x in inputs.items()} for inputs in samples)
         graph, chunks = self._graph, list(self._chunks(copies))
+        if self.loadable.manifest.states:  # no other request may come between its passes
+            chunks = [[inputs for chunk in chunks for inputs in chunk]]
 
         async def request() -> list[Array]:
             outputs = samples.join([each for chunk in chunks for each in await graph.run(chunk)])
@@ -156,6 +164,10 @@ class Session:
                 callback(future.result(), user_data, "")
 
         self.submit(output_names, input_feed).add_done_callback(finish)
+
+    def reset(self) -> None:
+        """Starts another stream: once the pending requests have run, the states are zero again."""
+        self.runtime.wait(self.runtime.submit(self._graph.reset))
 
     def report(self) -> dict[str, Any]:
         """Simulated cycles and traffic of one pass, and under `device` its statistics, if any."""
@@ -197,7 +209,22 @@ class Session:
         while chunk := list(islice(passes, min(fitting, self.runtime.device.passes_per_job))):
             yield chunk
 
-    def _stream(self, passes: Iterator[Tensors]) -> Iterator[Tensors]:
+    def _as_one_request(self, passes: Iterator[Tensors]) -> list[Tensors]:
+        """The device's thread reads `passes`, for as long as this one waits."""
+        abandoned = threading.Event()
+
+        def while_wanted() -> Iterator[Tensors]:
+            for inputs in passes:
+                if abandoned.is_set():
+                    raise Error("the run was interrupted")
+                yield inputs
+
+        try:
+            return self.runtime.wait(self.runtime.submit(partial(self._graph.run, while_wanted())))
+        finally:
+            abandoned.set()
+
+    def _pipelined(self, passes: Iterator[Tensors]) -> Iterator[Tensors]:
         """The outputs of each pass, reading only as far ahead as keeps the pipeline full."""
         device = self.runtime.device
         ahead = deque[Future[list[Tensors]]]()

@@ -10,7 +10,7 @@ from typing import cast, overload
 import numpy as np
 
 from ..dialects.arithmetic import Array
-from ..dialects.manifest import ImageFormat, Manifest, Signature
+from ..dialects.manifest import FixedInput, Manifest, Signature
 from ..errors import Error
 from .arrays import StoredArray, convert_values, count_samples, open_npy, open_npz
 from .folders import SUFFIXES, sample_files
@@ -34,7 +34,7 @@ class Samples(Sequence[Tensors]):
 
     def __init__(self, files: list[list[_Column]], manifest: Manifest) -> None:
         self._files, self._manifest = files, manifest
-        self._signatures = sample_signatures(manifest)
+        self._signatures = _given(manifest)
         self.sample_count = sum(columns[0].count for columns in files)
 
     def __len__(self) -> int:
@@ -62,6 +62,28 @@ class Samples(Sequence[Tensors]):
                 return f"{label} ({first.label}{f', sample {start}' * (first.count > 1)})"
             start -= first.count
         return label
+
+    @property
+    def lacks_states(self) -> bool:
+        return bool(self._manifest.states)
+
+    def with_states(self, passes: Sequence[Mapping[str, Array]]) -> "Samples":
+        """The same samples, each with the states that `passes` have for it."""
+        manifest, names = replace(self._manifest, states=()), [s.name for s in self._signatures]
+        files: list[list[_Column]] = []
+        pending = iter(passes)
+        for columns in self._files:
+            own, given = (
+                list(islice(pending, columns[0].count)),
+                dict(zip(names, columns, strict=True)),
+            )
+            files.append(
+                [
+                    given.get(s.name) or _in_memory(np.stack([x[s.name] for x in own]), s)
+                    for s in manifest.inputs
+                ]
+            )
+        return Samples(files, manifest)
 
     def join(self, passes: Sequence[Mapping[str, Array]]) -> Tensors:
         """The outputs of all passes, concatenated along axis 0, without those of the padding."""
@@ -91,7 +113,7 @@ class Samples(Sequence[Tensors]):
             chunk += chunk[-1:] * (batch - len(chunk))
             yield {
                 s.name: np.stack([sample[s.name] for sample in chunk]).reshape(s.shape)
-                for s in self._manifest.inputs
+                for s in self._manifest.given_inputs
             }
 
     def _samples(self, start: int) -> Iterator[Tensors]:
@@ -116,19 +138,26 @@ def sample_signatures(manifest: Manifest) -> list[Signature]:
     ]
 
 
-def load_samples(data: Data, manifest: Manifest) -> Samples:
-    """Checks names and shapes now, and values as they are read."""
+def _given(manifest: Manifest) -> list[Signature]:
+    return sample_signatures(replace(manifest, inputs=tuple(manifest.given_inputs)))
+
+
+def load_samples(data: Data, manifest: Manifest, may_hold_states: bool = False) -> Samples:
+    """Checks names and shapes now, and values as they are read.
+
+    If the first file `may_hold_states` and has one, all files must have all.
+    """
     if isinstance(data, Samples):
         return data
     if not manifest.inputs:
         raise Error("the model has no inputs, so it takes no data")
-    signatures = sample_signatures(manifest)
     files: list[list[_Column]] = []
     for item in _items(data):
-        if isinstance(item, str | os.PathLike):
-            files += [_read_file(path, signatures, manifest.image) for path in sample_files(item)]
-        else:
-            files.append(_read_arrays(item, signatures))
+        for part in sample_files(item) if isinstance(item, str | os.PathLike) else [item]:
+            if may_hold_states and not files and _holds_a_state(part, manifest):
+                manifest = replace(manifest, states=())
+            is_file = isinstance(part, Path)
+            files.append(_read_file(part, manifest) if is_file else _read_arrays(part, manifest))
     if not files:
         raise Error("the data holds no samples")
     for columns in files:
@@ -143,12 +172,20 @@ def _items(data: Data) -> Iterable[Item]:
     return cast(Iterable[Item], [data] if is_one or not isinstance(data, Iterable) else data)
 
 
-def _read_file(path: Path, signatures: list[Signature], image: ImageFormat) -> list[_Column]:
-    suffix = path.suffix.lower()
+def _holds_a_state(part: Path | Array | Mapping[str, Array], manifest: Manifest) -> bool:
+    is_npz = isinstance(part, Path) and part.suffix.lower() == ".npz"
+    names = open_npz(cast(Path, part)) if is_npz else part if isinstance(part, Mapping) else ()
+    return any(state.input in names for state in manifest.states)
+
+
+def _read_file(path: Path, manifest: Manifest) -> list[_Column]:
+    suffix, signatures, image = path.suffix.lower(), _given(manifest), manifest.image
     if suffix not in SUFFIXES:
         raise Error(f"{path}: data must be a folder, or end in one of {', '.join(SUFFIXES)}")
     if suffix == ".npz":
         arrays = open_npz(path)
+        for fixed in (x for x in manifest.fixed if x.tensor.name in arrays):
+            _require_unchanged(_stored(arrays[fixed.tensor.name](), fixed.tensor), fixed)
         return [_stored(arrays[n](), s) for n, s in _match_names(arrays, signatures, str(path))]
     ((_, signature),) = _match_names([""], signatures, str(path))
     if suffix == ".npy":
@@ -158,12 +195,28 @@ def _read_file(path: Path, signatures: list[Signature], image: ImageFormat) -> l
     return [_Column(str(path), 1, lambda _: iter([read_image(path, signature, image)]))]
 
 
-def _read_arrays(item: Array | Mapping[str, Array], signatures: list[Signature]) -> list[_Column]:
+def _read_arrays(item: Array | Mapping[str, Array], manifest: Manifest) -> list[_Column]:
+    signatures = _given(manifest)
     inputs = [s.name for s in signatures]
-    arrays = item if isinstance(item, Mapping) else {inputs[0]: item}
+    arrays = dict(item) if isinstance(item, Mapping) else {inputs[0]: item}
+    for fixed in (x for x in manifest.fixed if x.tensor.name in arrays):
+        _require_unchanged(_in_memory(arrays.pop(fixed.tensor.name), fixed.tensor), fixed)
+    for state in (state for state in manifest.states if state.input in arrays):
+        raise Error(f"{state.input!r} is a state, which the model keeps; leave it out of the data")
     if unknown := [name for name in arrays if name not in inputs]:
         raise Error(f"the model has no input {unknown[0]!r}, only {', '.join(map(repr, inputs))}")
     return [_in_memory(arrays[name], s) for name, s in _match_names(arrays, signatures, "the data")]
+
+
+def _require_unchanged(column: _Column, fixed: FixedInput) -> None:
+    if any(
+        not np.array_equal(x.astype(fixed.tensor.dtype).ravel(), fixed.array.ravel())
+        for x in column.read(0)
+    ):
+        raise Error(
+            f"{column.label}: is not what --input-value gave {fixed.tensor.name!r}; "
+            "leave it out, or compile again"
+        )
 
 
 def _match_names(

@@ -1,7 +1,7 @@
 """Walks a manifest: host steps, and NPU segments between their ports."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -26,12 +26,23 @@ class Segment(NamedTuple):
 def run_manifest(
     manifest: Manifest, segments: Mapping[str, Segment], passes: Sequence[Tensors]
 ) -> list[dict[str, Array]]:
-    """The model's outputs for the inputs of each pass."""
-    known = [dict(inputs) for inputs in passes]
+    """The model's outputs for the inputs of each pass. A state that is not given is zero."""
+    known = [manifest.first_states() | dict(inputs) for inputs in passes]
     for step in manifest.steps:
         for tensors, results in zip(known, run_step(step, segments, known), strict=True):
             tensors |= results
     return [{output.name: tensors[output.name] for output in manifest.outputs} for tensors in known]
+
+
+def run_stream(
+    manifest: Manifest, segments: Mapping[str, Segment], passes: Iterable[Tensors]
+) -> Iterator[dict[str, Array]]:
+    """The outputs of one pass after another, each of which takes the states of the last."""
+    states: dict[str, Array] = {}
+    for inputs in passes:
+        (outputs,) = run_manifest(manifest, segments, [states | dict(inputs)])
+        states = manifest.states_after(outputs)
+        yield outputs
 
 
 def run_step(

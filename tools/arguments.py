@@ -58,6 +58,12 @@ def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(positive(size.strip()) for size in sizes.split(","))
 
 
+def _input_value(text: str) -> tuple[str, object]:
+    name, value = assignment(text)
+    numbers = [field_value(part.strip().lower()) for part in value.split(",")]
+    return name, numbers if numbers[1:] else numbers[0]
+
+
 def _numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(",")))
@@ -122,6 +128,22 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=1,3,224,224",
         help="fix an input's symbolic sizes",
     )
+    group.add_argument(
+        "--input-value",
+        action="append",
+        default=[],
+        type=_input_value,
+        metavar="NAME=VALUE",
+        help="make an input a constant: one number, true or false, or all its values with commas",
+    )
+    group.add_argument(
+        "--state",
+        action="append",
+        default=[],
+        type=assignment,
+        metavar="INPUT=OUTPUT",
+        help="feed an output back as this input of the next pass, starting from zeros",
+    )
     group.add_argument("--batch", type=positive, metavar="N", help="samples in one pass")
     group.add_argument(
         "--outputs",
@@ -147,8 +169,13 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
 
 def import_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `compile_model` that `add_import_arguments` stands for."""
+    names = [name for name, _ in (*args.input_value, *args.state)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise Error(f"--input-value and --state name the input {twice[0]!r} twice; name it once")
     return {
         "input_shapes": dict(args.input_shape) or None,
+        "input_values": dict(args.input_value) or None,
+        "states": dict(args.state) or None,
         "batch": args.batch,
         "outputs": args.outputs,
         "no_host": args.no_host,

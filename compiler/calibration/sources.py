@@ -9,11 +9,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Calibration, Scheme
+from ...dialects.expressions import roughly
 from ...dialects.nn import constraints_of
 from ...errors import Error
 from ...progress import track
 from ...samples import Data, Samples, load_samples
-from ...simulator.interpreter import manifest_for
+from ...simulator.interpreter import manifest_for, segments_of
+from ...simulator.steps import run_stream
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
 from ...transforms.quantize.storage import given_storage
 from ...transforms.quantize.width import FP16_MAX, overflows_fp16
@@ -46,10 +48,21 @@ def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
             )
         return table
     if not isinstance(calib, Calibration):
-        return load_samples(calib, manifest_for(module))
+        return _samples(module, calib)
     if not is_digest_of(calib.model, module):
         raise Error("the calibration was made for another model")
     return calib
+
+
+def _samples(module: ModuleOp, calib: Data) -> Samples:
+    """Samples that lack the model's states are one stream, and get those of the float model."""
+    manifest = manifest_for(module)
+    samples = load_samples(calib, manifest, may_hold_states=True)
+    if not samples.lacks_states:
+        return samples
+    with roughly(), np.errstate(all="ignore"):
+        stream = run_stream(manifest, segments_of(module), track(samples, "Running the stream"))
+        return samples.with_states([manifest.first_states(), *map(manifest.states_after, stream)])
 
 
 def from_samples(

@@ -1,6 +1,7 @@
 """The device that drives the chip through its registers: maps memory and fills descriptors."""
 
 import asyncio
+import operator
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,7 +28,10 @@ COUNTS = ("boots", "wakes", "interrupts", "recoveries", "reloads", "checksum_byt
 
 @dataclass(eq=False)
 class Image:
-    """A program's code and constants, as they should be in `buffer` since epoch `mended`."""
+    """A program's code and constants, as they should be in `buffer` since epoch `mended`.
+
+    `left` is the output buffer of its last job, and the states at the start of that.
+    """
 
     program: Program
     content: bytes
@@ -35,6 +39,7 @@ class Image:
     buffer: Buffer
     regions: dict[str, Buffer]
     mended: int = 0
+    left: tuple[Buffer, Sequence[Array]] | None = None
 
 
 @dataclass
@@ -82,6 +87,8 @@ class Driver(Device[Image]):
     def unload(self, program: Image) -> None:
         self._images.remove(program)
         self._pool.free(program.buffer)
+        if program.left:
+            self._pool.free(program.left[0])
 
     async def preprocess(self, job: Job[Image]) -> None:
         header = job.program.program.header
@@ -90,15 +97,24 @@ class Driver(Device[Image]):
         await self.board.charge("preprocess", len(staged))
 
     async def copy_in(self, job: Job[Image], channel: int) -> None:
-        progress = self._jobs[job]
-        buffer = progress.buffers[Memory.INPUT] = self._pool.allocate(len(progress.staged))
-        await self.board.copy_in(channel, progress.staged, buffer.address)
+        """States are not copied: the buffer that the last job wrote them to takes the rest."""
+        image, progress, start = job.program, self._jobs[job], 0
+        header = image.program.header
+        (buffer, states), image.left = image.left or (None, ()), None
+        buffer = progress.buffers[Memory.INPUT] = buffer or self._pool.allocate(
+            len(progress.staged)
+        )
+        if states and all(map(operator.is_, states, job.inputs)):
+            others = (tensor.operand.address for tensor in header.inputs[len(states) :])
+            start = min(others, default=header.input_bytes)
+        await self.board.copy_in(channel, progress.staged[start:], buffer.address + start)
 
     async def compute(self, job: Job[Image], cores: Sequence[int]) -> None:
         progress = self._jobs[job]
         progress.cores = sum(1 << core for core in cores)
-        output_bytes = job.program.program.header.output_bytes
-        progress.buffers[Memory.OUTPUT] = self._pool.allocate(output_bytes)
+        header = job.program.program.header
+        size = max(header.output_bytes, header.input_bytes if job.kept else 0)
+        progress.buffers[Memory.OUTPUT] = self._pool.allocate(size)
         await self._execute(job.program, progress)
 
     async def copy_out(self, job: Job[Image], channel: int) -> None:
@@ -112,8 +128,11 @@ class Driver(Device[Image]):
             if refusal := launch.fail(cause):
                 raise refusal
             await self._execute(image, progress)
-        region = await self.board.copy_out(channel, *progress.buffers[Memory.OUTPUT])
-        job.outputs = unpack(image.program.header.outputs, region[None])
+        header, address = image.program.header, progress.buffers[Memory.OUTPUT].address
+        region = await self.board.copy_out(channel, address, header.output_bytes)
+        job.outputs = unpack(header.outputs, region[None])
+        if job.kept:
+            image.left = progress.buffers.pop(Memory.OUTPUT), job.outputs[: job.kept]
 
     def release(self, job: Job[Image]) -> None:
         if progress := self._jobs.pop(job, None):

@@ -95,9 +95,9 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
 def _interpret(module: "ModuleOp", data: list[str]) -> "dict[str, Array]":
     from ...samples import load_samples
     from ...simulator.interpreter import manifest_for, segments_of
-    from ...simulator.steps import run_manifest
+    from ...simulator.steps import run_stream
 
     manifest, segments = manifest_for(module), segments_of(module)
     samples = load_samples(data, manifest)
     passes = track(samples, "Interpreting")
-    return samples.join([run_manifest(manifest, segments, [inputs])[0] for inputs in passes])
+    return samples.join(list(run_stream(manifest, segments, passes)))
