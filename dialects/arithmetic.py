@@ -51,6 +51,12 @@ class DType(StrEnum):
 _NUMPY_TYPES = {dtype: np.dtype(f"<{dtype[0]}{int(dtype[1:]) // 8}") for dtype in DType}
 
 
+def canonical(values: Array) -> Array:
+    """Floats in which every NaN is the quiet one with no sign and no payload."""
+    is_nan = np.isnan(values)
+    return np.where(is_nan, values.dtype.type(np.nan), values) if is_nan.any() else values
+
+
 def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
     """Rounds real values to `dtype`. Integers saturate and take NaN as 0; floats overflow."""
     if not dtype.is_integer:
