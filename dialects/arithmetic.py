@@ -57,11 +57,29 @@ def canonical(values: Array) -> Array:
     return np.where(is_nan, values.dtype.type(np.nan), values) if is_nan.any() else values
 
 
+def _with_sign(values: Array, x: Array, y: Array, combine: np.ufunc) -> Array:
+    """Floats take the sign that `combine` makes of the operands' sign bits."""
+    if values.dtype.kind != "f":
+        return values
+    bits = f"u{values.itemsize}"
+    signs = combine(*(np.asarray(operand, values.dtype).view(bits) for operand in (x, y)))
+    return np.copysign(values, signs.view(values.dtype))
+
+
+def maximum(x: Array, y: Array) -> Array:
+    """As in IEEE 754-2019: NaN if either is, and -0 is less than 0."""
+    return _with_sign(np.maximum(x, y), x, y, np.bitwise_and)
+
+
+def minimum(x: Array, y: Array) -> Array:
+    return _with_sign(np.minimum(x, y), x, y, np.bitwise_or)
+
+
 def convert(values: Array, dtype: DType, zero_point: int = 0) -> Array:
     """Rounds real values to `dtype`. Integers saturate and take NaN as 0; floats overflow."""
     if not dtype.is_integer:
         with np.errstate(over="ignore"):
-            return values.astype(dtype.numpy)
+            return canonical(values).astype(dtype.numpy)
     limits = np.iinfo(dtype.numpy)
     rounded = np.asarray(np.rint(values, dtype=np.float64))
     rounded[np.isnan(rounded)] = 0
@@ -132,6 +150,7 @@ class WriteBack:
     clamp: tuple[float, float] = (-inf, inf)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def write_back(
     sums: Array,
     bias: Array,
@@ -141,8 +160,13 @@ def write_back(
     residual: Array | None = None,
     table: Array | None = None,
 ) -> Array:
-    """Turns sums, with channels last, into a tensor of `dtype`. `table[0]` is the image of -128."""
-    values = np.add(sums, bias, dtype=np.float32 if dtype is DType.F32 else np.float64)
+    """Turns sums, with channels last, into a tensor of `dtype`. `table[0]` is the image of -128.
+
+    From INT32 to INT8 it computes in fixed point, and otherwise in FP32.
+    """
+    is_fixed = sums.dtype.kind == "i" and dtype is DType.I8
+    values = np.add(sums, bias, dtype=np.float64 if sums.dtype.kind == "i" else np.float32)
+    values = values if is_fixed else values.astype(np.float32, copy=False)
     if (channel_multipliers != 1).any():
         values *= channel_multipliers
     if steps.rounded:
@@ -152,18 +176,20 @@ def write_back(
     if steps.residual and residual is not None:
         addend = np.subtract(residual, steps.residual.zero_point, dtype=values.dtype)
         addend *= steps.residual.multiplier
-        if dtype is DType.I8:
+        if is_fixed:
             values, addend = _to_fraction_bits(values), _to_fraction_bits(addend)
         values += addend
     low, high = steps.clamp
+    if dtype is DType.F32:  # the float model, which the array does not run
+        return values.clip(low, high, out=values) if low > -inf or high < inf else values
     if dtype is not DType.I8:
-        if low > -inf or high < inf:
-            values.clip(low, high, out=values)
-        return values if dtype is DType.F32 else convert(values, dtype)
+        values = maximum(values, np.array(low, np.float32)) if low > -inf else values
+        return convert(minimum(values, np.array(high, np.float32)) if high < inf else values, dtype)
+    if not is_fixed or (residual is not None and residual.dtype.kind == "f"):
+        values[np.isnan(values)] = 0
     np.rint(values, out=values)
     values += steps.zero_point
-    with np.errstate(invalid="ignore"):
-        result = values.clip(max(low, -128), min(high, 127), out=values).astype(np.int8)
+    result = values.clip(max(low, -128), min(high, 127), out=values).astype(np.int8)
     return result if table is None else look_up(table, result)
 
 

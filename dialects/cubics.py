@@ -77,7 +77,9 @@ def coefficients(table: Table) -> Array:
             scale = (1 << VALUE_BITS) / prod((node - other for other in others), start=Decimal(1))
             basis.append([k * scale for k in (-a * b * c, a * b + b * c + c * a, -a - b - c, 1)])
         start, step = Decimal(table.start), Decimal(2) ** -table.bits
-        values = [[table.function(start + (r + t) * step) for r in range(table.rows)] for t in nodes]
+        values = [
+            [table.function(start + (r + t) * step) for r in range(table.rows)] for t in nodes
+        ]
         exact = np.array(basis, object).T @ np.array(values, object)
         return np.array([[round(value) for value in column] for column in exact], np.int64)
 

@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from . import functions
-from .arithmetic import Array
+from .arithmetic import Array, canonical, maximum, minimum
 from .records import format_float
 
 LANES = 16  # float32 values in a register pair
@@ -67,8 +67,8 @@ BINARY: dict[Primitive, Callable[[Array, Array], Array]] = {
     Primitive.SUB: np.subtract,
     Primitive.MUL: np.multiply,
     Primitive.DIV: np.divide,
-    Primitive.MIN: np.minimum,
-    Primitive.MAX: np.maximum,
+    Primitive.MIN: minimum,
+    Primitive.MAX: maximum,
     Primitive.POW: functions.power,
     Primitive.LESS: functions.less,
     Primitive.EQUAL: functions.equal,
@@ -84,11 +84,16 @@ REDUCTIONS = {
     Primitive.REDUCE_MIN: Primitive.MIN,
 }
 ROUGH: dict[Primitive, Callable[..., Array]] = {
+    Primitive.ADD: np.add,
+    Primitive.MIN: np.minimum,
+    Primitive.MAX: np.maximum,
+    Primitive.POW: np.power,
+    Primitive.LOG: np.log,
     Primitive.EXP: np.exp,
     Primitive.TANH: np.tanh,
     Primitive.ERF: functions.rough_erf,
 }
-_is_rough = ContextVar("is_rough", default=False)
+is_rough = ContextVar("is_rough", default=False)
 
 
 def arity(primitive: Primitive) -> int:
@@ -99,11 +104,11 @@ def arity(primitive: Primitive) -> int:
 @contextmanager
 def roughly() -> Generator[None]:
     """For statistics: sums and functions are many times faster, and their last bits may be off."""
-    token = _is_rough.set(True)
+    token = is_rough.set(True)
     try:
         yield
     finally:
-        _is_rough.reset(token)
+        is_rough.reset(token)
 
 
 @dataclass(frozen=True)
@@ -125,22 +130,33 @@ class Term:
 Expression = tuple[Term, ...]
 
 
+def combine_along(primitive: Primitive, x: Array, axis: int) -> Array:
+    """Combines the values along `axis` first to last, and leaves it with size 1."""
+    if primitive is Primitive.ADD:
+        return np.add.accumulate(x, axis).take([-1], axis)
+    x = np.moveaxis(x, axis, 0)
+    while half := len(x) // 2:  # an extreme is the same in any order
+        x = BINARY[primitive](x[:-half], x[half:])
+    return np.moveaxis(x, 0, axis)
+
+
 def reduce(primitive: Primitive, x: Array, axis: int, across_lanes: bool) -> Array:
     """Reduces `axis` to size 1, in an order that is the same on every target.
 
     Values are combined first to last. With `across_lanes`, value i goes to lane i % 16 in that
     way, and the lanes are then folded in half four times.
     """
-    combine = cast(np.ufunc, BINARY[REDUCTIONS[primitive]])
-    if primitive is not Primitive.REDUCE_SUM or _is_rough.get():
-        return combine.reduce(x, axis, keepdims=True)
+    if is_rough.get():
+        return cast(np.ufunc, ROUGH[REDUCTIONS[primitive]]).reduce(x, axis, keepdims=True)
+    if primitive is not Primitive.REDUCE_SUM:
+        return combine_along(REDUCTIONS[primitive], x, axis)
     x = np.moveaxis(x, axis, 0)
     if across_lanes:
         x = np.pad(x, [(0, -len(x) % LANES)] + [(0, 0)] * (x.ndim - 1))
-        x = combine.accumulate(x.reshape(-1, LANES, *x.shape[1:]))[-1]
+        x = np.add.accumulate(x.reshape(-1, LANES, *x.shape[1:]))[-1]
         while len(x) > 1:
             x = x[: len(x) // 2] + x[len(x) // 2 :]
-    return np.moveaxis(combine.accumulate(x)[-1:], 0, axis)
+    return np.moveaxis(combine_along(Primitive.ADD, x, 0), 0, axis)
 
 
 def evaluate(expression: Expression, inputs: Sequence[Array], axis: int | None = None) -> Array:
@@ -157,8 +173,8 @@ def evaluate(expression: Expression, inputs: Sequence[Array], axis: int | None =
                 assert axis is not None
                 last = axis % operands[0].ndim == operands[0].ndim - 1
                 values.append(reduce(term.primitive, operands[0], axis, last))
-            elif term.primitive in ROUGH and _is_rough.get():
+            elif term.primitive in ROUGH and is_rough.get():
                 values.append(ROUGH[term.primitive](*operands))
             else:
                 values.append(ELEMENTWISE[term.primitive](*operands))
-    return values[-1]
+    return values[-1] if is_rough.get() else canonical(values[-1])

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn, windows
 from ..dialects.arithmetic import Array, write_back
+from ..dialects.fp16_sums import Passes
 from ..dialects.syntax import plain
 from ..dialects.tile import ops, weights
 from ..dialects.tile.blocks import Block, flat_index
@@ -104,14 +105,18 @@ class _Interpreter:
         part, fold = load.part.data, plain(load.fold)
         depthwise = weights.runs_depthwise(layer, fold)
         convolve = windows.convolve_depthwise if depthwise else windows.convolve
-        sums = convolve(
-            self.read(op.source, layer.reads(0, box, part)),
+        x = self.read(op.source, layer.reads(0, box, part))
+        window = weights.folded_window(layer.local_window(box, part), fold)
+        strides = buffer_of(ops.resolve(op.source)[0]).strides(self.target)
+        return convolve(
+            x,
             self.values[op.weights],
-            weights.folded_window(layer.local_window(box, part), fold),
+            window,
             (size[0], size[1] // fold),
             layer.pad_value,
+            Passes.of(self.target, windows.spans_taps(strides, x[0, 0].nbytes, window)),
+            self.values.pop(op.onto) if op.onto else None,
         ).reshape(size)
-        return sums + self.values.pop(op.onto) if op.onto else sums
 
     def write_back(self, op: ops.WriteBackOp) -> None:
         load, box = cast(ops.ParametersOp, op.parameters.owner), op.box.data

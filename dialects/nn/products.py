@@ -155,5 +155,4 @@ class MatMul(Product):
         if any(self.zero_points):  # float64 is exact here, and BLAS takes no integers
             a, b = (x - np.float64(z) for x, z in zip(operands, self.zero_points, strict=False))
             return (a @ b.swapaxes(-1, -2)).astype(np.int64).astype(np.int32)
-        a, b = (x.astype(np.float32, copy=False) for x in operands[:2])
-        return windows.product(a, b, operands[0].dtype.kind == "i")
+        return windows.product(operands[0], operands[1])

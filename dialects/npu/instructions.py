@@ -15,6 +15,7 @@ import numpy as np
 from ...targets import Target, cost
 from .. import arithmetic, windows
 from ..arithmetic import PARAMETER_BYTES, Array, DType, Rescale, WriteBack
+from ..fp16_sums import Passes
 from ..windows import Normalization, PoolKind, Window
 from .fields import (
     Acc,
@@ -266,6 +267,11 @@ class Mac(Instruction):
         raise NotImplementedError
 
     @property
+    def spans(self) -> bool:
+        pixel_bytes = self.extent[2] * self.dtype.bytes
+        return windows.spans_taps(self.input.strides, pixel_bytes, self.window)
+
+    @property
     def macs(self) -> int:
         return prod(self.size) * prod(self.weight_shape)
 
@@ -282,14 +288,9 @@ class Mac(Instruction):
         convolve = windows.convolve if isinstance(self, Conv) else windows.convolve_depthwise
         x, rule = typed(reads[0], self.extent, self.dtype), (self.window, self.size, self.pad_value)
         (kernel,) = typed(reads[1], self.weight_shape, self.dtype)
-        if self.dtype.is_integer:
-            sums = convolve(x, kernel, *rule)
-        else:  # BLAS orders a sum by the product's shape, and no pass may depend on the others
-            kernel = kernel.astype(np.float32)
-            sums = np.stack([convolve(one, kernel, *rule) for one in x])
-        if self.accumulate:
-            sums += reads[2].view(sums.dtype).reshape(sums.shape)
-        return [sums]
+        sum_type = np.int32 if self.dtype.is_integer else np.float32
+        onto = reads[2].view(sum_type) if self.accumulate else None
+        return [convolve(x, kernel, *rule, Passes.of(target, self.spans), onto)]
 
 
 @dataclass(frozen=True)
@@ -311,9 +312,8 @@ class Conv(Mac):
         return self.filters
 
     def timing(self, target: Target) -> Timing:
-        depth, strides = self.extent[2] * self.dtype.bytes, self.input.strides
-        spans = len(strides) == 2 and strides[1] * self.window.dilation[1] == depth
-        passes = cost.conv_passes(target, self.window.kernel, depth, self.filters, spans)
+        depth = self.extent[2] * self.dtype.bytes
+        passes = cost.conv_passes(target, self.window.kernel, depth, self.filters, self.spans)
         return Timing(cost.conv_cycles(target, passes, prod(self.size)))
 
 

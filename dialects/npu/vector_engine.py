@@ -6,12 +6,11 @@ whatever its content does not depend on.
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
-from ..arithmetic import Array, DType, convert
-from ..expressions import BINARY, ELEMENTWISE, LANES, Primitive
+from ..arithmetic import Array, DType, canonical, convert
+from ..expressions import BINARY, ELEMENTWISE, LANES, Primitive, combine_along
 from .vector import AXES, Routine
 from .vector_steps import (
     IDENTITIES,
@@ -54,7 +53,9 @@ class _Engine:
             self.output = self._scatter(self._read(*operands[0]))
             return
         sources = [self._read(*operand) for operand in operands[1:]]
-        self._write(*operands[0][:2], self._result(step, sources))
+        result = self._result(step, sources)
+        is_copy = step.opcode in (Opcode.LOAD, Opcode.SPILL, Opcode.RELOAD)
+        self._write(*operands[0][:2], result if is_copy else canonical(result))
 
     def _result(self, step: Step, sources: list[Array]) -> Array:
         match step:
@@ -87,9 +88,9 @@ class _Engine:
         shape = np.broadcast_shapes(start.shape[:-1], values.shape[:-1])
         terms = np.full((*shape, LANES), IDENTITIES[primitive], np.float32)
         terms[..., : routine.lanes] = values
-        combine, first = cast(np.ufunc, BINARY[primitive]), _turn(terms, axis, 0)
-        combine(start, first, out=first)
-        return _turn(combine.accumulate(terms, axis), axis, shape[axis] - 1)
+        first = _turn(terms, axis, 0)
+        first[...] = BINARY[primitive](start, first)
+        return combine_along(primitive, terms, axis)
 
     def _busy(self) -> Array:
         """Which lanes lie inside the shape, in each turn of the open loops."""
