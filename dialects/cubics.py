@@ -47,6 +47,14 @@ def _pi() -> Decimal:
         return _series(Decimal(2), lambda n: Decimal(n) / (2 * n + 1))
 
 
+def _exp2(x: Decimal) -> Decimal:
+    return (x * _LN2).exp()
+
+
+def _log2_over_excess(x: Decimal) -> Decimal:
+    return x.ln() / _LN2 / (x - 1)
+
+
 def _tanh_over_x(x: Decimal) -> Decimal:
     return (1 - 2 / ((2 * x).exp() + 1)) / x
 
@@ -60,8 +68,8 @@ def _sine_over_quarters(quarters: Decimal) -> Decimal:
     return _series(_pi() / 2, lambda n: -angle * angle / (2 * n * (2 * n + 1)))
 
 
-EXP2 = Table(lambda x: (x * _LN2).exp(), bits=4, rows=16)
-LOG2 = Table(lambda x: x.ln() / _LN2 / (x - 1), bits=6, rows=48, start=0.75)
+EXP2 = Table(_exp2, bits=4, rows=16)
+LOG2 = Table(_log2_over_excess, bits=6, rows=48, start=0.75)
 TANH = Table(_tanh_over_x, bits=4, rows=144)
 ERF = Table(_erf_over_x, bits=4, rows=64)
 SINE = Table(_sine_over_quarters, bits=4, rows=16)

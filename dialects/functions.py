@@ -149,7 +149,7 @@ def _sine(x: Array, quarters: int) -> Array:
     m, e = _unpack(np.abs(x))
     m, (high, low) = m.view(np.uint64), cubics.turn_windows().take(e - cubics.LEAST_EXPONENT, 1)
     phase = (m * high + (m * low >> 32) + np.uint64(quarters << 62)).view(np.int64)
-    angle = np.where(phase & 1 << 62, ~phase, phase) & (1 << 62) - 1  # from the nearest zero
+    angle = (phase ^ phase << 1 >> 63) & (1 << 62) - 1  # from the nearest zero: odd quarters fold
     value = _cubic(cubics.SINE, angle >> (62 - cubics.SINE.bits - OFFSET_BITS))
     m, e = _leading(angle, ANGLE_BITS)
     size = _pack(m * value, e - (62 + VALUE_BITS))

@@ -99,7 +99,8 @@ def _stages(case):
         if "through_text" in case.options:
             module = parse_module(print_module(module).encode())
         if level is not pipelines.to_bundles:  # those run below, from their bytes
-            _compare(expected, interpret(module, feeds), least)
+            _compare(expected, found := interpret(module, feeds), least)
+            expected, least = found, np.inf  # the tiles fix the passes of FP16 sums
 
     yield "verify"
     loadable = Loadable.from_bytes(Loadable.from_module(module).to_bytes())
