@@ -54,12 +54,16 @@ class Reader:
 
 
 class Codec(NamedTuple):
-    """`layout` is the manual's notation for the bits. `widest` is infinite if nothing limits it."""
+    """`layout` is the manual's notation for the bits. `widest` is infinite if nothing limits it.
+
+    `form` names the function here that made it, and its arguments, for the RTL's decoder.
+    """
 
     pack: Callable[[Any], Packed]
     unpack: Callable[[Reader], Any]
     widest: float
     layout: str
+    form: tuple[Any, ...]
 
 
 def integer(width: int, signed: bool = False, short: int = 0) -> Codec:
@@ -91,7 +95,7 @@ def integer(width: int, signed: bool = False, short: int = 0) -> Codec:
         return value
 
     layout = ("s" if signed else "u") + (f"{short}/{width}" if short else str(width))
-    return Codec(pack, unpack, width + bool(short), layout)
+    return Codec(pack, unpack, width + bool(short), layout, ("integer", width, signed, short))
 
 
 def positive(width: int) -> Codec:
@@ -106,7 +110,7 @@ def positive(width: int) -> Codec:
     def unpack(reader: Reader) -> int:
         return less_one.unpack(reader) + 1
 
-    return Codec(pack, unpack, width, f"u{width}+1")
+    return Codec(pack, unpack, width, f"u{width}+1", ("positive", width))
 
 
 def float32() -> Codec:
@@ -119,7 +123,7 @@ def float32() -> Codec:
     def unpack(reader: Reader) -> float:
         return FLOAT32.unpack(reader.take(32).to_bytes(4, "little"))[0]
 
-    return Codec(pack, unpack, 32, "f32")
+    return Codec(pack, unpack, 32, "f32", ("float32",))
 
 
 def tag_width(choices: int) -> int:
@@ -140,7 +144,7 @@ def one_of(values: Sequence[Any], name: str) -> Codec:
             raise FieldError(f"no {name} has the code {code}")
         return values[code]
 
-    return Codec(pack, unpack, width, name)
+    return Codec(pack, unpack, width, name, ("one_of", values))
 
 
 def tagged(codecs: Sequence[Codec], tag_of: Callable[[Any], int], layout: str) -> Codec:
@@ -157,7 +161,8 @@ def tagged(codecs: Sequence[Codec], tag_of: Callable[[Any], int], layout: str) -
             raise FieldError(f"unknown opcode or tag {tag}")
         return codecs[tag].unpack(reader)
 
-    return Codec(pack, unpack, width + max(codec.widest for codec in codecs), layout)
+    widest = width + max(codec.widest for codec in codecs)
+    return Codec(pack, unpack, widest, layout, ("tagged", codecs))
 
 
 def optional(codec: Codec, default: Any) -> Codec:
@@ -172,7 +177,7 @@ def optional(codec: Codec, default: Any) -> Codec:
     def unpack(reader: Reader) -> Any:
         return unpack_value(reader) if reader.take(1) else default
 
-    return Codec(pack, unpack, codec.widest + 1, f"?{codec.layout}")
+    return Codec(pack, unpack, codec.widest + 1, f"?{codec.layout}", ("optional", codec, default))
 
 
 def listed(codec: Codec, most: float = inf) -> Codec:
@@ -198,7 +203,8 @@ def listed(codec: Codec, most: float = inf) -> Codec:
         return tuple(values)
 
     limit = "" if most == inf else f"; {most}"
-    return Codec(pack, unpack, (codec.widest + 1) * most + 1, f"[{codec.layout}{limit}]")
+    widest = (codec.widest + 1) * most + 1
+    return Codec(pack, unpack, widest, f"[{codec.layout}{limit}]", ("listed", codec, most))
 
 
 def joined(
@@ -225,7 +231,8 @@ def joined(
     def unpack(reader: Reader) -> Any:
         return build([unpack_field(reader) for unpack_field in unpackers])
 
-    return Codec(pack, unpack, sum(codec.widest for codec in fields.values()), layout)
+    widest = sum(codec.widest for codec in fields.values())
+    return Codec(pack, unpack, widest, layout, ("joined", fields))
 
 
 def _remembered(codec: Codec, by_identity: bool = False) -> Codec:
@@ -287,7 +294,8 @@ def _operand(kind: In, target: Target) -> Codec:
     layout = "|".join(kind.memories)
     layout += f" strided {kind.max_strides}" if kind.max_strides else ""
     codecs = [in_memory(memory) for memory in kind.memories]
-    return tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
+    codec = tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
+    return codec._replace(form=("operand", kind.memories, codecs))
 
 
 def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
