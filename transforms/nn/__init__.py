@@ -4,6 +4,7 @@ from xdsl.passes import ModulePass
 
 from .cancel_layouts import CancelLayouts
 from .canonicalize import Canonicalize
+from .decode_in_place import DecodeInPlace
 from .fold_moves import FoldMoves
 from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
@@ -20,6 +21,7 @@ from .trace_moves import TraceMoves
 OPTIMIZE: tuple[ModulePass, ...] = (
     TraceMoves(),
     CancelLayouts(),
+    DecodeInPlace(),
     FoldPorts(),
     Canonicalize(),
     FuseProducts(),
