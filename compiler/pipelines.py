@@ -22,7 +22,7 @@ P = TypeVar("P", bound=type[ModulePass])
 OPTIMIZATIONS = {
     "residency": "keep whole tensors in SRAM between groups",
     "fusion": "run chains of layers depth-first, through line buffers",
-    "aliasing": "turn channel joins and slices into address offsets",
+    "aliasing": "turn joins and channel slices into address offsets",
     "layout": "choose SRAM layouts that avoid lane conflicts",
     "folding": "fill the idle lanes of thin layers",
     "overlap": "overlap transfers and computation",
@@ -100,6 +100,7 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
         tile.SplitPoolsPass(),
         *chosen.unless("fusion", tile.SubsamplePass()),
         *chosen.at("before-planning"),
+        *chosen.unless("aliasing", tile.StackResultsPass()),
         tile.PlanPass(
             **allowed, dataflow=chosen.dataflow, variant=chosen.variant, turn=chosen.turn
         ),

@@ -62,7 +62,8 @@ class _Interpreter:
             case ops.InputOp() | ops.ConstantOp():
                 return self.values[op.tensor].reshape(buffer_of(op.result).extent)
             case ops.OutputOp():
-                return self.values[op.buffer].reshape(nn.Tensor.of(op.result).shape)
+                parts = [self.values[buffer] for buffer in op.operands]
+                return nn.Stack().evaluate(parts, nn.Tensor.of(op.result))
             case ops.AllocOp():
                 buffer = buffer_of(op.result)
                 return np.full(buffer.extent, POISON, buffer.dtype.numpy)

@@ -15,8 +15,18 @@ from .constraints import Constraints, ConstraintsAttr, constraints_of
 from .elementwise import Lookup, Map
 from .folds import Folds
 from .kernels import Constant, Kernel
-from .movement import Move, Piece, Reshape, Run
-from .ops import LookupOp, LrnOp, MapOp, MoveOp, PiecesAttr, PoolKindAttr, PoolOp, ReshapeOp
+from .movement import Move, Piece, Reshape, Run, Stack
+from .ops import (
+    LookupOp,
+    LrnOp,
+    MapOp,
+    MoveOp,
+    PiecesAttr,
+    PoolKindAttr,
+    PoolOp,
+    ReshapeOp,
+    StackOp,
+)
 from .pooling import Lrn, Pool
 from .product_ops import ConvOp, MatMulOp, ProductOp
 from .products import Conv, MatMul, Product
@@ -25,7 +35,18 @@ from .tensors import FormatAttr, Layout, Quantization, QuantizationAttr, Shape, 
 MatmulOp = MatMulOp  # as the op's name spells it
 Pointwise = Map | Lookup | Custom  # the kernels that work in any layout
 
-for _op in (ConstantOp, ConvOp, MatMulOp, PoolOp, LrnOp, MapOp, LookupOp, MoveOp, ReshapeOp):
+for _op in (
+    ConstantOp,
+    ConvOp,
+    MatMulOp,
+    PoolOp,
+    LrnOp,
+    MapOp,
+    LookupOp,
+    MoveOp,
+    ReshapeOp,
+    StackOp,
+):
     OPS[_op.KERNEL] = _op
     _op.traits.add_trait(Folds())
 
@@ -90,6 +111,8 @@ __all__ = [
     "Run",
     "Scheme",
     "Shape",
+    "Stack",
+    "StackOp",
     "Tensor",
     "YieldOp",
     "build",

@@ -168,3 +168,21 @@ class Reshape(Kernel):
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         return operands[0].reshape(result.shape)
+
+
+@dataclass(frozen=True)
+class Stack(Kernel):
+    """The values of each operand after those of the last, under the result's shape."""
+
+    mnemonic = "stack"
+
+    def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
+        require(
+            sum(x.size for x in operands) == result.size
+            and all(x.dtype is result.dtype for x in operands),
+            "operands need the result's element type and, together, its size",
+        )
+        _require_one_grid(operands, result)
+
+    def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
+        return np.concatenate(operands, axis=None).reshape(result.shape)

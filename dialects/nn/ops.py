@@ -25,7 +25,7 @@ from ..windows import Normalization, PoolKind
 from .base import KernelOp, constant, derived, parameter
 from .body import expression_of, region_of, state_of
 from .elementwise import Lookup, Map
-from .movement import Move, Piece, Reshape
+from .movement import Move, Piece, Reshape, Stack
 from .pooling import Lrn, Pool
 from .product_ops import ONES, ZEROS, window_of, window_properties
 from .tensors import QuantizationAttr, Tensor, require
@@ -261,4 +261,30 @@ class ReshapeOp(_OnCodes):
 
     @classmethod
     def from_kernel(cls, kernel: Reshape, inputs: Sequence[SSAValue], result: Tensor) -> Self:
+        return cls.of(inputs, result=result.type)
+
+
+@irdl_op_definition
+class StackOp(_OnCodes):
+    """The values of each operand after those of the last, under the result's shape.
+
+    It makes a segment's result, and is no layer: its operands are stored end to end.
+    """
+
+    name = "nn.stack"
+    parts = var_operand_def(TensorType)
+
+    KERNEL: ClassVar = Stack
+
+    def verify_(self) -> None:
+        super().verify_()
+        readers = (use.operation.name for use in self.result.uses)
+        require(all(name == "func.return" for name in readers), "only func.return may read it")
+
+    @property
+    def kernel(self) -> Stack:
+        return Stack()
+
+    @classmethod
+    def from_kernel(cls, kernel: Stack, inputs: Sequence[SSAValue], result: Tensor) -> Self:
         return cls.of(inputs, result=result.type)

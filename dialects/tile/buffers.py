@@ -64,6 +64,22 @@ def dram_buffer(target: Target, extent: Extent, dtype: DType) -> Buffer:
     return Buffer(Space.DRAM, extent, dtype, gap=-pixel % beat if pixel > beat else 0)
 
 
+def is_stretch_of(target: Target, part: Buffer, whole: Buffer, is_last: bool) -> bool:
+    """Whether the values of a DRAM buffer lie as consecutive ones do in `whole`."""
+
+    def has_no_seams(buffer: Buffer, ends: bool) -> bool:
+        is_full = buffer.strides(target)[0] == buffer.extent[1] * buffer.pixel_bytes
+        return is_full or (ends and buffer.extent[0] == 1)
+
+    same_pixels = (part.extent[2], part.gap) == (whole.extent[2], whole.gap)
+    return (
+        (part.space, part.dtype) == (whole.space, whole.dtype)
+        and (same_pixels or part.gap == whole.gap == 0)
+        and has_no_seams(part, is_last)
+        and has_no_seams(whole, True)
+    )
+
+
 def dram_granule(target: Target, extent: Extent, dtype: DType) -> Extent:
     """A transfer to or from a DRAM buffer is aligned if it starts at a multiple of this."""
     pixel, beat = extent[2] * dtype.bytes, target.dram.beat_bytes

@@ -25,7 +25,7 @@ from ..nn.tensors import require
 from ..syntax import plain
 from . import ops
 from .boxes import Extent, extent_of, whole
-from .buffers import Buffer, Space, buffer_of
+from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of
 from .layers import Layer, ProductLayer
 from .unrolled_checks import TileChecker, require_copy, require_operands
 from .unrolling import new_rings, step_layer, unroll
@@ -45,7 +45,7 @@ class InContext(OpTrait):
             case ops.UnrolledOp():
                 _check_unrolled(op, target_of(module))
             case ops.OutputOp():
-                _require_holds(buffer_of(op.buffer), nn.Tensor.of(op.result))
+                _check_output(op, target_of(module))
                 _check_ports(cast(Block, op.parent))
             case ops.InputOp() | ops.ConstantOp() | ops.AllocOp():
                 _check_buffer(op, target_of(module))
@@ -74,6 +74,18 @@ def _require_holds(buffer: Buffer, tensor: nn.Tensor) -> None:
     )
 
 
+def _check_output(op: ops.OutputOp, target: Target) -> None:
+    tensor, parts = nn.Tensor.of(op.result), [*map(buffer_of, op.operands)]
+    if not op.further or len(tensor.shape) != 4:
+        return _require_holds(parts[0], tensor)
+    result = dram_buffer(target, extent_of(tensor), tensor.dtype)
+    require(
+        sum(prod(part.extent) for part in parts) == tensor.size
+        and all(is_stretch_of(target, x, result, k == len(parts)) for k, x in enumerate(parts, 1)),
+        "its buffers, end to end, must lie as the tensor does in dram",
+    )
+
+
 def _check_ports(block: Block) -> None:
     inputs = [op for op in block.ops if isinstance(op, ops.InputOp)]
     outputs = [op for op in block.ops if isinstance(op, ops.OutputOp)]
@@ -87,7 +99,7 @@ def _check_ports(block: Block) -> None:
     )
     buffers = {value for op in outputs for value in op.operands}
     require(
-        len(buffers) == len(outputs)
+        len(buffers) == sum(len(op.operands) for op in outputs)
         and all(isinstance(value.owner, ops.AllocOp) for value in buffers),
         "each result has a tile.alloc of its own",
     )

@@ -117,12 +117,18 @@ class InputOp(TileOp):
 
 @irdl_op_definition
 class OutputOp(TileOp):
-    """The tensor in a DRAM buffer, as a result of the segment."""
+    """The tensor in a DRAM buffer, as a result of the segment.
+
+    It may go on `then` through further buffers, which are placed end to end.
+    """
 
     name = "tile.output"
     buffer = operand_def(BufferType)
+    further = var_operand_def(BufferType)
     result = result_def(TensorType)
     traits = traits_def(IN_SEGMENT)
+
+    KEYWORDS: ClassVar[Mapping[str, str]] = {"further": "then"}
 
 
 @irdl_op_definition

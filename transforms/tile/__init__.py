@@ -6,12 +6,14 @@ from .lower import TO_NPU, LowerPass
 from .plan import PlanAndGroupPass, PlanPass
 from .selection import Tile, selects
 from .split_pools import SplitPoolsPass
+from .stack_results import StackResultsPass
 from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
 PASSES = (
     SplitPoolsPass,
     SubsamplePass,
+    StackResultsPass,
     PlanPass,
     GroupPass,
     PlanAndGroupPass,

@@ -42,7 +42,7 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
 
 def _allocs_in(block: Block, space: Space) -> list[ops.AllocOp]:
     """The ops that allocate in `space`, but for the segment's results."""
-    results = {op.buffer for op in block.ops if isinstance(op, ops.OutputOp)}
+    results = {x for op in block.ops if isinstance(op, ops.OutputOp) for x in op.operands}
     return [
         op
         for op in block.ops

@@ -16,7 +16,7 @@ from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
 def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[SSAValue]]:
     """By layer: its group, and the bytes of the ports and constants that it is first to use."""
     edges = {op.results[0] for op in block.ops if isinstance(op, ops.InputOp | ops.ConstantOp)}
-    edges = {*edges, *(op.buffer for op in block.ops if isinstance(op, ops.OutputOp))}
+    edges = {*edges, *(x for op in block.ops if isinstance(op, ops.OutputOp) for x in op.operands)}
     groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
     edge_users = {use.operation for value in edges for use in value.uses}
     for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):

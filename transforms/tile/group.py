@@ -40,7 +40,12 @@ def layer_ops(segment: func.FuncOp) -> list[nn.KernelOp]:
         if isinstance(op, nn.KernelOp) and is_trivially_dead(op):
             Rewriter.erase_op(op)
     found = (op for op in segment.body.ops if isinstance(op, nn.KernelOp))
-    return [op for op in found if not isinstance(op, nn.ConstantOp)]
+    return [op for op in found if not isinstance(op, nn.ConstantOp | nn.StackOp)]
+
+
+def stored_parts(result: SSAValue) -> list[SSAValue]:
+    """The tensors that make up a segment's result in DRAM."""
+    return list(result.owner.inputs) if isinstance(result.owner, nn.StackOp) else [result]
 
 
 @dataclass
@@ -180,10 +185,16 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
 
 @TO_TILE.of(func.ReturnOp)
 def lower_return(op: func.ReturnOp, rewriter: PatternRewriter, tiling: Tiling) -> None:
-    if not tiling.homes.keys() >= set(op.operands):
+    results = [(value, stored_parts(value)) for value in op.operands]
+    if not all(part in tiling.homes for _, parts in results for part in parts):
         raise refusal(op, "a result is never stored; run nn-plan first")
-    outputs = [ops.OutputOp.of(tiling.homes[value], result=value.type) for value in op.operands]
+    outputs = [
+        ops.OutputOp.of(tiling.homes[first], [tiling.homes[x] for x in further], result=value.type)
+        for value, (first, *further) in results
+    ]
     rewriter.replace(op, [*outputs, func.ReturnOp(*outputs)], [])
+    for stack in {value.owner for value, _ in results if isinstance(value.owner, nn.StackOp)}:
+        rewriter.erase(stack)
 
 
 def _declare(op: nn.KernelOp, schedule: Schedule, rewriter: PatternRewriter) -> ops.LayerOp:
@@ -264,7 +275,7 @@ class GroupPass(ModulePass):
             segment.attributes.pop(PLANNED, None)
             inputs = [ops.InputOp.of(x, result=tiling.in_dram(x)) for x in block.args]
             tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
-            body = list(block.ops)
+            body = [each for each in block.ops if not isinstance(each, nn.StackOp)]
             block.insert_ops_before(inputs, body[0])
             for each in body:  # one that is left would be blamed on its readers
                 TO_TILE.apply([each], tiling)

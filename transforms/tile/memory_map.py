@@ -1,6 +1,6 @@
 """Where a segment's buffers and constants lie, for the patterns that lower it to instructions."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -12,7 +12,8 @@ from ...dialects.locations import refusal
 from ...dialects.npu import Memory, Operand
 from ...dialects.syntax import plain
 from ...dialects.tile import ops, weights
-from ...dialects.tile.buffers import Buffer, Space, buffer_of
+from ...dialects.tile.boxes import extent_of
+from ...dialects.tile.buffers import Buffer, Space, buffer_of, dram_buffer
 from ...dialects.tile.layers import ConvLayer, Layer
 from ...errors import Error
 from ...targets import Target
@@ -83,9 +84,9 @@ class MemoryMap:
         target = self.target
         match op:
             case ops.InputOp():
-                self._inputs.append(self._place_port(op.tensor, op.result, self._input))
+                self._inputs.append(self._place_port(op.tensor, op.results, self._input))
             case ops.OutputOp():
-                self._outputs.append(self._place_port(op.result, op.buffer, self._output))
+                self._outputs.append(self._place_port(op.result, op.operands, self._output))
             case ops.ConstantOp():
                 buffer = buffer_of(op.result)
                 value = cast(nn.ConstantOp, op.tensor.owner).kernel.value
@@ -101,14 +102,20 @@ class MemoryMap:
             case _:
                 pass
 
-    def _place_port(self, tensor: SSAValue, value: SSAValue, region: _Region) -> npu.Placement:
-        buffer, shape = buffer_of(value), nn.Tensor.of(tensor).shape
-        self._places[value] = Place.of(
-            self.target, buffer, region.reserve(buffer.size(self.target))
-        )
-        start = self._places[value].base
+    def _place_port(
+        self, tensor: SSAValue, parts: Sequence[SSAValue], region: _Region
+    ) -> npu.Placement:
+        target, stored = self.target, nn.Tensor.of(tensor)
+        for part in parts:
+            buffer = buffer_of(part)
+            self._places[part] = Place.of(target, buffer, region.reserve(buffer.size(target)))
+        start, shape = self._places[parts[0]].base, stored.shape
+        if len(parts) > 1:
+            start = Place.of(
+                target, dram_buffer(target, extent_of(stored), stored.dtype), start
+            ).base
         strides = (start.strides[0] * shape[1], *start.strides)
-        return npu.Placement(start._replace(strides=strides), shape, buffer.dtype)
+        return npu.Placement(start._replace(strides=strides), shape, stored.dtype)
 
     def _add_weights(self) -> None:
         """Each ring's contents lie in the order of their first use, so that loads can be joined."""

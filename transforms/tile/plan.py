@@ -18,7 +18,7 @@ from ...dialects.tile.schedule import SCHEDULE, Dataflow, Schedule, ScheduleAttr
 from ...dialects.verification import verify
 from ...errors import Error
 from ..conversion import require_lowered
-from .group import GroupPass, awaits_tiling, layer_ops
+from .group import GroupPass, awaits_tiling, layer_ops, stored_parts
 from .planning.explain import explained
 from .planning.graph import Graph, Options
 from .planning.model import Model
@@ -52,7 +52,9 @@ def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
         layers=tuple(map(_layer, ops)),
         inputs=tuple(tuple(numbers[value] for value in op.inputs) for op in ops),
         tensors=tuple(map(nn.Tensor.of, values)),
-        results=tuple(numbers[value] for value in list(block.ops)[-1].operands),
+        results=tuple(
+            numbers[x] for value in list(block.ops)[-1].operands for x in stored_parts(value)
+        ),
         names=tuple(map(describe, ops)),
         pins=tuple(map(schedule_of, ops)),
     )
