@@ -186,6 +186,7 @@ SEGMENTS = [
     (*adding("%again = tile.input %x : !image"), "each argument has one tile.input"),
     ("func.return %y", "func.return %x", "each result has one tile.output"),
     ("tile.output %result", "tile.output %source", "a tile.alloc of its own"),
+    ("tile.output %result", "tile.output %result then %result", "end to end, must lie as"),
     (B, buffer("b", space="acc"), "a buffer lies in dram or act"),
     (B, buffer("b", "0, 4, 2"), "an extent is below 1"),
     (B, buffer("b", more=", layout = NCHW"), "a buffer is in NHWC or"),

@@ -158,8 +158,8 @@ class _Decoding:
         positions = (sheets.pixels(places), sheets.level_numbers(places))
         along = [
             axis
-            for axis in range(places.ndim)
-            if any((each != each.take([0], axis)).any() for each in positions)
+            for axis, size in enumerate(places.shape)
+            if size == 1 or any((each != each.take([0], axis)).any() for each in positions)
         ]
         order = (*along, *(axis for axis in range(places.ndim) if axis not in along))
         places, images = places.transpose(order), sheets.levels[0][0]
@@ -179,7 +179,7 @@ class _Decoding:
             images, left, columns = places.shape
             firsts = places[0, :, 0]
             levels = sheets.level_numbers(firsts)
-            level = sheets.levels[levels[0]]
+            level = sheets.levels[int(levels[0])]
             in_pixel = np.argmin([*((sheets.pixels(firsts) == 0) & (levels == levels[0])), False])
             count = int(in_pixel) * prod(level[1:])
             if level[0] != images or not 0 < count <= left:

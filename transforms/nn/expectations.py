@@ -31,11 +31,11 @@ QUOTIENT = (Term(Primitive.INPUT), Term(Primitive.INPUT, value=1), Term(Primitiv
 def expectation_on_array(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValue | None:
     """Each group of `op` reads one softmax, and gives `Σ w exp(x - max) / Σ exp(x - max)`."""
     odds, (*level, count) = reshape_source(op.inputs[0]), op.tensor.shape
-    softmax, bins = producer(odds, nn.Map), kernel.weights.shape[3]
+    softmax, bins = producer(odds, nn.Map), shape_of(odds)[-1]
     if not softmax or softmax.kernel != nn.Map(SOFTMAX, 3) or not bodies.is_plain(softmax):
         return None
     is_sum = (kernel.window, kernel.write_back, kernel.groups) == (Window(), WriteBack(), count)
-    is_short = shape_of(odds)[-1] == bins and max(bins, count) <= lanes_of(odds)
+    is_short = kernel.weights.shape[3] == bins and max(bins, count) <= lanes_of(odds)
     if not (is_sum and is_short and is_private(odds) and is_private(op.inputs[0])):
         return None
     if shape_of(op.inputs[0])[:-1] != (*level,) or prod(level) < MANY_ROWS:
@@ -53,7 +53,7 @@ def expectation_on_array(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SS
         return nn.Conv(weights=weights.astype(np.float32)[:, None, None, :])
 
     # With the bins outermost, those of one softmax are neighbouring pixels to a pool.
-    order = np.arange(count * bins).reshape(count, bins).T.ravel()
+    order = np.argsort(np.tile(np.arange(bins), count), kind="stable")
     logits = picked(build.reshape(softmax.inputs[0], (*level, count * bins)), order)
     spread = build.reshape(logits, (*level[:-1], level[-1] * bins, count))
     pool = nn.Pool(PoolKind.MAX, Window(kernel=(1, bins), stride=(1, bins)))

@@ -64,7 +64,7 @@ class Sheets:
         present = np.unique(columns[pixels == 0])
         present = present[np.argsort(self._columns[0][present], kind="stable")]
         levels, counts = np.unique(self._columns[0][present], return_counts=True)
-        sizes = np.array([prod(self.levels[level]) for level in levels], int)
+        sizes = np.array([prod(self.levels[int(level)]) for level in levels], int)
         ends = np.cumsum(np.repeat(sizes, counts))
         starts = np.full(self._columns.shape[1], -1)
         starts[present] = ends - np.repeat(sizes, counts)
@@ -76,7 +76,7 @@ class Sheets:
             raise Scattered
         blocks = np.split(numbers, np.cumsum(sizes * counts)[:-1])
         for level, count, block in zip(levels, counts, blocks, strict=True):
-            yield Rows(self.levels[level], block.reshape(count, -1).T)
+            yield Rows(self.levels[int(level)], block.reshape(count, -1).T)
 
     def gather(self, level: Shape, places: Array) -> SSAValue:
         """The sheet that holds `places`, which have a row for each pixel of `level`."""
@@ -87,7 +87,9 @@ class Sheets:
         if (levels != self.levels.index(level)).any():
             raise Scattered
         found = [
-            Part.whole(self._sheets[number]).with_channels(np.where(sheets == number, channels, -1))
+            Part.whole(self._sheets[int(number)]).with_channels(
+                np.where(sheets == number, channels, -1)
+            )
             for number in dict.fromkeys(sheets.tolist())
         ]
         result = Tensor.of(found[0].source).with_shape((*level, len(channels)))

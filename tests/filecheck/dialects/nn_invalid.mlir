@@ -240,3 +240,20 @@ func.func @f(%a: tensor<1x1x1x1xi8>) {
   func.return
 }
 // CHECK: nn.reshape: codes are only copied, so operands need the result's scale and zero point
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.stack %a, %a : tensor<9xf32>
+  func.return
+}
+// CHECK: nn.stack: operands need the result's element type and, together, its size
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.stack %a, %a : tensor<8xf32>
+  %z = nn.reshape %y : tensor<2x4xf32>
+  func.return
+}
+// CHECK: nn.stack: only func.return may read it
