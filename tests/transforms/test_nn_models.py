@@ -156,7 +156,7 @@ def test_shuffled_blocks_read_slices_of_convolutions(split):
 
 def test_a_detector_tail_does_no_work_across_short_rows():
     g = Graph()
-    fine = g.Relu(g.conv(g.input(1, 3, 8, 8), 3, 8))
+    fine = g.Relu(g.conv(g.input(1, 3, 10, 10), 3, 8))
     coarse = g.MaxPool(fine, kernel_shape=[2, 2], strides=[2, 2])
 
     def heads(width):
@@ -164,7 +164,7 @@ def test_a_detector_tail_does_no_work_across_short_rows():
         return g.Concat(*(g.Reshape(x, [1, -1, width]) for x in maps), axis=1)
 
     centre, size = g.Split(heads(4), axis=2, outputs=2)
-    centre, size = g.Add(centre, g.weights(1, 240, 2)), g.Exp(size)
+    centre, size = g.Add(centre, g.weights(1, 375, 2)), g.Exp(size)
     boxes = g.Concat(g.Sub(centre, size), g.Add(centre, size), axis=2)
     for op in optimized(g.model(g.Softmax(heads(2), axis=2), boxes)):
         assert not isinstance(op.kernel, nn.Map) or op.kernel.axis is None
