@@ -19,7 +19,7 @@ from ..errors import Error
 from ..targets import Target, validate_target
 
 MAGIC = b"NPUCLOAD"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, checksum, bytes of description, and of file
 CHECKED_FROM = 16  # the checksum is the CRC-32 of all that follows it
 MAX_DESCRIPTION_BYTES = 32 << 20
@@ -89,6 +89,10 @@ def unpack(data: bytes, record_type: type[T], keys: Keys) -> T:
     if reader.position != len(data):
         raise damaged("its parts do not add up to its length")
     return record
+
+
+def version_of(data: bytes) -> int:
+    return PREAMBLE.unpack_from(data)[1]
 
 
 def damaged(cause: str) -> Error:

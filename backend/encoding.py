@@ -29,8 +29,9 @@ from ..errors import Error
 from ..progress import track_long
 from ..targets import Target
 from ..targets.cost import ceil_div, round_up
-from . import codecs
+from . import codecs, format1
 from .codecs import Codec, FieldError, Packed, Reader
+from .container import FORMAT_VERSION
 from .messages import describe
 
 EMPTY_BITS = 3  # no extensions, no slots, no scalar
@@ -43,8 +44,8 @@ class MissingPlugIn(Error):
     """The code may be whole, and yet not decode here."""
 
 
-def _instruction_codec(target: Target) -> Codec:
-    built_in = codecs.union(INSTRUCTIONS, target)
+def _instruction_codec(kinds: Sequence[type[Instruction]], target: Target) -> Codec:
+    built_in = codecs.union(kinds, target)
 
     def pack(instruction: Instruction) -> Packed:
         if type(instruction) not in INSTRUCTION_OPS:
@@ -56,7 +57,7 @@ def _instruction_codec(target: Target) -> Codec:
 
     def unpack(reader: Reader) -> Instruction:
         if reader.bits & ESCAPE != ESCAPE:
-            return built_in.unpack(reader)
+            return format1.upgraded(built_in.unpack(reader))
         opcode = reader.take(OPCODE_BITS + PLUG_IN_OPCODE_BITS) >> OPCODE_BITS
         if opcode not in PLUG_IN_INSTRUCTIONS:
             try:
@@ -74,15 +75,16 @@ def _instruction_codec(target: Target) -> Codec:
 
 
 class Encoding:
-    """The instruction format of one target."""
+    """The instruction format of one target. That of an earlier `version` only decodes."""
 
-    def __init__(self, target: Target):
-        self.instruction = _instruction_codec(target)
+    def __init__(self, target: Target, version: int = FORMAT_VERSION):
+        kinds = format1.INSTRUCTIONS if version == 1 else INSTRUCTIONS
+        self.instruction = _instruction_codec(kinds, target)
         self.slots = codecs.listed(self.instruction, len(set(SLOTS.values())))
         self.scalar = codecs.optional(codecs.union(SCALARS, target), None)
         self.extensions = codecs.optional(codecs.integer(EXTENSION_BITS), 0)
         self.buffer_bytes = target.fetch.buffer_bytes
-        widths = (codecs.record(kind, target).widest for kind in INSTRUCTIONS)
+        widths = (codecs.record(kind, target).widest for kind in kinds)
         bits = EMPTY_BITS + 1 + OPCODE_BITS + int(max(width for width in widths if width < inf))
         self.bundle_bytes = round_up(ceil_div(bits, 8), target.dram.beat_bytes)
         self._target_name = target.name
@@ -180,8 +182,11 @@ def encode_core(
     return b"".join(encoding.encode(as_bundle(item), layers) for item in tracked)
 
 
-def decode_core(code: bytes, target: Target) -> tuple[Bundle, ...]:
-    encoding, start = encoding_of(target), 0
+def decode_core(code: bytes, target: Target, version: int = FORMAT_VERSION) -> tuple[Bundle, ...]:
+    encoding, start = (
+        encoding_of(target) if version == FORMAT_VERSION else Encoding(target, version),
+        0,
+    )
     bundles: list[Bundle] = []
     places = range(0, len(code), encoding.bundle_bytes)
     for place in track_long(places, "Decoding", len(places)):

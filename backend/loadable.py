@@ -133,8 +133,14 @@ class Loadable:
     def from_bytes(cls, data: bytes) -> Self:
         parts = container.unpack(data, Contents, KEYS)
         sections = {section.name: section.content for section in parts.sections}
+        target, code, version = parts.target, parts.code, container.version_of(data)
         try:
-            return cls(parts.target, parts.manifest, parts.headers, parts.code, sections)
+            if version < container.FORMAT_VERSION:
+                code = tuple(
+                    tuple(encode_core(decode_core(core, target, version), target) for core in cores)
+                    for cores in code
+                )
+            return cls(target, parts.manifest, parts.headers, code, sections)
         except MissingPlugIn:
             raise
         except Error as error:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 FOLDER = Path(__file__).parent
 BUILT_IN = tuple(sorted(path.stem for path in FOLDER.glob("*.toml")))
 
+SINCE_VERSION_2 = ("vector",)  # sections that a file of version 1 takes from edge32
+
 Fields = dict[str, Any]
 
 
@@ -43,8 +45,11 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise Error(f"{label}: target format {version} is newer than this npuc; upgrade npuc")
+    if repr(version) == "1":  # it lacks the newer keys
+        newer = {key: value for key, value in _read("edge32").items() if key in SINCE_VERSION_2}
+        fields = _merged(newer, {**fields, "format_version": FORMAT_VERSION})
     known = _built_in(fields["name"]) if fields.get("name") in BUILT_IN else None
-    if known and repr(fields) == repr(known.model_dump()):  # `==` would take true for 1
+    if known and _spelling(fields) == _spelling(known.model_dump()):  # `==` would take true for 1
         return known
     from pydantic import ValidationError
 
@@ -60,6 +65,10 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
         ]
         hint = "`npuc target edge32` prints a whole description"
         raise Error(f"{label}: {'; '.join(reasons)} ({hint})") from None
+
+
+def _spelling(fields: Mapping[str, Any]) -> str:
+    return repr(sorted(fields.items()))
 
 
 @cache

@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KIB = 1024
 LONGEST_BEAT = 64
+LEAST_STEPS, LEAST_INPUTS, LEAST_TABLES = 128, 8, 2  # of a vector program
 
 SRAM_BYTES = {"ge": 8 * KIB, "le": 16 * KIB * KIB}
 
@@ -93,6 +94,19 @@ class Registers(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Vector(Section):
+    """A map is split to fit the least limits, so that no split depends on the target."""
+
+    weight: int = checked(ge=1, le=1000)
+    function_weight: int = checked(ge=1, le=1000)
+    pow_weight: int = checked(ge=1, le=1000)
+    max_steps: int = checked(ge=LEAST_STEPS, le=1024)
+    max_inputs: int = checked(ge=LEAST_INPUTS, le=256)
+    max_tables: int = checked(ge=LEAST_TABLES, le=256)
+    max_loops: Literal[3]  # one inside another: one for each axis
+
+
+@dataclass(frozen=True, kw_only=True)
 class Quantization(Section):
     weights: Literal["per-channel", "per-tensor"]
     activations: Literal["asymmetric", "symmetric"]
@@ -108,7 +122,7 @@ class Errata(Section):
 class Target(Section):
     """A machine. This is its only description: the compiler and simulator hold no figures."""
 
-    format_version: Literal[1]
+    format_version: Literal[2]
     name: str = checked(min_length=1, max_length=100)
     clock_mhz: int = checked(ge=1)
     cores: int = checked(ge=1, le=16)
@@ -120,6 +134,7 @@ class Target(Section):
     engines: Engines
     events: Events
     registers: Registers
+    vector: Vector
     quantization: Quantization
     errata: Errata
 

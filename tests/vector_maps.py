@@ -46,7 +46,8 @@ def lower(kernel, shapes, dtypes, target, padding=0):
         address += shape[0] * operand.strides[0]
     room = scratch_bytes(kernel, shapes, dtypes, target)
     scratch = npu.Operand(npu.Memory.ACT, address) if room else None
-    (instruction,) = lower_map(kernel, views[:-1], views[-1], scratch, target)
+    tables = npu.Operand(npu.Memory.WEIGHT, 0)
+    (instruction,) = lower_map(kernel, views[:-1], views[-1], scratch, target, tables)
     assert instruction.spill_bytes <= room
     return instruction, views
 
@@ -59,13 +60,15 @@ def view_addresses(view):
     return addresses(view.operand, (*view.shape[:2], view.shape[2] * view.dtype.bytes))
 
 
-def execute(instruction, views, operands, target):
+def execute(instruction, views, operands, target, tables=()):
     """The result tile. Axis 0 of `operands` counts samples."""
     memory = np.zeros((len(operands[0]), view_addresses(views[-1]).max() + 10_000), np.uint8)
     for view, values in zip(views, operands, strict=False):
         memory[:, view_addresses(view)] = values.view(np.uint8)
     accesses = instruction.accesses(target)
     reads = [memory.take(addresses(a.operand, a.shape), 1) for a in accesses if not a.writes]
+    if instruction.tables:
+        reads[-1] = np.frombuffer(b"".join(tables), np.uint8)[None, : reads[-1].shape[1]]
     check_vector(instruction, target)
     written = instruction.values(reads, target)
     for access, data in zip(accesses[len(reads) :], written, strict=True):
@@ -85,5 +88,8 @@ def check_against_nn(kernel, shapes, dtypes, target, padding=0, seed=0):
     operands = [random_values(rng, s, t) for s, t in zip(shapes[:-1], dtypes, strict=False)]
     instruction, views = lower(kernel, shapes, dtypes, target, padding)
     expected = kernel.evaluate(operands, nn.Tensor(shapes[-1], dtypes[-1]))
-    np.testing.assert_array_equal(execute(instruction, views, operands, target), expected)
+    found = execute(instruction, views, operands, target, kernel.tables)
+    np.testing.assert_array_equal(found, expected)
+    is_number = found == found
+    assert found[is_number].tobytes() == expected[is_number].tobytes()
     return instruction

@@ -5,6 +5,7 @@ when another starts, and `sram` and `dram` hold every access against that order.
 the middle of a long loop.
 """
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,10 +21,12 @@ from ...dialects.npu import (
     Item,
     Memory,
     Program,
+    Vector,
     as_bundle,
     programs,
 )
 from ...dialects.npu.loops import awaits_events
+from ...dialects.npu.vector_check import exceeded_limit
 from ...errors import Error
 from ...progress import track_long
 from ...targets import Target, load_target
@@ -44,6 +47,10 @@ def verify(loadable: Loadable) -> None:
     """Raises an `Error` that names the first fault's bundle, layer and address."""
     for program in loadable.programs:
         verify_program(program, loadable.target)
+        slots = (slot for core in program.cores for item in core for slot in as_bundle(item).slots)
+        causes = (exceeded_limit(x, loadable.target) for x in slots if isinstance(x, Vector))
+        if cause := next(filter(None, causes), None):
+            warnings.warn(f"{cause}, so only the simulator runs it; compile again", stacklevel=1)
 
 
 def verify_program(program: Program, target: Target) -> None:

@@ -10,7 +10,7 @@ from ..module import ManifestAttr
 from ..syntax import parse_value
 from . import moves
 from .base import OPS, ConstantOp, Custom, FunctionOp, KernelOp, build, op_type, ops_for
-from .body import PrimitiveAttr, ReduceOp, YieldOp
+from .body import ApplyOp, PrimitiveAttr, ReduceOp, TableAttr, YieldOp
 from .constraints import Constraints, ConstraintsAttr, constraints_of
 from .elementwise import Lookup, Map
 from .folds import Folds
@@ -52,7 +52,7 @@ for _op in (
 
 NN = Dialect(
     "nn",
-    [*OPS.values(), ReduceOp, YieldOp],
+    [*OPS.values(), ApplyOp, ReduceOp, YieldOp],
     [
         CalibrationAttr,
         ConstraintsAttr,
@@ -62,6 +62,7 @@ NN = Dialect(
         PoolKindAttr,
         PrimitiveAttr,
         QuantizationAttr,
+        TableAttr,
     ],
 )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import expressions
-from ..arithmetic import Array, DType, Rescale, convert, look_up
+from ..arithmetic import Array, DType, Rescale, look_up
 from ..expressions import Expression, Primitive
 from .kernels import Kernel
 from .tensors import Tensor, require
@@ -14,10 +14,10 @@ from .tensors import Tensor, require
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    """An element-wise expression in float32, which may reduce along one `axis`.
+    """An element-wise expression, which may reduce along one `axis`.
 
     Operands have the result's rank, and axes of size 1 broadcast. A reduction keeps its axis with
-    size 1. Each operand is converted on the way in, as `(x - zero_point) * multiplier` by its
+    size 1. Each operand is converted to its term's type, as `(x - zero_point) * multiplier` by its
     entry in `sources`, if there are any. The result is multiplied by `result.multiplier`, and
     rounded around its zero point. Those multipliers are float32.
     """
@@ -27,6 +27,18 @@ class Map(Kernel):
     axis: int | None = None
     sources: tuple[Rescale, ...] = ()
     result: Rescale = Rescale()
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether it has more than the float32 arithmetic that every back end knows."""
+        return any(t.dtype is not DType.F32 or t.primitive is Primitive.CONVERT for t in self.body)
+
+    @property
+    def tables(self) -> list[bytes]:
+        return list(dict.fromkeys(term.table for term in self.body if term.table))
+
+    def source(self, index: int) -> Rescale:
+        return self.sources[index] if self.sources else Rescale()
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         rank = len(result.shape)
@@ -51,15 +63,20 @@ class Map(Kernel):
         require(shapes[-1] == result.shape, f"the body gives the shape {list(shapes[-1])}")
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
-        inputs = [x.astype(np.float32, copy=False) for x in operands]
+        inputs = list(operands)
         with np.errstate(all="ignore"):
-            for index, source in enumerate(self.sources):
-                inputs[index] = (inputs[index] - source.zero_point) * np.float32(source.multiplier)
+            for term in (term for term in self.body if term.primitive is Primitive.INPUT):
+                index, source = int(term.value), self.source(int(term.value))
+                zero_points = source.zero_point, 0
+                inputs[index] = _converted(operands[index], source, zero_points, term.dtype)
             values = expressions.evaluate(self.body, inputs, self.axis)
-            if result.dtype is DType.F32 and self.result.multiplier == 1:
-                return values
-            scaled = values * np.float32(self.result.multiplier)
-        return convert(scaled, result.dtype, self.result.zero_point)
+            return _converted(values, self.result, (0, self.result.zero_point), result.dtype)
+
+
+def _converted(x: Array, by: Rescale, zero_points: tuple[int, int], dtype: DType) -> Array:
+    if by == Rescale() and (x.dtype == dtype.numpy or dtype is DType.F32):
+        return x.astype(dtype.numpy, copy=False)
+    return expressions.rescale(x, by.multiplier, zero_points, dtype)
 
 
 @dataclass(frozen=True, eq=False)

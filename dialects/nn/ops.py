@@ -75,8 +75,10 @@ class _InFloat32(KernelOp):
 class MapOp(_InFloat32):
     """An element-wise function, which may reduce along one `axis`.
 
-    The body takes the real value of each source, in f32. Sources have the result's rank, and axes
-    of size 1 broadcast. `nn.reduce` keeps its axis with size 1.
+    The body takes the real value of each source, rounded to its argument's type, and yields the
+    real value of the result. Sources have the result's rank, and axes of size 1 broadcast.
+    `nn.reduce` keeps its axis with size 1. `arith` and `math` ops compute in f32, and `nn.apply`
+    in any type.
     """
 
     name = "nn.map"

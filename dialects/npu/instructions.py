@@ -478,7 +478,7 @@ class Move(Copy):
     def timing(self, target: Target) -> Timing:
         width = target.registers.vector_bits // 8
         steps = sum(cost.stream_cycles(target, *a.runs(), width) for a in self.accesses(target))
-        return Timing(steps + target.engines.startup_cycles)
+        return Timing(target.vector.weight * steps + target.engines.startup_cycles)
 
 
 @dataclass(frozen=True)
@@ -498,7 +498,7 @@ class Fill(Instruction):
     def timing(self, target: Target) -> Timing:
         runs = self.accesses(target)[0].runs()
         stores = cost.stream_cycles(target, *runs, target.registers.vector_bits // 8)
-        return Timing(1 + stores + target.engines.startup_cycles)
+        return Timing(target.vector.weight * (1 + stores) + target.engines.startup_cycles)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         value = arithmetic.convert(np.array([self.value]), self.dtype)
@@ -529,7 +529,8 @@ class Lookup(Instruction):
         loads, stores = (
             cost.stream_cycles(target, *a.runs(), width) for a in (source, destination)
         )
-        return Timing(loads + max(loads, stores) + stores + target.engines.startup_cycles)
+        steps = loads + max(loads, stores) + stores
+        return Timing(target.vector.weight * steps + target.engines.startup_cycles)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         return [arithmetic.look_up(reads[1][0], reads[0])]

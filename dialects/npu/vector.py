@@ -7,13 +7,15 @@ from typing import Annotated, NamedTuple
 
 from ...targets import Target, cost
 from ..arithmetic import DType
-from ..expressions import LANES
+from ..expressions import Primitive
 from .fields import Bits
-from .vector_steps import REGISTER_BYTES, File, Opcode, Step, registers_for
+from .vector_steps import REGISTER_BYTES, File, Opcode, Step, accumulator_lanes, registers_for
 
 AXES = 3
 MAX_LANES = REGISTER_BYTES  # a register of INT8 values
-FOLD_CYCLES = LANES.bit_length() - 1  # each halving writes one register
+FUNCTIONS = frozenset(
+    Primitive(name) for name in ("div", "sqrt", "exp", "log", "tanh", "erf", "sin", "cos")
+)
 
 Lanes = Annotated[int, Bits(MAX_LANES.bit_length())]
 
@@ -43,6 +45,12 @@ class Routine(NamedTuple):
     def lanes(self) -> int:
         return prod(self.block)
 
+    @property
+    def tables(self) -> int:
+        """How many it reads, from the first on."""
+        lookups = (step for step in self.steps if step.opcode is Opcode.LOOKUP)
+        return max((x.number + 1 for step in lookups for x in step.registers[2:]), default=0)
+
     def turns(self, axis: int) -> int:
         """How often a loop along `axis` runs."""
         return cost.ceil_div(self.shape[axis], self.block[axis])
@@ -54,12 +62,11 @@ class Routine(NamedTuple):
                 return (self.inputs[step.registers[1].number].dtype,) * 2
             case Opcode.STORE:
                 return (self.output.dtype,)
-            case Opcode.WIDEN if step.dtype:
-                return DType.F32, step.dtype
-            case Opcode.NARROW if step.dtype:
-                return step.dtype, DType.F32
+            case Opcode.LOOKUP:
+                return (DType.I8,) * 3
             case _:
-                return (DType.F32,) * len(step.registers)
+                types = step.types or (DType.F32,)
+                return (*types, *types[-1:] * 3)[: len(step.registers)]
 
 
 @lru_cache(maxsize=4096)
@@ -72,8 +79,17 @@ def routine_cycles(routine: Routine, target: Target) -> int:
             loops = [*loops, step.registers[0].number] if step.registers else loops[:-1]
             blocks = _blocks(routine, loops)
         else:
-            total += sum(n * _step_cycles(routine, step, block, target) for n, block in blocks)
+            weight = step_weight(step.primitive, target)
+            total += weight * sum(
+                n * _step_cycles(routine, step, block, target) for n, block in blocks
+            )
     return total
+
+
+def step_weight(primitive: Primitive | None, target: Target) -> int:
+    if primitive is Primitive.POW:
+        return target.vector.pow_weight
+    return target.vector.function_weight if primitive in FUNCTIONS else target.vector.weight
 
 
 def _blocks(routine: Routine, loops: list[int]) -> list[tuple[int, tuple[int, ...]]]:
@@ -89,20 +105,27 @@ def _blocks(routine: Routine, loops: list[int]) -> list[tuple[int, tuple[int, ..
 
 
 def _step_cycles(routine: Routine, step: Step, block: tuple[int, ...], target: Target) -> int:
-    """One cycle for each register that is written or stored, and at least one for each run."""
-    registers = registers_for(prod(block), routine.dtypes(step)[0])
+    """The registers of its widest operand or result, and at least one cycle for each run."""
+    registers = max(
+        1 if register.single or file is File.SCALAR else registers_for(prod(block), dtype)
+        for file, register, dtype in zip(
+            step.files, step.registers, routine.dtypes(step), strict=True
+        )
+        if file not in (File.INPUT, File.TABLE)
+    )
     match step.opcode:
-        case Opcode.FOLD:
-            return FOLD_CYCLES
-        case Opcode.SET:
-            return 1
+        case Opcode.FOLD:  # each halving writes one register
+            return accumulator_lanes(step.dtype).bit_length() - 1
         case Opcode.START:
-            return registers_for(LANES, DType.F32)
+            return registers_for(accumulator_lanes(step.dtype), step.dtype)
+        case Opcode.LOAD | Opcode.READ if step.registers[0].single:
+            return 1
         case Opcode.LOAD:
             stream = routine.inputs[step.registers[1].number]
             return max(registers, _access_cycles(stream, block, target))
         case Opcode.STORE:
-            return _access_cycles(routine.output, routine.output.extents(block), target)
+            output = routine.output
+            return max(registers, _access_cycles(output, output.extents(block), target))
         case _ if File.SPILL in step.files:
             return cost.stream_cycles(target, registers, REGISTER_BYTES, REGISTER_BYTES)
         case _:

@@ -5,10 +5,18 @@ from functools import lru_cache
 
 from ...errors import Error
 from ...targets import Target
-from ..expressions import LANES
 from .vector import AXES, MAX_LANES, Routine, Stream
 from .vector_instruction import Vector
-from .vector_steps import REGISTER_BYTES, File, Opcode, Step, pitch, registers_for, usable_registers
+from .vector_steps import (
+    REGISTER_BYTES,
+    File,
+    Opcode,
+    Step,
+    accumulator_lanes,
+    pitch,
+    registers_for,
+    usable_registers,
+)
 
 Cell = tuple[File, int]  # one register, or one spill slot
 EVERY_TURN = "every turn"
@@ -23,7 +31,24 @@ def check_vector(instruction: Vector, target: Target) -> None:
         and not (spill_area and spill_area.strides),
         "a spill area needs a size, and has no strides",
     )
-    _check_routine(instruction.routine, target)
+    routine = instruction.routine
+    _require(
+        bool(routine.tables) == bool(instruction.tables),
+        "a lookup, and only a lookup, needs tables",
+    )
+    _check_routine(routine, target)
+
+
+def exceeded_limit(instruction: Vector, target: Target) -> str | None:
+    """Why the engine cannot hold a program. The simulator runs it all the same."""
+    for name, count, most in (
+        ("steps", len(instruction.steps), target.vector.max_steps),
+        ("inputs", len(instruction.inputs), target.vector.max_inputs),
+        ("tables", instruction.routine.tables, target.vector.max_tables),
+    ):
+        if count > most:
+            return f"a vector program has {count} {name}, and the target holds {most}"
+    return None
 
 
 def _require(condition: object, rule: str) -> None:
@@ -76,8 +101,14 @@ class _Checker:
                 not register.indexed or (file is File.VECTOR and self.loops),
                 "only a vector register in a loop can be indexed",
             )
-        if File.ACCUMULATOR in step.files:
-            _require(self.routine.lanes <= LANES, f"an accumulator has {LANES} lanes")
+            _require(
+                not register.single or file in (File.VECTOR, File.SPILL),
+                "only a vector register or a spill slot can be single",
+            )
+        if File.SPILL in step.files:
+            _require(len({x.single for x in step.registers}) == 1, "it must keep the value's width")
+        lanes = accumulator_lanes(step.dtype)
+        fits, rule = self.routine.lanes <= lanes, f"an accumulator has {lanes} lanes"
         match step.opcode:
             case Opcode.FOR:
                 axis = step.registers[0].number
@@ -97,6 +128,10 @@ class _Checker:
                 )
             case Opcode.ACCUMULATE:
                 _require(self.loops, "it must be in a loop")
+                is_along = self.routine.block[self.loops[-1].axis] == self.routine.lanes
+                _require(fits or is_along, f"{rule}; more must lie along the loop's axis")
+            case Opcode.READ:
+                _require(fits or step.registers[0].single, rule)
             case _:
                 pass
         self._follow_registers(position, step)
@@ -136,11 +171,11 @@ class _Checker:
 
     def _cells(self, step: Step, index: int) -> list[tuple[Cell, int | str]]:
         """The registers of one operand, each with the turn of the innermost loop that uses it."""
-        file, (first, indexed) = step.files[index], step.registers[index]
-        if file in (File.AXIS, File.INPUT):
+        file, (first, indexed, single) = step.files[index], step.registers[index]
+        if file in (File.AXIS, File.INPUT, File.TABLE):
             return []
         dtype = self.routine.dtypes(step)[index]
-        is_single = file in (File.ACCUMULATOR, File.SCALAR)
+        is_single = single or file in (File.ACCUMULATOR, File.SCALAR)
         width = 1 if is_single else registers_for(self.routine.lanes, dtype)
         turns = self.routine.turns(self.loops[-1].axis) if indexed else 1
         last = first + (turns - 1) * pitch(width) + width - 1

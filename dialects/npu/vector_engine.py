@@ -9,16 +9,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arithmetic import Array, DType, canonical, convert
-from ..expressions import BINARY, ELEMENTWISE, LANES, Primitive, combine_along
+from ...targets.cost import round_up
+from ..arithmetic import Array, DType, canonical, convert, look_up
+from ..expressions import FOLDING, Primitive, compute, constant, reduce, rescale
+from .instructions import TABLE_BYTES
 from .vector import AXES, Routine
 from .vector_steps import (
+    ACCUMULATOR_BYTES,
     IDENTITIES,
     REGISTER_BYTES,
     File,
     Opcode,
     Register,
     Step,
+    accumulator_lanes,
     pitch,
     registers_for,
 )
@@ -28,8 +32,9 @@ ONE_TURN = (1,) * (1 + AXES)
 
 def run_routine(routine: Routine, reads: Sequence[Array]) -> list[Array]:
     """The bytes of the spill area, if there is one, and of the output. It must be sound."""
-    streams = zip(reads, routine.inputs, strict=True)
-    engine = _Engine(routine, [data.view(stream.dtype.numpy)[..., 0] for data, stream in streams])
+    streams, tables = zip(reads, routine.inputs, strict=False), reads[len(routine.inputs) :]
+    inputs = [data.view(stream.dtype.numpy)[..., 0] for data, stream in streams]
+    engine = _Engine(routine, inputs, [t for x in tables for t in x[0].reshape(-1, TABLE_BYTES)])
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):  # underflow is watched
         for step in routine.steps:
             engine.run(step)
@@ -37,8 +42,8 @@ def run_routine(routine: Routine, reads: Sequence[Array]) -> list[Array]:
 
 
 class _Engine:
-    def __init__(self, routine: Routine, inputs: Sequence[Array]) -> None:
-        self.routine, self.inputs = routine, inputs
+    def __init__(self, routine: Routine, inputs: Sequence[Array], tables: Sequence[Array]) -> None:
+        self.routine, self.inputs, self.tables = routine, inputs, tables
         self.loops: list[int] = []
         self.cells: dict[tuple[File, int], Array] = {}
         self.output: Array = np.empty(0, np.uint8)
@@ -58,39 +63,45 @@ class _Engine:
         self._write(*operands[0][:2], result if is_copy else canonical(result))
 
     def _result(self, step: Step, sources: list[Array]) -> Array:
-        match step:
-            case Step(Opcode.SPLAT | Opcode.SET | Opcode.START):
-                lanes = LANES if step.opcode is Opcode.START else self.routine.lanes
-                return np.full((*ONE_TURN, lanes), step.value, np.float32)
-            case Step(Opcode.WIDEN, rescale=rescale) if rescale:
-                centred = sources[0].astype(np.float32) - rescale.zero_point
-                return centred * np.float32(rescale.multiplier)
-            case Step(Opcode.NARROW, dtype=dtype, rescale=rescale) if dtype and rescale:
-                scaled = sources[0] * np.float32(rescale.multiplier)
-                return convert(scaled, dtype, rescale.zero_point)
-            case Step(Opcode.COMPUTE | Opcode.SCALAR, primitive=primitive) if primitive:
-                return ELEMENTWISE[primitive](*sources)
-            case Step(Opcode.ACCUMULATE, primitive=primitive) if primitive:
-                start = self._read(File.ACCUMULATOR, step.registers[0], DType.F32)
-                return self._accumulate(primitive, start, sources[0])
-            case Step(Opcode.FOLD, primitive=primitive) if primitive:
-                folded = sources[0]
-                while half := folded.shape[-1] // 2:
-                    folded = BINARY[primitive](folded[..., :half], folded[..., half:])
-                return folded.repeat(LANES, -1)
+        """It has one lane if all lanes are equal."""
+        dtype, value = step.dtype, 0.0 if step.value is None else step.value
+        match step.opcode, step.primitive:
+            case Opcode.SPLAT | Opcode.SET | Opcode.START, _:
+                return constant(value, dtype).reshape(*ONE_TURN, 1)
+            case Opcode.CONVERT | Opcode.SCALE, _:
+                return rescale(sources[0], [*sources, value][1], step.zero_points, dtype)
+            case Opcode.LOOKUP, _:
+                return look_up(sources[1].view(np.int8), sources[0])
+            case Opcode.COMPUTE, Primitive() as primitive:
+                return compute(primitive, sources, dtype)
+            case Opcode.SCALAR, Primitive() as primitive:
+                return compute(primitive, [sources[0], convert(sources[1], step.source)], dtype)
+            case Opcode.ACCUMULATE, Primitive() as primitive:
+                start = self._read(File.ACCUMULATOR, step.registers[0], dtype)
+                return self._accumulate(
+                    primitive, start, sources[0].astype(dtype.numpy, copy=False)
+                )
+            case Opcode.FOLD, Primitive() as primitive:
+                return reduce(FOLDING[primitive], sources[0], -1, across_lanes=True)
             case _:  # a load, or a copy from one file to another
                 return sources[0][..., : self.routine.lanes]
 
     def _accumulate(self, primitive: Primitive, start: Array, values: Array) -> Array:
-        """The accumulator after every turn of the innermost loop, taken in order."""
-        axis, routine = 1 + self.loops[-1], self.routine
-        values = np.where(self._busy(), values, np.float32(IDENTITIES[primitive]))
+        """The accumulator after every turn of the innermost loop, taken in order.
+
+        A block with more lanes than the accumulator goes in as two halves, the lower one first.
+        """
+        axis, lanes = 1 + self.loops[-1], start.shape[-1]
+        identity = constant(IDENTITIES[primitive], DType.of(start))
+        values = np.where(self._busy(), values, identity)
         shape = np.broadcast_shapes(start.shape[:-1], values.shape[:-1])
-        terms = np.full((*shape, LANES), IDENTITIES[primitive], np.float32)
-        terms[..., : routine.lanes] = values
-        first = _turn(terms, axis, 0)
-        first[...] = BINARY[primitive](start, first)
-        return combine_along(primitive, terms, axis)
+        terms = np.full((*shape, round_up(values.shape[-1], lanes)), identity)
+        terms[..., : values.shape[-1]] = values
+        turns = np.moveaxis(terms, axis, -2)
+        halves = turns.reshape(*turns.shape[:-2], -1, lanes)
+        first = np.broadcast_to(np.moveaxis(start, axis, -2), halves[..., :1, :].shape)
+        ordered = np.concatenate([first, halves], -2)
+        return np.moveaxis(reduce(FOLDING[primitive], ordered, -2, across_lanes=False), -2, axis)
 
     def _busy(self) -> Array:
         """Which lanes lie inside the shape, in each turn of the open loops."""
@@ -102,9 +113,15 @@ class _Engine:
         if file is File.INPUT:
             strides = self.routine.inputs[register.number].strides
             return self._gather(self.inputs[register.number], [not s for s in strides])
-        if file in (File.ACCUMULATOR, File.SCALAR):
+        if file is File.TABLE:
+            return self.tables[register.number]
+        if file is File.SCALAR:
             return self.cells[file, register.number]
-        width = registers_for(self.routine.lanes, dtype)
+        if file is File.ACCUMULATOR:
+            data = self.cells[file, register.number]
+            return data.view(dtype.numpy)[..., : accumulator_lanes(dtype)]
+        lanes = 1 if register.single else self.routine.lanes
+        width = registers_for(lanes, dtype)
 
         def value(first: int) -> Array:
             return _join([self.cells[file, first + part] for part in range(width)], -1)
@@ -115,14 +132,20 @@ class _Engine:
             data = _join(values, 1 + self.loops[-1])
         else:
             data = value(register.number)
-        return np.ascontiguousarray(data).view(dtype.numpy)[..., : self.routine.lanes]
+        return np.ascontiguousarray(data).view(dtype.numpy)[..., :lanes]
 
     def _write(self, file: File, register: Register, values: Array) -> None:
-        if file in (File.ACCUMULATOR, File.SCALAR):
+        if file is File.SCALAR:
             self.cells[file, register.number] = values
             return
-        width = registers_for(values.shape[-1], DType.of(values))
-        data = _pad(np.ascontiguousarray(values).view(np.uint8), -1, width * REGISTER_BYTES)
+        dtype = DType.of(values)
+        if file is File.ACCUMULATOR:
+            data = _bytes(values, accumulator_lanes(dtype), ACCUMULATOR_BYTES)
+            self.cells[file, register.number] = data
+            return
+        lanes = 1 if register.single else self.routine.lanes
+        width = registers_for(lanes, dtype)
+        data = _bytes(values, lanes, width * REGISTER_BYTES)
         turns = [data]
         if register.indexed:
             axis, count = 1 + self.loops[-1], self.routine.turns(self.loops[-1])
@@ -160,6 +183,12 @@ class _Engine:
         for slot, data in slots.items():
             area[:, slot * REGISTER_BYTES : (slot + 1) * REGISTER_BYTES] = data[:, -1, -1, -1]
         return area
+
+
+def _bytes(values: Array, lanes: int, size: int) -> Array:
+    """The first `lanes` of `values`, or its one lane that often, and then zeros."""
+    taken = np.broadcast_to(values[..., :lanes], (*values.shape[:-1], lanes))
+    return _pad(np.ascontiguousarray(taken).view(np.uint8), -1, size)
 
 
 def _turn(values: Array, axis: int, turn: int) -> Array:

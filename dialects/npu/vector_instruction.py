@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...targets import Target
 from ..arithmetic import Array, DType
-from .fields import Act, Size
-from .instructions import Engine, Instruction, Timing
+from .fields import Act, Size, Weight
+from .instructions import TABLE_BYTES, Engine, Instruction, Timing
 from .operands import Access, Operand
 from .vector import Lanes, Routine, Stream, routine_cycles
 from .vector_engine import run_routine
@@ -20,7 +20,8 @@ class Vector(Instruction):
     The streams have three strides, one for each axis of `shape`; zero broadcasts. A step works on
     one `block` of that space, with a lane for each position, and `for` loops move the block along
     an axis. Lanes past the end of an axis are idle. Only accumulators carry a value from one turn
-    of a loop to the next, and only they and indexed registers keep one after it.
+    of a loop to the next, and only they and indexed registers keep one after it. The `tables`
+    that its steps look values up in lie one after another.
     """
 
     mnemonic = "vector"
@@ -34,6 +35,7 @@ class Vector(Instruction):
     steps: tuple[Step, ...]
     spill_area: Act | None = None
     spill_bytes: Size = 0
+    tables: Weight | None = None
 
     @property
     def routine(self) -> Routine:
@@ -45,7 +47,7 @@ class Vector(Instruction):
         return Routine(self.shape, self.block, tuple(inputs), output, self.steps, spill_bytes)
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
-        """The inputs, the spill area if there is one, and the output."""
+        """The inputs, any tables, any spill area, and the output."""
 
         def stream(operand: Operand, dtype: DType, writes: bool = False) -> Access:
             extents = Stream(operand.strides, dtype).extents(self.shape)
@@ -53,7 +55,8 @@ class Vector(Instruction):
 
         spills = [Access(self.spill_area, (self.spill_bytes,), True)] if self.spill_area else []
         reads = map(stream, self.inputs, self.input_dtypes)
-        return *reads, *spills, stream(self.output, self.dtype, True)
+        tables = [Access(self.tables, (self.routine.tables * TABLE_BYTES,))] if self.tables else []
+        return *reads, *tables, *spills, stream(self.output, self.dtype, True)
 
     def timing(self, target: Target) -> Timing:
         return Timing(target.engines.startup_cycles + routine_cycles(self.routine, target))

@@ -49,6 +49,11 @@ class Layer:
         """Whether some channels of the result need only the same channels of the operands."""
         return self.granule[2] == 1
 
+    @cached_property
+    def tables(self) -> bytes:
+        """Those that the vector engine reads from weight SRAM."""
+        return b""
+
     def geometry(self) -> Hashable:
         """What decides its tiles and their sizes: all but the numbers that it computes with."""
         return type(self), *((x.shape, x.dtype) for x in (*self.operands, self.result))
@@ -80,6 +85,10 @@ class CopyLayer(Layer):
 class LookupLayer(Layer):
     kernel: nn.Lookup
 
+    @cached_property
+    def tables(self) -> bytes:
+        return self.kernel.table.tobytes()
+
 
 @dataclass(frozen=True, eq=False)
 class LrnLayer(Layer):
@@ -93,6 +102,10 @@ class LrnLayer(Layer):
 @dataclass(frozen=True, eq=False)
 class MapLayer(Layer):
     kernel: nn.Map
+
+    @cached_property
+    def tables(self) -> bytes:
+        return b"".join(self.kernel.tables)
 
     @cached_property
     def granule(self) -> Extent:
@@ -110,7 +123,7 @@ class MapLayer(Layer):
         return self.kernel.axis != 3
 
     def geometry(self) -> Hashable:
-        return super().geometry(), self.kernel.axis
+        return super().geometry(), self.kernel.axis, len(self.tables)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
         shape, sizes = self.operands[operand].shape, self.result.shape

@@ -22,7 +22,6 @@ from .buffers import Space, buffer_of
 from .layers import (
     ConvLayer,
     Layer,
-    LookupLayer,
     MapLayer,
     MatMulLayer,
     ProductLayer,
@@ -81,7 +80,7 @@ class TileChecker:
                 self._weights(op)
             case ops.ParametersOp():
                 layer = self.layer(op.layer)
-                if not isinstance(layer, LookupLayer):
+                if not layer.tables:
                     self._product(op)
                 self._load(
                     op, weights.parameter_size(layer, plain(op.channels), plain(op.fold)), DType.I8
@@ -258,7 +257,7 @@ class TileChecker:
                 self._access(op.sources[operand], read, tensor.dtype)
         table = op.table and self._loaded(op.table, ops.ParametersOp).layer
         require(
-            table is (op.layer if isinstance(layer, LookupLayer) else None),
+            table is (op.layer if layer.tables else None),
             "a lookup, and only a lookup, takes its own table",
         )
         if dense := isinstance(layer, ReshapeLayer):  # its copies run on from row to row

@@ -31,7 +31,7 @@ from .boxes import (
     widened,
 )
 from .buffers import Buffer, BufferType, Space, buffer_of, dram_granule
-from .layers import CopyLayer, Layer, LookupLayer, MatMulLayer, ProductLayer, RearrangingLayer
+from .layers import CopyLayer, Layer, MatMulLayer, ProductLayer, RearrangingLayer
 from .ops import resolve
 from .turns import Turns, turns
 
@@ -203,7 +203,7 @@ class _Core:
             self.add(step, ops.CopyOp.of(*self.operands(step), None, step.owner, box=bounds))
             return
         channels = box[2] if isinstance(layer, ProductLayer) else (0, 0)
-        has_parameters = isinstance(layer, ProductLayer | LookupLayer)
+        has_parameters = isinstance(layer, ProductLayer) or layer.tables
         parameters = self.load(step, channels, None) if has_parameters else None
         all_parts = list(parts(layer, box, step.depth))
         for number, part in enumerate(all_parts):

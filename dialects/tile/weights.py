@@ -15,7 +15,7 @@ from ..arithmetic import PARAMETER_BYTES, Array, pack_multipliers
 from ..npu.instructions import TABLE_BYTES
 from ..windows import Window
 from .boxes import Box, Span, size_of
-from .layers import ConvLayer, Layer, LookupLayer, ProductLayer
+from .layers import ConvLayer, Layer, ProductLayer
 
 PARAMETER_SHARE = 3 / 32  # holds the parameters of most groups whose weights fit the rest
 LEAST_PARAMETER_BYTES = 1024
@@ -69,16 +69,15 @@ def weight_count(layer: ProductLayer, channels: Span, part: Box, fold: int) -> i
 
 def parameter_size(layer: Layer, channels: Span, fold: int) -> int:
     if not isinstance(layer, ProductLayer):
-        return TABLE_BYTES
+        return len(layer.tables)
     table = 0 if layer.kernel.table is None else TABLE_BYTES
     return fold * (channels[1] - channels[0]) * PARAMETER_BYTES + table
 
 
 def parameter_image(layer: Layer, channels: Span, fold: int) -> bytes:
     """A bias and a packed multiplier for each channel, then the table if there is one."""
-    if isinstance(layer, LookupLayer):
-        return layer.kernel.table.tobytes()
-    assert isinstance(layer, ProductLayer)
+    if not isinstance(layer, ProductLayer):
+        return layer.tables
     bias, multipliers = layer.kernel.parameters(layer.extent[2], layer.operands[0].dtype)
     chosen, table = slice(*channels), layer.kernel.table
     words = np.stack([bias[chosen].view(np.int32), pack_multipliers(multipliers[chosen])], 1)

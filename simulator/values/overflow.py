@@ -18,7 +18,7 @@ def overflowed(instruction: npu.Instruction, reads: Sequence[Array], result: Arr
         operands = [(reads[0], instruction.sums_dtype)]
         operands += [(reads[2], instruction.residual_dtype)] if instruction.residual else []
     elif isinstance(instruction, npu.Vector):
-        operands = zip(reads, instruction.input_dtypes, strict=True)
+        operands = zip(reads, instruction.input_dtypes, strict=False)
     else:
         operands = [(reads[0], instruction.input_dtype)]
     return all(np.isfinite(data.view(dtype.numpy)).all() for data, dtype in operands)

@@ -27,7 +27,7 @@ from npuc.dialects.npu import LayerDescriptor
 from npuc.transforms.npu import BundlePass, RollPass
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "loadable-v1.npu"
-EVERY_INSTRUCTION = FIXTURE.with_name("instructions-v1.npu")
+EVERY_INSTRUCTION = FIXTURE.with_name("instructions-v2.npu")
 
 
 def small(**header):
@@ -36,8 +36,8 @@ def small(**header):
     return Loadable.from_programs(EDGE32, [program], sections={"notes": b"\0\1"})
 
 
-def every_instruction():
-    return Loadable.from_module(read_module(EVERY_INSTRUCTION.with_suffix(".mlir")))
+def every_instruction(path=EVERY_INSTRUCTION):
+    return Loadable.from_module(read_module(path.with_suffix(".mlir")))
 
 
 def test_version_1_still_runs():
@@ -47,8 +47,10 @@ def test_version_1_still_runs():
     assert np.array_equal(*Session(loadable).run(None, {"input0": x}), expected_product(x))
 
 
-def test_version_1_still_decodes_every_instruction():
-    assert Loadable.load(EVERY_INSTRUCTION).programs == every_instruction().programs
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_decodes_every_instruction(version):
+    path = FIXTURE.with_name(f"instructions-v{version}.npu")
+    assert Loadable.load(path).programs == every_instruction(path).programs
 
 
 @pytest.mark.parametrize("make", [small, compiled, lambda: compiled(network_with_host_step)])
@@ -82,7 +84,7 @@ def test_names_stay_text_in_a_listing():
         ("and should have", lambda data: data[:-1]),
         ("and should have", lambda data: data + b"\0"),
         ("checksum", lambda data: data[:-1] + b"\7"),
-        ("format 2 is newer", lambda data: data[:8] + b"\2" + data[9:]),
+        ("format 3 is newer", lambda data: data[:8] + b"\3" + data[9:]),
         ("not JSON", lambda data: sealed(data[:32] + b"[" + data[33:])),
         (
             "bundle 0 does not decode",
@@ -162,5 +164,4 @@ def test_a_host_model_reaches_nothing_outside(cause, model):
 
 
 if __name__ == "__main__":
-    small().save(FIXTURE)
     every_instruction().save(EVERY_INSTRUCTION)

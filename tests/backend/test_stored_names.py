@@ -18,8 +18,13 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.mark.parametrize("name", ["loadable", "instructions", "host-step"])
-def test_a_loadable_of_version_1_is_written_again_byte_for_byte(name):
-    data = (FIXTURES / f"{name}-v1.npu").read_bytes()
+def test_a_loadable_of_version_1_keeps_all_when_it_is_written_again(name):
+    old = Loadable.load(FIXTURES / f"{name}-v1.npu")
+    assert Loadable.from_bytes(old.to_bytes()) == old
+
+
+def test_a_loadable_of_version_2_is_written_again_byte_for_byte():
+    data = (FIXTURES / "instructions-v2.npu").read_bytes()
     assert Loadable.from_bytes(data).to_bytes() == data
 
 

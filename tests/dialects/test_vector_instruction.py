@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import ParseError
 from npuc.backend.encoding import decode_core, encode_core
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType
-from npuc.dialects.npu.vector_check import check_vector
+from npuc.dialects.npu.vector_check import check_vector, exceeded_limit
 from npuc.dialects.npu.vector_steps import Opcode, Step
 from npuc.errors import Error
 from npuc.targets import load_target
@@ -23,6 +23,8 @@ CENTRE = (
     "a0 = accumulate.add(v0[i]), end, a0 = fold.add(a0), v4 = read(a0), v4 = mul(v4, v6), "
     "s0 = spill(v4), for(axis2), v4 = reload(s0), v4 = sub(v0[i], v4), store(v4), end, end"
 )
+
+ACROSS = "for(axis1), a0 = accumulate.add(v0)"
 
 
 def program(text, **fields):
@@ -49,6 +51,9 @@ def run(instruction, values):
         CENTRE,
         "r48 = set(0.5), v0 = scalar.sub(v2, r48)",
         "v2 = widen.i8(v1, 0.5, -3), v0 = narrow.f16(v2), a1 = start(-inf)",
+        "v0 = convert.i8.f16(v2, 0.5, 0, -128), v0 = convert.i16(v0), v0 = lookup(v0, t1)",
+        "v0 = scale.i8.i8.f16(v0, v2[0], 3, -7), v4[i][0] = mul.f32.f16(v0, v0)",
+        "a0 = accumulate.add.i32.i8(v0), a0 = fold.max.i8(a0), s0[0] = spill.f16(v0[0])",
     ],
 )
 def test_steps_print_as_they_parse_and_survive_encoding(text):
@@ -58,7 +63,17 @@ def test_steps_print_as_they_parse_and_survive_encoding(text):
     assert bundle.slots == (instruction,)
 
 
-@pytest.mark.parametrize("text", ["v0 = fly(v1)", "a0 = add(v0, v2)", "v = neg(v0)", "neg(v0)"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v0 = fly(v1)",
+        "a0 = add(v0, v2)",
+        "v = neg(v0)",
+        "neg(v0)",
+        "v0 = lookup.i8(v0, t0)",
+        "v0 = neg(v0[1])",
+    ],
+)
 def test_a_malformed_step_does_not_parse(text):
     with pytest.raises(ParseError):
         program(text)
@@ -75,6 +90,73 @@ def test_each_register_written_or_stored_takes_a_cycle():
     sweep = 2 + 1  # registers for 16 lanes, and for the 4 that are left
     pixel = 2 + 2 * sweep + 4 + 2 + 2 + 2 + 3 * sweep
     assert program(CENTRE).timing(MICRO8).work == 16 + 2 + 3 * pixel
+
+
+@pytest.mark.parametrize(
+    ("step", "cycles"),
+    [
+        # 32 lanes fill 1 register in INT8, 2 in INT16 or FP16, and 4 in INT32 or float32.
+        *(
+            (f"v0 = {name}(v0, v4)", 4)
+            for name in ("add", "sub", "mul", "min", "max", "less", "equal")
+        ),
+        *((f"v0 = {name}(v0)", 4) for name in ("neg", "abs", "round")),
+        *(
+            (f"v0 = {name}(v0)", 4 * 4)
+            for name in ("sqrt", "exp", "log", "tanh", "erf", "sin", "cos")
+        ),
+        ("v0 = select(v0, v4, v8)", 4),
+        ("v0 = div(v0, v4)", 4 * 4),
+        ("v0 = scalar.div.f16(v0, r48)", 4 * 2),
+        ("v0 = pow(v0, v4)", 12 * 4),
+        ("v0 = exp.f16(v0)", 4 * 2),
+        ("v0 = exp.f32.f16(v0)", 4 * 4),
+        ("v0[0] = sqrt(v0[0])", 4 * 1),
+        ("v0 = add.i8(v0, v1)", 1),
+        ("v0 = distance.i8(v0, v1[0])", 1),
+        ("v0 = mul.i16.i8(v0, v1)", 2),
+        ("v0 = lookup(v0, t0)", 1),
+        ("v0 = widen.i8(v0)", 4),
+        ("v0 = narrow.i8(v0)", 4),
+        ("v0 = convert.i8.f16(v0)", 2),
+        ("v0 = convert.i8(v0, 0.5, 1, 2)", 1),
+        ("v0 = scale.i8.i8.f16(v0, v2)", 2),
+        ("v0 = scale.i8.i8.f32(v0, v4)", 4),
+        ("v0 = scale.i8.i8.f32(v0, v4[0])", 1),
+        ("v0 = load(in0)", 4),
+        ("v0[0] = load(in0)", 1),
+        ("store(v0)", 4),
+        ("v0 = splat.f16(1.0)", 2),
+        ("r48 = set(1.0)", 1),
+        ("s0 = spill.f16(v0)", 2),
+        ("a0 = start.i8(0.0)", 1),
+        ("a0 = start(0.0)", 2),
+        ("a0 = accumulate.max.i8(v0)", 1),
+        ("a0 = accumulate.add.i32.i8(v0)", 4),
+        ("a0 = accumulate.add.f32.f16(v0)", 4),
+        ("a0 = fold.add(a0)", 4),  # 16, 8, 4 and 2 lanes
+        ("a0 = fold.max.i8(a0)", 5),
+        ("v0[0] = read(a0)", 1),
+    ],
+)
+def test_a_step_takes_its_weight_for_each_register_of_its_widest_value(step, cycles):
+    assert program(step, shape=(1, 1, 32), block=(1, 1, 32)).timing(MICRO8).work == 16 + cycles
+
+
+def test_the_weights_are_the_target_s():
+    weights = {"vector.weight": 2, "vector.function_weight": 3, "vector.pow_weight": 7}
+    instruction = program("v0 = neg(v0), v0 = exp(v0), v0 = pow(v0, v0)")  # on 2 registers
+    assert instruction.timing(load_target("edge32", weights)).work == 16 + 2 * (2 + 3 + 7)
+
+
+def test_a_program_beyond_the_limits_is_named_and_still_runs():
+    instruction = program(COPY.format(", ".join(["v0 = neg(v0)"] * 123)))
+    assert (
+        exceeded_limit(instruction, MICRO8)
+        == "a vector program has 129 steps, and the target holds 128"
+    )
+    assert exceeded_limit(replace(instruction, steps=instruction.steps[1:]), MICRO8) is None
+    np.testing.assert_array_equal(run(instruction, np.ones(60))[1], -np.ones(60))
 
 
 def test_a_single_register_aliases_half_of_a_pair():
@@ -108,6 +190,12 @@ def test_a_single_register_aliases_half_of_a_pair():
         ("for(axis1), v0 = load(in0), end", "each axis of its input"),
         ("v0 = splat(1.0), store(v0)", "each axis of the output"),
         ("for(axis1)", "no end"),
+        (COPY.format("v0 = exp.i8(v0)"), "do not suit"),
+        (COPY.format("v0 = add.i8.f16(v0, v0)"), "do not suit"),
+        (COPY.format("v0 = scale.i8(v0, v0)"), "do not suit"),
+        (COPY.format("a0 = accumulate.add.f16(v0)"), "do not suit"),
+        (COPY.format("a0[0] = start(0.0)"), "can be single"),
+        (COPY.format("s0[0] = spill(v0)"), "keep the value's width"),
         ("end", "no loop is open"),
     ],
 )
@@ -125,7 +213,9 @@ def test_an_unsound_step_is_refused(text, message):
         ({"block": (1, 1, 0)}, "fit the shape"),
         ({"block": (1, 2, 20)}, "at most 32 lanes"),
         ({"block": (1, 2, 8)}, "outermost"),
-        ({"block": (1, 1, 20), "steps": program("a0 = start(0.0)").steps}, "16 lanes"),
+        ({"block": (1, 1, 20), "steps": program("v0 = read(a0)").steps}, "16 lanes"),
+        ({"block": (1, 1, 20), "steps": program(ACROSS).steps}, "along the loop"),
+        ({"steps": program(COPY.format("v0 = lookup(v0, t0)")).steps}, "needs tables"),
         ({"steps": (Step(Opcode.COMPUTE),)}, "opcode"),
     ],
 )

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from onnx_graphs import Graph
 
-from npuc.dialects.expressions import Primitive
+from npuc.dialects.expressions import Primitive, compute
 from npuc.dialects.npu import vector_engine
 
 from .cases import Case, random_case
@@ -28,8 +27,10 @@ def test_a_seed_gives_one_case():
 
 
 def test_a_faulty_engine_is_caught_and_its_case_shrunk(monkeypatch):
-    wrong = vector_engine.ELEMENTWISE | {Primitive.EXP: np.exp2}
-    monkeypatch.setattr(vector_engine, "ELEMENTWISE", wrong)
+    def wrong(primitive, operands, dtype):
+        return compute(Primitive.TANH if primitive is Primitive.EXP else primitive, operands, dtype)
+
+    monkeypatch.setattr(vector_engine, "compute", wrong)
     g = Graph()
     x = g.Relu(g.conv(g.input(1, 3, 6, 6), 3, 8))
     model = g.model(g.Neg(g.Softmax(x, axis=1)), g.Tanh(x))

@@ -117,11 +117,11 @@ def surface():
     yield from (f"report layers {key}" for key in report["layers"][0])
     yield from (f"trace {key}" for event in events if event["ph"] == "X" for key in event["args"])
 
-    yield f"format loadable {container.FORMAT_VERSION}"
+    yield from (f"format loadable {n + 1}" for n in range(container.FORMAT_VERSION))
     yield f"format calibration-table {calibration_table.FORMAT_VERSION}"
     yield f"format state-dump {state_dump.FORMAT_VERSION}"
     yield f"format rtl-export {rtl.FORMAT_VERSION}"
-    yield f"format target {schema.FORMAT_VERSION}"
+    yield from (f"format target {n + 1}" for n in range(schema.FORMAT_VERSION))
 
 
 def test_the_public_surface_is_the_pinned_one():

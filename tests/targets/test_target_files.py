@@ -62,7 +62,8 @@ def test_another_encoding_is_named(tmp_path, encoding):
         ("fetch.burst_bytes", 16_384, "burst_bytes must not exceed buffer_bytes"),
         ("errata.dma_drops_last_beat", 32, "errata.dma_drops_last_beat must be two or more"),
         ("quantization.weights", "per-row", "quantization.weights: .*per-channel"),
-        ("format_version", 2, "newer than this npuc"),
+        ("vector.max_steps", 64, "vector.max_steps: .* greater than or equal to 128"),
+        ("format_version", 3, "newer than this npuc"),
     ],
 )
 def test_a_wrong_field_is_refused_by_key(key, value, reason):
@@ -92,3 +93,13 @@ def test_an_unknown_name_lists_the_built_in_targets():
 def test_version_1_still_loads():
     target = load_target(Path(__file__).parents[1] / "fixtures" / "target-v1.toml")
     assert (target.name, target.array.width, target.dram.bytes_per_cycle) == ("fixture", 8, 4)
+    assert (target.vector.weight, target.vector.function_weight, target.vector.pow_weight) == (
+        1,
+        4,
+        12,
+    )
+
+
+def test_version_2_still_loads():
+    target = load_target(Path(__file__).parents[1] / "fixtures" / "target-v2.toml")
+    assert (target.name, target.vector.pow_weight, target.vector.max_steps) == ("fixture", 20, 256)

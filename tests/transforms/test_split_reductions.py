@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
-from vector_maps import LAYER_NORM, SOFTMAX, body, random_values
+from vector_maps import LAYER_NORM, SOFTMAX, body, lower, random_values, with_registers
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from npuc.dialects import nn
 from npuc.dialects.arithmetic import DType, Rescale
+from npuc.dialects.expressions import Primitive
+from npuc.dialects.terms import Terms
 from npuc.simulator.nn_interpreter import run_nn
 from npuc.transforms.vector import SplitReductions
 
@@ -62,6 +64,24 @@ def test_conversions_stay_at_the_ends():
     expected = np.rint((x + 1.0).sum(1, keepdims=True) / 1024) + 5
     np.testing.assert_array_equal(run_nn(segment, [x])[0], expected)
     assert max(reductions(segment)) < 256
+
+
+@pytest.mark.parametrize(("inputs", "rounds"), [(20, 1), (2, 90)])
+def test_a_large_map_becomes_programs_that_any_engine_holds(inputs, rounds):
+    terms = Terms()
+    total = terms.input(0)
+    for index in [*range(inputs)] * rounds:
+        total = terms.apply(Primitive.TANH, terms.apply(Primitive.ADD, total, terms.input(index)))
+    kernel, tensor = nn.Map(terms.expression()), nn.Tensor((1, 2, 3, 40), DType.F16)
+    segment = split(kernel, [tensor] * inputs, tensor)
+    values = random_values(np.random.default_rng(0), (inputs, *tensor.shape), DType.F16)
+    np.testing.assert_array_equal(run_nn(segment, list(values))[0], kernel.evaluate(values, tensor))
+    for op in list(segment.body.ops)[:-1]:
+        tensors = [*map(nn.Tensor.of, op.inputs), op.tensor]
+        shapes, dtypes = [x.shape for x in tensors], [x.dtype for x in tensors]
+        instruction, _ = lower(op.kernel, shapes, dtypes, with_registers(8, 1, 8))
+        assert len(instruction.steps) <= 128
+        assert len(instruction.inputs) <= 8
 
 
 def test_reductions_of_unlike_lengths_get_a_map_each():

@@ -75,22 +75,22 @@ def scale_channels(channels, **options):
 
 
 def test_a_channel_scale_is_loaded_once():
-    # For 32 values: load 1, widen 4, multiply 4, narrow 1 and store 1. Once: load 1 and widen 4.
-    assert scale_channels(64) == 16 + 2 * (5 + 100 * 11)
+    # For 32 values: load 1, widen 4, multiply 4, narrow 4 and store 1. Once: load 1 and widen 4.
+    assert scale_channels(64) == 16 + 2 * (5 + 100 * 14)
 
 
 def test_idle_lanes_cost_no_registers():
-    assert scale_channels(40) == 16 + (5 + 100 * 11) + (2 + 100 * 5)
+    assert scale_channels(40) == 16 + (5 + 100 * 14) + (2 + 100 * 5)
 
 
 def test_thin_pixels_share_the_lanes():
     # Ten pixels at a time. The three scales are read ten times over, to fill 30 lanes.
-    assert scale_channels(3) == 16 + (10 + 4) + 10 * 11
+    assert scale_channels(3) == 16 + (10 + 4) + 10 * 14
 
 
 def test_a_strided_access_costs_a_cycle_for_each_run():
     # Eight pixels of a row and then two, with a load and a store for each pixel.
-    assert scale_channels(4, padding=4) == 16 + (8 + 4) + 10 * ((16 + 9) + (4 + 3))
+    assert scale_channels(4, padding=4) == 16 + (8 + 4) + 10 * ((16 + 12) + (4 + 3))
 
 
 def test_float32_needs_no_conversion():

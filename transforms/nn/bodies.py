@@ -1,7 +1,7 @@
 """The bodies of maps: joining them, and tidying them up."""
 
 from collections.abc import Sequence
-from math import copysign
+from dataclasses import replace
 from typing import cast
 
 from xdsl.ir import SSAValue
@@ -11,6 +11,8 @@ from ...dialects.arithmetic import DType, Rescale
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
 from ...dialects.nn import Shape
 from ...dialects.nn.rewriting import constant_of, shape_of
+from ...dialects.terms import Terms
+from ...dialects.terms import live as live
 
 
 def is_plain(op: nn.KernelOp) -> bool:
@@ -18,6 +20,7 @@ def is_plain(op: nn.KernelOp) -> bool:
     return (
         isinstance(kernel := op.kernel, nn.Map)
         and (kernel.sources, kernel.result) == ((), Rescale())
+        and not kernel.is_typed
         and all(nn.Tensor.of(value).dtype is DType.F32 for value in (op.result, *op.inputs))
     )
 
@@ -27,21 +30,6 @@ def domain(op: nn.KernelOp) -> Shape:
     return tuple(map(max, zip(*map(shape_of, op.inputs), strict=True)))
 
 
-def live(body: Sequence[Term], result: int) -> Expression:
-    """The terms that the one at `result` needs."""
-    needed = {result}
-    for position in range(result, -1, -1):
-        if position in needed:
-            needed.update(body[position].operands)
-    if len(needed) == result + 1:
-        return tuple(body[: result + 1])
-    places = {position: place for place, position in enumerate(sorted(needed))}
-    return tuple(
-        Term(body[k].primitive, tuple(places[o] for o in body[k].operands), body[k].value)
-        for k in places
-    )
-
-
 def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
     """The kernel and operands of one map that computes the last of `ops`, with the rest inside.
 
@@ -49,14 +37,8 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
     """
     inside: dict[SSAValue, nn.KernelOp] = {op.result: op for op in ops}
     kernels = {op: cast(nn.Map, op.kernel) for op in ops}
-    terms: list[Term] = []
-    places: dict[object, int] = {}
+    terms, places = Terms(), dict[SSAValue, int]()
     operands: list[SSAValue] = []
-
-    def add(term: Term) -> int:
-        place = places.setdefault((term, copysign(1, term.value)), len(terms))
-        terms.extend([term] * (place == len(terms)))
-        return place
 
     def read(value: SSAValue, keep: bool) -> int:
         known = constant_of(value)
@@ -65,10 +47,10 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
                 places[value] = compute(inside[value])
             return places[value]
         if known is not None and known.size == 1 and not keep:
-            return add(Term(Primitive.CONSTANT, value=known.item()))
+            return terms.add(Term(Primitive.CONSTANT, value=known.item()))
         if value not in operands:
             operands.append(value)
-        return add(Term(Primitive.INPUT, value=operands.index(value)))
+        return terms.input(operands.index(value))
 
     def compute(op: nn.KernelOp) -> int:
         body, inputs = kernels[op].body, op.inputs
@@ -79,11 +61,10 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
                 moved.append(read(inputs[int(term.value)], all_known))
             else:
                 sources = tuple(moved[position] for position in term.operands)
-                moved.append(add(Term(term.primitive, sources, term.value)))
+                moved.append(terms.add(replace(term, operands=sources)))
         return moved[-1]
 
-    result = compute(ops[-1])
-    body = live(terms, result)
+    body = terms.expression(compute(ops[-1]))
     axes = [kernel.axis for kernel in kernels.values()]
     reduces = any(term.primitive in REDUCTIONS for term in body)
     axis = next(axis for axis in axes if axis is not None) if reduces else None
@@ -92,10 +73,11 @@ def join(ops: Sequence[nn.KernelOp]) -> tuple[nn.Map, list[SSAValue]]:
 
 def without_reductions(body: Expression) -> Expression:
     """The same values, given that the reduced axis has size 1."""
-    places: list[int] = []
-    terms: list[Term] = []
+    terms, places = Terms(), list[int]()
     for term in body:
         operands = tuple(places[position] for position in term.operands)
-        places.append(operands[0] if term.primitive in REDUCTIONS else len(terms))
-        terms.append(Term(term.primitive, operands, term.value))
-    return live(terms, places[-1])
+        if term.primitive in REDUCTIONS:
+            places.append(terms.convert(operands[0], term.dtype))
+        else:
+            places.append(terms.add(replace(term, operands=operands)))
+    return terms.expression(places[-1])

@@ -238,7 +238,7 @@ def run_program(tile: Tile) -> list[npu.Instruction]:
         for k, x in enumerate(layer.operands)
     ]
     output = vector.View(tile.output, tile.extent, layer.result.dtype)
-    return vector.lower_map(layer.kernel, views, output, tile.scratch, tile.target)
+    return vector.lower_map(layer.kernel, views, output, tile.scratch, tile.target, tile.table)
 
 
 def multiply(

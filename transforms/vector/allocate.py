@@ -8,7 +8,7 @@ is made, so one that was hoisted is spilled outside the loop.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...dialects.npu.vector_steps import File, Opcode, Register, Step, pitch
@@ -48,7 +48,7 @@ def allocate(ops: Sequence[Op], files: Mapping[File, range]) -> Allocation | Non
 
 
 def _with_registers(op: Op, places: Mapping[Value, int]) -> Step:
-    registers = tuple(Register(places[value], bool(value.turns)) for value in op.values)
+    registers = tuple(Register(places[x], bool(x.turns), x.single) for x in op.values)
     return op.step._replace(registers=registers + op.step.registers)
 
 
@@ -132,7 +132,7 @@ def _evict(ops: Sequence[Op], evicted: set[Value]) -> Iterator[Op]:
     """The program in which each evicted value has a register only next to each of its uses."""
     fetches: dict[Value, Op] = {}
     for op in ops:
-        brief = {x: Value(x.file, x.width) for x in op.values if x in evicted}
+        brief = {x: replace(x, spillable=False) for x in op.values if x in evicted}
         made = [value for value in brief if value not in fetches]
         if made and op.step.opcode in REPEATABLE:
             fetches[made[0]] = Op(op.step)
@@ -142,6 +142,6 @@ def _evict(ops: Sequence[Op], evicted: set[Value]) -> Iterator[Op]:
                 yield Op(fetch.step, (brief[value], *fetch.values), op.repeats)
         yield op._replace(values=tuple(brief.get(value, value) for value in op.values))
         for value in made:
-            slot = Value(File.SPILL, value.width)
-            fetches[value] = Op(Step(Opcode.RELOAD), (slot,))
-            yield Op(Step(Opcode.SPILL), (slot, brief[value]), op.repeats)
+            slot = replace(value, file=File.SPILL, spillable=False)
+            fetches[value] = Op(Step(Opcode.RELOAD, dtype=value.dtype), (slot,))
+            yield Op(Step(Opcode.SPILL, dtype=value.dtype), (slot, brief[value]), op.repeats)

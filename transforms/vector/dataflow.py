@@ -1,5 +1,6 @@
 """Turns a map's expression into a graph of steps, with its loads and conversions spelled out."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +8,12 @@ from typing import NamedTuple
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale
-from ...dialects.expressions import REDUCTIONS, Primitive
+from ...dialects.expressions import REDUCTIONS, Primitive, Term, constant
 from ...dialects.npu.vector_steps import Opcode, Register, Step
 
 CHANNELS = 2  # the axis of a tile
-WITH_CONSTANTS = (Opcode.SET, Opcode.SPLAT, Opcode.WIDEN, Opcode.NARROW)
+WITH_CONSTANTS = (Opcode.SET, Opcode.SPLAT, Opcode.CONVERT, Opcode.SCALE)
+COMMUTING = (Primitive.ADD, Primitive.MUL, Primitive.EQUAL, Primitive.DISTANCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,19 @@ class Node:
     @property
     def is_constant(self) -> bool:
         return self.step.opcode is Opcode.SPLAT
+
+    @property
+    def only_widens(self) -> bool:
+        """Whether it does only what any conversion starts with: to float32, and centred."""
+        return (self.step.opcode, self.dtype, self.step.value) == (Opcode.CONVERT, DType.F32, 1)
+
+    @property
+    def in_fp16(self) -> "Node | None":
+        """An FP16 node with the same values."""
+        is_exact = (
+            self.only_widens and self.step.source is DType.F16 and not self.step.zero_points[0]
+        )
+        return self.sources[0] if is_exact else None
 
     @cached_property
     def stage(self) -> int:
@@ -59,7 +74,9 @@ class Outline(NamedTuple):
 
         def blank(node: Node) -> Step:
             has_constant = node.step.opcode in WITH_CONSTANTS
-            return node.step._replace(rescale=None, value=positions[node] if has_constant else None)
+            return node.step._replace(
+                zero_points=(0, 0), value=positions[node] if has_constant else None
+            )
 
         return Outline(
             tuple(
@@ -103,55 +120,119 @@ def build_graph(
 
     `inputs` has the type and the axes of each of `used_operands`.
     """
-    axis, operands = reduced_axis(kernel), used_operands(kernel)
-    known: dict[tuple[str, tuple[Node, ...]], Node] = {}
-
-    def node(step: Step, *sources: Node, dtype: DType = DType.F32) -> Node:
-        axes = frozenset[int]().union(*(source.axes for source in sources))
-        axes -= {axis} if step.opcode is Opcode.ACCUMULATE else set[int]()
-        # By its text, since 0.0 equals -0.0.
-        return known.setdefault((repr(step), sources), Node(step, sources, dtype, axes))
-
-    def compute(primitive: Primitive, *sources: Node) -> Node:
-        """A constant stays in a scalar register if it can be the second operand."""
-        if sources[0].is_constant and primitive in (Primitive.ADD, Primitive.MUL, Primitive.EQUAL):
-            sources = sources[::-1]
-        if len(sources) == 2 and sources[1].is_constant:
-            scalar = node(Step(Opcode.SET, value=sources[1].step.value))
-            return node(Step(Opcode.SCALAR, primitive=primitive), sources[0], scalar)
-        return node(Step(Opcode.COMPUTE, primitive=primitive), *sources)
-
-    loaded: dict[int, Node] = {}
-    for number, (operand, (stored, axes)) in enumerate(zip(operands, inputs, strict=True)):
-        value = Node(Step(Opcode.LOAD, (Register(number),)), (), stored, axes)
-        rescale = kernel.sources[operand] if kernel.sources else Rescale()
-        if (stored, rescale) != (DType.F32, Rescale()):
-            value = node(Step(Opcode.WIDEN, dtype=stored, rescale=rescale), value)
-        loaded[operand] = value
-
+    graph, loads = _Graph(kernel), dict(zip(used_operands(kernel), enumerate(inputs), strict=True))
+    uses = Counter(position for term in kernel.body for position in term.operands)
     values: list[Node] = []
     for term in kernel.body:
         sources = [values[position] for position in term.operands]
-        if term.primitive is Primitive.INPUT and int(term.value) in loaded:
-            values.append(loaded[int(term.value)])
+        if term.primitive is Primitive.INPUT and int(term.value) in loads:
+            number, (stored, axes) = loads[int(term.value)]
+            load = graph.node(Step(Opcode.LOAD, (Register(number),)), dtype=stored, axes=axes)
+            source = kernel.source(int(term.value))
+            values.append(graph.at_edge(load, source, (source.zero_point, 0), term.dtype))
         elif not sources:  # a constant, or an input that nothing needs
-            values.append(node(Step(Opcode.SPLAT, value=float(term.value))))
-        elif term.primitive not in REDUCTIONS:
-            values.append(compute(term.primitive, *sources))
-        elif axis in sources[0].axes:
+            values.append(graph.constant(term.value, term.dtype))
+        elif term.primitive is Primitive.CONVERT:
+            is_private = uses[term.operands[0]] == 1
             values.append(
-                node(Step(Opcode.ACCUMULATE, primitive=REDUCTIONS[term.primitive]), *sources)
+                graph.convert(sources[0], sources[1], term.zero_points, term.dtype, is_private)
             )
-        elif term.primitive is Primitive.REDUCE_SUM and axis == CHANNELS:
-            zero = node(Step(Opcode.SPLAT, value=0.0))  # one value, and the zeros of idle lanes
-            values.append(compute(Primitive.ADD, *sources, zero))
         else:
-            values += sources
-
-    result = values[-1]
-    if (dtype, kernel.result.multiplier) != (DType.F32, 1):
-        result = node(Step(Opcode.NARROW, dtype=dtype, rescale=kernel.result), result, dtype=dtype)
+            values.append(graph.apply(term, sources))
+    result = graph.at_edge(values[-1], kernel.result, (0, kernel.result.zero_point), dtype)
+    if result.step.opcode is Opcode.LOAD and not dtype.is_integer:  # a copy would keep a NaN's bits
+        result = graph.node(Step(Opcode.CONVERT, dtype=dtype, source=dtype, value=1.0), result)
     return list(_sources_first(result, set()))
+
+
+class _Graph:
+    """Makes the nodes of terms. A conversion joins its neighbour wherever that changes no bit."""
+
+    def __init__(self, kernel: nn.Map) -> None:
+        self.axis, self.tables = reduced_axis(kernel), kernel.tables
+        self.known: dict[tuple[str, tuple[Node, ...]], Node] = {}
+
+    def node(
+        self,
+        step: Step,
+        *sources: Node,
+        dtype: DType | None = None,
+        axes: frozenset[int] = frozenset(),
+    ) -> Node:
+        axes = axes.union(*(source.axes for source in sources))
+        axes -= {self.axis} if step.opcode is Opcode.ACCUMULATE else set[int]()
+        made = Node(step, sources, dtype or step.dtype, axes)
+        return self.known.setdefault((repr(step), sources), made)  # by text: 0.0 equals -0.0
+
+    def constant(self, value: float, dtype: DType = DType.F32) -> Node:
+        return self.node(Step(Opcode.SPLAT, dtype=dtype, value=float(constant(value, dtype))))
+
+    def at_edge(self, x: Node, by: Rescale, zero_points: tuple[int, int], dtype: DType) -> Node:
+        """The conversion of an operand, or of the result."""
+        if (x.dtype, by) == (dtype, Rescale()):
+            return x
+        return self.convert(x, self.constant(by.multiplier), zero_points, dtype, is_private=True)
+
+    def convert(
+        self,
+        x: Node,
+        factor: Node,
+        zero_points: tuple[int, int],
+        dtype: DType,
+        is_private: bool = False,
+    ) -> Node:
+        """If `x` is private, its own step may round to `dtype`."""
+        before, after = zero_points[0], zero_points[1] * dtype.is_integer
+        is_unit = factor.is_constant and factor.step.value == 1
+        if x.only_widens and not before:
+            x, before, is_private = x.sources[0], x.step.zero_points[0], False
+        if is_unit and x.dtype is dtype is not DType.I32 and before == after:
+            return x
+        if is_unit and is_private and x.dtype is DType.F32 and not before:
+            if x.step.opcode in (Opcode.CONVERT, Opcode.SCALE):
+                zero_points = x.step.zero_points[0], after
+                return self.node(x.step._replace(dtype=dtype, zero_points=zero_points), *x.sources)
+            if x.step.opcode is Opcode.COMPUTE and x.step.primitive is Primitive.MUL:
+                return self.convert(x.sources[0], x.sources[1], (0, after), dtype)
+            if x.step.opcode in (Opcode.COMPUTE, Opcode.SCALAR) and dtype is DType.F16:
+                return self.node(x.step._replace(dtype=dtype), *x.sources)
+        step = Step(Opcode.CONVERT, dtype=dtype, source=x.dtype, zero_points=(before, after))
+        if factor.is_constant:
+            return self.node(step._replace(value=factor.step.value), x)
+        factor = factor.in_fp16 or factor
+        return self.node(step._replace(opcode=Opcode.SCALE, factor=factor.dtype), x, factor)
+
+    def apply(self, term: Term, sources: Sequence[Node]) -> Node:
+        first = sources[0]
+        if term.primitive is Primitive.LOOKUP:
+            table = Register(self.tables.index(term.table))
+            return self.node(Step(Opcode.LOOKUP, (table,)), first, dtype=DType.I8)
+        if term.primitive not in REDUCTIONS:
+            return self.compute(term.primitive, sources, term.dtype)
+        if self.axis in first.axes:
+            primitive = REDUCTIONS[term.primitive]
+            return self.node(Step(Opcode.ACCUMULATE, (), primitive, term.dtype, first.dtype), first)
+        value = self.at_edge(first, Rescale(), (0, 0), term.dtype)
+        if term.primitive is Primitive.REDUCE_SUM and self.axis == CHANNELS:
+            zero = self.constant(0, term.dtype)  # one value, and the zeros of idle lanes
+            return self.compute(Primitive.ADD, [value, zero], term.dtype)
+        return value
+
+    def compute(self, primitive: Primitive, sources: Sequence[Node], dtype: DType) -> Node:
+        """A constant stays in a scalar register if it can be the second operand."""
+        if sources[0].is_constant and primitive in COMMUTING:
+            sources = sources[::-1]
+        if primitive is Primitive.MUL and any(x.only_widens or x.is_constant for x in sources):
+            x, factor = sorted(sources, key=lambda x: not x.only_widens or bool(x.in_fp16))
+            if x.dtype is DType.F32 and x is not factor:
+                return self.convert(x, factor, (0, 0), dtype)
+        narrow = [x for source in sources if (x := source.in_fp16)]
+        sources = narrow if len(narrow) == len(sources) else sources
+        step = Step(Opcode.COMPUTE, (), primitive, dtype, sources[0].dtype)
+        if len(sources) == 2 and sources[1].is_constant:
+            scalar = self.node(Step(Opcode.SET, value=sources[1].step.value))
+            return self.node(step._replace(opcode=Opcode.SCALAR), sources[0], scalar)
+        return self.node(step, *sources)
 
 
 def _sources_first(node: Node, seen: set[Node]) -> Iterator[Node]:

@@ -1,9 +1,11 @@
 """Chooses how a tile lies along the lanes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...dialects.expressions import LANES
+from ...dialects.arithmetic import DType
+from ...dialects.expressions import LANES, Primitive
 from ...dialects.npu.vector import AXES, MAX_LANES, Routine, Stream
+from ...dialects.npu.vector_steps import Step, accumulator_lanes
 from .dataflow import CHANNELS
 
 HALF_LANES = LANES // 2  # a float32 value in one register, for when pairs are scarce
@@ -31,20 +33,22 @@ def _without(stream: Stream, axis: int) -> Stream:
 
 
 def block_families(
-    shape: tuple[int, ...], reduced: int | None, sums: bool
+    shape: tuple[int, ...], reduced: int | None, reductions: Sequence[Step]
 ) -> Iterator[list[tuple[int, ...]]]:
     """The ways to fill the lanes, each as a list of ever smaller blocks.
 
-    The order of a sum is fixed: across lanes for channels, and first to last for any other axis.
-    Up to two values give the same sum in either order.
+    The order of a float sum is fixed: across lanes for channels, and first to last for any other
+    axis. Up to two values give the same sum in either order.
     """
-    widths = (MAX_LANES, LANES, HALF_LANES) if reduced is None else (LANES, HALF_LANES)
+    widths = (MAX_LANES, LANES, HALF_LANES)
+    most = min((accumulator_lanes(step.dtype) for step in reductions), default=MAX_LANES)
+    sums = any((step.primitive, step.dtype) == (Primitive.ADD, DType.F32) for step in reductions)
     others = [axis for axis in range(AXES) if axis != reduced]
     any_order = reduced is None or not sums or shape[reduced] <= 2
     if any_order or reduced != CHANNELS:
-        yield _blocks(shape, others, widths)
+        yield _blocks(shape, others, widths[widths.index(most) :])
     if reduced is not None and (any_order or reduced == CHANNELS):
-        yield _blocks(shape, [reduced], widths if any_order else (LANES,))
+        yield _blocks(shape, [reduced], widths if any_order else widths[:2])
 
 
 def _blocks(

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from ...dialects import nn, npu
 from ...dialects.arithmetic import DType
-from ...dialects.expressions import LANES, Primitive
+from ...dialects.expressions import LANES
 from ...dialects.npu.vector import AXES, Routine, Stream, routine_cycles
 from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, usable_registers
 from ...errors import Error
 from ...targets import Target
+from ...targets.schema import LEAST_INPUTS, LEAST_STEPS, LEAST_TABLES
 from .allocate import Allocation, allocate
 from .dataflow import Node, Outline, build_graph, reduced_axis, used_operands, with_constant
 from .lanes import block_families, merge_axes
-from .schedule import Reuse, schedule
+from .schedule import Reuse, schedule, shared_nodes
 
 Shapes = Sequence[Sequence[int]]
 
@@ -40,10 +41,11 @@ def lower_map(
     output: View,
     scratch: npu.Operand | None,
     target: Target,
+    tables: npu.Operand | None = None,
 ) -> list[npu.Instruction]:
     """The instructions for one tile of a map of rank 4. The tile holds all of a reduced axis.
 
-    `scratch` has room for `scratch_bytes`.
+    `scratch` has room for `scratch_bytes`, and `tables` holds the kernel's.
     """
     routine = _compile(kernel, tuple(map(_unplaced, (*inputs, output))), target)
     views = [inputs[operand] for operand in used_operands(kernel)]
@@ -64,6 +66,7 @@ def lower_map(
         steps=routine.steps,
         spill_area=spill_area,
         spill_bytes=routine.spill_bytes,
+        tables=tables if routine.tables else None,
     )
     return [instruction]
 
@@ -78,6 +81,17 @@ def scratch_bytes(
     files = _Files.of(target) if target else _Files()
     space, graph, axis = _analyse(kernel, _dense(shapes, dtypes))
     return _spill_slots(Outline.of(graph), space.output, axis, files) * REGISTER_BYTES
+
+
+def fits_any_engine(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType]) -> bool:
+    """Whether the plain program keeps the least limits that a target may have."""
+    if len(used_operands(kernel)) > LEAST_INPUTS or len(kernel.tables) > LEAST_TABLES:
+        return False
+    if len(kernel.body) > LEAST_STEPS:
+        return False
+    space, graph, axis = _analyse(kernel, _dense(shapes, dtypes))
+    plain = _plain(Outline.of(graph), space.output, axis, _Files())
+    return plain is not None and len(plain.steps) + 2 * AXES <= LEAST_STEPS  # with its loops
 
 
 def map_cycles(kernel: nn.Map, shapes: Shapes, dtypes: Sequence[DType], target: Target) -> int:
@@ -151,14 +165,17 @@ def _fit(
 
 
 @lru_cache(maxsize=1024)
-def _spill_slots(outline: Outline, output: Stream, axis: int | None, files: _Files) -> int:
-    """Enough for the plain program on register pairs, which is the same for every tile."""
+def _plain(outline: Outline, output: Stream, axis: int | None, files: _Files) -> Allocation | None:
+    """The plain program on register pairs, which is the same for every tile."""
     graph, space = outline.graph(), Routine((1, 1, LANES), (1, 1, LANES), (), output, ())
-    if _fit(graph, space, axis, PLAIN, files._replace(spill=range(0))):
-        return 0
-    if not (plain := _fit(graph, space, axis, PLAIN, files)):
+    unspilled = _fit(graph, space, axis, PLAIN, files._replace(spill=range(0)))
+    return unspilled or _fit(graph, space, axis, PLAIN, files)
+
+
+def _spill_slots(outline: Outline, output: Stream, axis: int | None, files: _Files) -> int:
+    if not (plain := _plain(outline, output, axis, files)):
         raise Error("an element-wise expression has too many live values for the vector engine")
-    return min(plain.spill_slots + SPARE_SLOTS, len(files.spill))
+    return plain.spill_slots and min(plain.spill_slots + SPARE_SLOTS, len(files.spill))
 
 
 @lru_cache(maxsize=1024)
@@ -170,7 +187,10 @@ def _compile(kernel: nn.Map, tiles: tuple[_Tile, ...], target: Target) -> Routin
 
 @lru_cache(maxsize=1024)  # maps that differ only in their constants share this
 def _fastest(outline: Outline, space: Routine, axis: int | None, target: Target) -> Routine:
-    return min(_candidates(outline, space, axis, target), key=lambda r: routine_cycles(r, target))
+    def price(routine: Routine) -> tuple[bool, int]:
+        return len(routine.steps) > target.vector.max_steps, routine_cycles(routine, target)
+
+    return min(_candidates(outline, space, axis, target), key=price)
 
 
 def _candidates(
@@ -179,13 +199,16 @@ def _candidates(
     """Programs for each way to fill the lanes, from the greediest to the first that fits well."""
     graph, files = outline.graph(), _Files.of(target)
     files = files._replace(spill=range(_spill_slots(outline, space.output, axis, files)))
-    reductions = [node.step.primitive for node in graph if node.reduces]
+    reductions = [node.step for node in graph if node.reduces]
     reuses = [*(Reuse(True, sweep) for sweep in range(graph[-1].stage)), Reuse(True), PLAIN]
-    for blocks in block_families(space.shape, axis, Primitive.ADD in reductions):
+    if shared_nodes(graph, axis):
+        reuses.insert(0, Reuse(True, 0, shared=True))
+    for blocks in block_families(space.shape, axis, reductions):
         for block, reuse in ((block, reuse) for block in blocks for reuse in reuses):
             blocked = space._replace(block=block)
             if fitted := _fit(graph, blocked, axis, reuse, files):
                 spill_bytes = fitted.spill_slots * REGISTER_BYTES
                 yield blocked._replace(steps=fitted.steps, spill_bytes=spill_bytes)
-                if reuse.hoist and not fitted.evictions:
+                is_short = len(fitted.steps) <= target.vector.max_steps
+                if reuse.hoist and is_short and not fitted.evictions:
                     break

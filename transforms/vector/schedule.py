@@ -32,6 +32,8 @@ class Value:
     width: int = 1
     turns: int = 0
     spillable: bool = False
+    dtype: DType = DType.F32
+    single: bool = False
 
 
 class Op(NamedTuple):
@@ -46,11 +48,14 @@ class Reuse(NamedTuple):
     """How far to trade registers for cycles.
 
     A step runs outside a sweep that does not change its value and, with `hoist`, outside any such
-    loop. Sweeps from `first_kept` on leave their values in indexed registers for later ones.
+    loop, and on one lane if all are equal. Sweeps from `first_kept` on leave their values in
+    indexed registers for later ones. With `shared`, so does a sweep before all loops, for the
+    values that every row has in common.
     """
 
     hoist: bool
     first_kept: int | None = None
+    shared: bool = False
 
 
 def schedule(
@@ -62,7 +67,10 @@ def schedule(
     # The fewer steps change along an axis, the more can leave its loop: so it goes further in.
     outer = [a for a in range(len(space.shape)) if a != swept and space.turns(a) > 1]
     outer.sort(key=lambda a: -sum(a in node.axes for node in graph))
-    nest = _Nest(space, reuse.first_kept, 0 if reuse.hoist else len(outer))
+    nest = _Nest(space, reuse, 0 if reuse.hoist else len(outer))
+    if reuse.shared and swept is not None:
+        with nest.loops([swept]):
+            nest.kept |= {node: nest.value(node) for node in shared_nodes(graph, swept)}
     with nest.loops(outer):
         for stage in range(1, graph[-1].stage + 1):
             ready = [node for node in reductions if node.stage == stage]
@@ -74,6 +82,12 @@ def schedule(
     return nest.scopes[0].ops
 
 
+def shared_nodes(graph: Sequence[Node], axis: int | None) -> list[Node]:
+    """Those that change only along the swept axis, and feed one that differs from row to row."""
+    found = (x for node in graph if node.axes - {axis} for x in node.sources)
+    return list(dict.fromkeys(x for x in found if [*x.axes] == [axis] and not x.stage))
+
+
 class _Scope(NamedTuple):
     """The body of an open loop. A nested loop joins it when it closes, after what was hoisted."""
 
@@ -83,8 +97,8 @@ class _Scope(NamedTuple):
 
 
 class _Nest:
-    def __init__(self, space: Routine, first_kept: int | None, floor: int) -> None:
-        self.space, self.first_kept = space, first_kept
+    def __init__(self, space: Routine, reuse: Reuse, floor: int) -> None:
+        self.space, self.first_kept, self.hoists = space, reuse.first_kept, reuse.hoist
         self.floor = floor  # how many of the outer loops no step leaves
         self.scopes = [_Scope(None, [], {})]
         self.sweeps = 0
@@ -128,7 +142,7 @@ class _Nest:
         """One sweep, with an accumulator for each of `nodes`."""
         totals = {node: Value(File.ACCUMULATOR) for node in nodes}
         for node, total in totals.items():
-            self.append(Step(Opcode.START, value=self._start(node, axis)), total)
+            self.append(Step(Opcode.START, dtype=node.dtype, value=self._start(node, axis)), total)
         with self.loops([axis]):
             for node, total in totals.items():
                 self.append(node.step, total, self.value(node.sources[0]))
@@ -137,9 +151,9 @@ class _Nest:
         self.sweeps += 1
         for node, total in totals.items():
             if self.space.block[axis] > 1:
-                self.append(node.step._replace(opcode=Opcode.FOLD), total, total)
+                self.append(Step(Opcode.FOLD, (), node.step.primitive, node.dtype), total, total)
             value = self.scopes[-1].values[node] = self._new_value(node)
-            self.append(Step(Opcode.READ), value, total)
+            self.append(Step(Opcode.READ, dtype=node.dtype), value, total)
 
     def _start(self, node: Node, axis: int) -> float:
         assert node.step.primitive
@@ -150,6 +164,7 @@ class _Nest:
     def _new_value(self, node: Node) -> Value:
         if node.step.opcode is Opcode.SET:
             return Value(File.SCALAR, spillable=True)
-        width = registers_for(self.space.lanes, node.dtype)
-        converted = node.step.opcode in (Opcode.LOAD, Opcode.NARROW) and node.dtype is not DType.F32
-        return Value(File.VECTOR, width, spillable=not converted)
+        is_uniform = all(self.space.block[axis] == 1 for axis in node.axes)
+        single = self.hoists and is_uniform and self.space.lanes > 1
+        width = 1 if single else registers_for(self.space.lanes, node.dtype)
+        return Value(File.VECTOR, width, spillable=True, dtype=node.dtype, single=single)

@@ -1,4 +1,4 @@
-"""Splits the reductions that are too long for one tile."""
+"""Splits the reductions that are too long for one tile, and the maps too large for one program."""
 
 from bisect import bisect
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.arithmetic import Rescale
+from ...dialects.arithmetic import DType, Rescale
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
 from ...dialects.nn import Origin, Shape, Tensor, moves
 from ...dialects.nn.rewriting import Builder, apply_rules, rule, shape_of
+from ...dialects.terms import Terms, live
 from ...targets.cost import round_up
-from ..nn.bodies import live
-from .lower import scratch_bytes
+from .lower import fits_any_engine, scratch_bytes, used_operands
 
 # Fixed figures, since a split changes the order of a sum: no result may depend on the target.
 SMALLEST_SRAM = 8192
@@ -55,14 +55,14 @@ def _fits(kernel: nn.Map, tensors: Sequence[Tensor], axis: int) -> bool:
     return max(lengths) <= SHORTEST_CHUNK or _tile_bytes(tensors, axis) + spills <= SMALLEST_SRAM
 
 
-def _result_shape(body: Expression, shapes: Sequence[Shape], axis: int) -> Shape:
+def _result_shape(body: Expression, shapes: Sequence[Shape], axis: int | None) -> Shape:
     found: list[Shape] = []
     for term in body:
         sources = [found[position] for position in term.operands]
         if term.primitive is Primitive.INPUT:
             sources = [shapes[int(term.value)]]
         shape = tuple(map(max, zip((1,) * len(shapes[0]), *sources, strict=True)))
-        found.append(_resized(shape, axis, 1) if term.primitive in REDUCTIONS else shape)
+        found.append(_resized(shape, axis or 0, 1) if term.primitive in REDUCTIONS else shape)
     return found[-1]
 
 
@@ -75,9 +75,9 @@ class _Splitter:
     build: Builder
 
     def map(
-        self, body: Expression, inputs: Sequence[SSAValue], axis: int, final: bool = False
+        self, body: Expression, inputs: Sequence[SSAValue], axis: int | None, final: bool = False
     ) -> SSAValue:
-        """A map of the terms and inputs that the last term needs. Unless `final`, to float32.
+        """A map of the terms and inputs that the last term needs. Unless `final`, to its type.
 
         `inputs` stand for the op's own, and then any partial results.
         """
@@ -94,18 +94,31 @@ class _Splitter:
             tuple(sources[index] for index in used) if self.kernel.sources else (),
             self.kernel.result if final else Rescale(),
         )
-        result = self.op.tensor if final else Tensor(shape)
+        result = self.op.tensor if final else Tensor(shape, body[-1].dtype)
         origin = self.op.origin if final else Origin(self.op.origin.nodes)
         return self.build.op(kernel, [inputs[index] for index in used], result, origin)
 
-    def peel(self, position: int, axis: int) -> SSAValue:
-        """The reduction at `position` as a map of its own, whose result the rest reads."""
-        body, inputs = self.kernel.body, self.op.inputs
-        total = self.map(body[: position + 1], inputs, axis)
-        read = Term(Primitive.INPUT, value=len(inputs))
-        return self.map(
-            (*body[:position], read, *body[position + 1 :]), [*inputs, total], axis, True
-        )
+    def rest(self, position: int) -> Expression:
+        """The body that takes the term at `position` from one more input."""
+        body = self.kernel.body
+        read = Term(Primitive.INPUT, value=len(self.op.inputs), dtype=body[position].dtype)
+        return live((*body[:position], read, *body[position + 1 :]), len(body) - 1)
+
+    def peel(self, position: int) -> SSAValue:
+        """The term at `position` as a map of its own, whose result the rest reads."""
+        inputs, axis = self.op.inputs, self.kernel.axis
+        part = self.map(self.kernel.body[: position + 1], inputs, axis)
+        return self.map(self.rest(position), [*inputs, part], axis, True)
+
+    def is_one_program(self, position: int, dtype: DType) -> bool:
+        """Whether one program can compute the term at `position`."""
+        body, axis = live(self.kernel.body, position), self.kernel.axis
+        reduces = any(term.primitive in REDUCTIONS for term in body)
+        kernel = replace(self.kernel, body=body, axis=3 if reduces else None)
+        tensors = list(map(Tensor.of, self.op.inputs))
+        shapes = [(1, 1, 1, 2 if axis is None else min(x.shape[axis], 2)) for x in tensors]
+        dtypes = [*(x.dtype for x in tensors), dtype]
+        return bool(used_operands(kernel)) and fits_any_engine(kernel, [*shapes, (1,) * 4], dtypes)
 
     def in_chunks(self, axis: int) -> SSAValue:
         """The one reduction, which is the last term: of each chunk, and then of their results."""
@@ -122,15 +135,12 @@ class _Splitter:
         chunks = [chunked(value) for value in self._sliced(axis, range(count * size))]
         partial = self.map(body, chunks, axis + 1)
         parts = [self.build.reshape(partial, _resized(self.op.tensor.shape, axis, count))]
-        reduction = body[-1].primitive
-        terms = [Term(Primitive.INPUT, value=len(inputs)), Term(reduction, (0,))]
+        terms, reduction, dtype = Terms(), body[-1].primitive, body[-1].dtype
+        total = terms.apply(reduction, terms.input(len(inputs), dtype))
         if rest:
             parts.append(self.map(body, self._sliced(axis, range(length - rest, length)), axis))
-            terms += [
-                Term(Primitive.INPUT, value=len(inputs) + 1),
-                Term(REDUCTIONS[reduction], (1, 2)),
-            ]
-        return self.map(tuple(terms), [*inputs, *parts], axis, final=True)
+            terms.apply(REDUCTIONS[reduction], total, terms.input(len(inputs) + 1, dtype))
+        return self.map(terms.expression(), [*inputs, *parts], axis, final=True)
 
     def _chunk_size(self, axis: int, length: int) -> int:
         """A long chunk that fits; if possible one that leaves no rest, and fills whole beats."""
@@ -169,19 +179,35 @@ def split_reduction(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue
     if len(operands) < len(op.inputs) or live(body, len(body) - 1) != body:
         return splitter.map(body, op.inputs, axis, final=True)
     first = next(k for k, term in enumerate(body) if term.primitive in REDUCTIONS)
-    return splitter.in_chunks(axis) if first == len(body) - 1 else splitter.peel(first, axis)
+    return splitter.in_chunks(axis) if first == len(body) - 1 else splitter.peel(first)
+
+
+@rule(nn.Map)
+def split_program(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """Peels off the term that takes the most with it."""
+    splitter, body = _Splitter(op, kernel, build), kernel.body
+    if splitter.is_one_program(len(body) - 1, op.tensor.dtype):
+        return None
+    inner = [k for k, term in enumerate(body[:-1]) if term.operands]
+    for position in sorted(inner, key=lambda k: len(splitter.rest(k))):
+        if splitter.is_one_program(position, body[position].dtype):
+            return splitter.peel(position)
+    return None
 
 
 @dataclass(frozen=True)
 class SplitReductions(ModulePass):
     """Splits each map whose reduced axis is too long for a tile in the smallest SRAM, of 8 KiB.
 
-    Reductions are peeled off, first to last, as maps with float32 results, until the rest fits or
+    Reductions are peeled off, first to last, as maps of their own, until the rest fits or
     is element-wise. One that is still too long reduces chunks of its axis, and then their results.
     That changes the order of a sum, so the pass never looks at the target.
+
+    A map is split too if its program could exceed 128 steps, 8 inputs or 2 tables, the least that
+    a target holds. A term is then stored in its own type, which changes no value.
     """
 
     name = "nn-split-reductions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, split_reduction)
+        apply_rules(op, split_program, split_reduction)

@@ -65,10 +65,82 @@ func.func @f(%a: tensor<4xf32>) {
 // -----
 
 func.func @f(%a: tensor<4xf32>) {
-  %y = nn.map %a { ^bb0(%p: f16): nn.yield %p } : tensor<4xf32>
+  %y = nn.map %a { ^bb0(%p: f64): nn.yield %p } : tensor<4xf32>
   func.return
 }
-// CHECK: nn.map: a map's body computes in f32
+// CHECK: nn.map: a map's body computes in f32, f16, i32, i16 or i8
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: f16):
+    %r = arith.addf %p, %p : f16
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: a map's body computes in f32, but for nn.apply and nn.reduce
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: i8):
+    %r = nn.apply %p by exp : i8
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: exp cannot give i8 from (i8)
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: f16):
+    %r = nn.reduce %p by add : f16
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: reduce_sum cannot give f16 from (f16)
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: f16):
+    %r = nn.apply %p by reduce_max : f16
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: a reduction is an nn.reduce
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: i8):
+    %r = nn.apply %p by lookup table "0x00" : i8
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: a lookup, and only a lookup, has a table of 256 bytes
+
+// -----
+
+func.func @f(%a: tensor<4xf32>) {
+  %y = nn.map %a {
+  ^bb0(%p: f16):
+    %r = nn.apply %p, %p by convert zero_points [0, 128] : i8
+    nn.yield %r
+  } : tensor<4xf32>
+  func.return
+}
+// CHECK: only a conversion has zero points: two, within INT8
 
 // -----
 

@@ -72,7 +72,7 @@ func.func @map() {
 // CHECK-LABEL: name = "map"
 // CHECK:       npu.core {
 // CHECK-NEXT:  npu.vector
-// CHECK:       mul
+// CHECK:       scale.i8.i8.f32
 
 // -----
 
