@@ -16,6 +16,7 @@ from ..dialects import nn
 from ..dialects.arithmetic import DType
 from ..dialects.calibration import Scheme
 from ..dialects.module import target_of
+from ..dialects.nn.constraints import FixedGrid
 from ..errors import Error
 from ..targets import cost
 from .pipelines import Optimizations, to_machine
@@ -56,8 +57,8 @@ _BACKENDS: dict[str, type[Backend]] = {}
 def find_backend(name: str | None = None, output: str | Path = "") -> Backend:
     plugins.load_all()
     suffix = Path(output).suffix.lower()
-    name = name or next((n for n, kind in _BACKENDS.items() if suffix in kind.suffixes), None)
-    if not name and suffix in (".tflite", ".onnx"):
+    name = name or {s: n for n, kind in _BACKENDS.items() for s in kind.suffixes}.get(suffix)
+    if not name and suffix == ".onnx":
         raise Error(f"{output}: no back end writes {suffix} files; name a loadable .npu")
     name = name or Edge.name
     if name not in _BACKENDS:
@@ -106,3 +107,30 @@ class Edge(Backend):
         loadable = Loadable.from_module(module)
         verify(loadable)
         return loadable
+
+
+class TFLite(Backend):
+    """A full-integer model in the built-in operators that LiteRT and TFLite Micro both run."""
+
+    name, suffixes = "tflite", (".tflite",)
+
+    def constraints(self, module: ModuleOp) -> nn.Constraints:
+        from ..transforms import tflite
+
+        tflite.require_no_host(module)  # before calibration takes its time
+        return nn.Constraints(
+            residual=False,
+            table=False,
+            lanes=1,
+            fp16=False,
+            expressions=False,
+            scaling=False,
+            rescaling_pools=False,
+            fixed=tuple(FixedGrid(*entry) for entry in tflite.FIXED.items()),
+        )
+
+    def write(self, module: ModuleOp) -> bytes:
+        from ..backend.tflite.flatbuffer import serialize
+        from ..transforms import tflite
+
+        return serialize(*tflite.lower(module))

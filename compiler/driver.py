@@ -184,7 +184,10 @@ def prepare(
     if machine:
         set_target(module, machine)
     native_io = native_io or (constraints_of(module).native_io and not isinstance(backend, Edge))
-    constraints = replace(backend.constraints(module), backend=backend.name, native_io=native_io)
+    with naming(model):
+        constraints = replace(
+            backend.constraints(module), backend=backend.name, native_io=native_io
+        )
     if constraints != constraints_of(module):
         module.attributes[CONSTRAINTS] = ConstraintsAttr(constraints)
         if is_ir_file(model):

@@ -36,6 +36,10 @@ class Window:
     dilation: Pair = (1, 1)
     pad: Pair = (0, 0)
 
+    def slides(self, size: Sequence[int]) -> bool:
+        """Whether, for outputs of this size, some axis has several windows of several taps."""
+        return any(min(pair) > 1 for pair in zip(self.kernel, size, strict=True))
+
     def extent(self, axis: int, outputs: int = 1) -> int:
         """How many inputs, padding included, lie under `outputs` neighbouring outputs."""
         return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1

@@ -1,1 +1,1 @@
-"""Writes quantized `nn` as a TFLite model."""
+"""The TFLite file format."""

@@ -16,6 +16,7 @@ from .order_channels import OrderChannels
 from .order_ops import OrderOps
 from .pool_reductions import PoolReductions
 from .scale_on_array import ScaleOnArray
+from .split_maps import SplitMaps
 from .trace_moves import TraceMoves
 
 OPTIMIZE: tuple[ModulePass, ...] = (
@@ -30,6 +31,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FuseProducts(),
     FuseMaps(),
     ScaleOnArray(),
+    SplitMaps(),
     PoolReductions(),
     OrderChannels(),
     Canonicalize(),

@@ -53,6 +53,9 @@ def absorb(kernel: nn.Product, value: SSAValue, form: Linear) -> nn.Product | No
     others = {x: factor for x, factor in form.scales.items() if x is not value}
     if scale is None or shift is None or len(others) > 1 or steps.rounded:
         return None
+    is_factor = scale[0] > 0 and not np.ptp(scale) and not shift.any()
+    if isinstance(kernel, nn.MatMul) and not (is_factor or nn.constraints_of(value).scaling):
+        return None
     if others or (scale != 1).any() or shift.any():
         if steps.clamp != UNLIMITED or (steps.residual and (others or (scale != 1).any())):
             return None
@@ -137,7 +140,7 @@ def scale_sums(op: nn.KernelOp, kernel: nn.MatMul, build: Builder) -> SSAValue |
         return None
     channels, scaled, origins = op.tensor.shape[-1], kernel, [op.origin]
     for value in op.inputs[: kernel.factors]:
-        if found := _scaling(value):
+        if (found := _scaling(value)) and (found[1].item() > 0 or nn.constraints_of(op).scaling):
             scaling, factor = found
             if product := _rescaled(scaled, np.full(channels, factor.item()), np.zeros(1)):
                 scaled, origins = product, [scaling.origin, *origins]

@@ -41,7 +41,8 @@ def range_groups(storage: Storage, requantized: Container[SSAValue] = ()) -> lis
 
 def _keeps_range(op: nn.KernelOp) -> bool:
     if isinstance(pool := op.kernel, nn.Pool) and pool.kind is PoolKind.MEAN:
-        return op.tensor.shape[1:3] != (1, 1) and not nn.constraints_of(op).rescaling_pools
+        slides = pool.window.slides(op.tensor.shape[1:3])
+        return slides and not nn.constraints_of(op).rescaling_pools
     return keeps_values(op.kernel)
 
 
