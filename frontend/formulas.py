@@ -70,6 +70,8 @@ log = _unary(Primitive.LOG)
 sqrt = _unary(Primitive.SQRT)
 tanh = _unary(Primitive.TANH)
 erf = _unary(Primitive.ERF)
+sin = _unary(Primitive.SIN)
+cos = _unary(Primitive.COS)
 rint = _unary(Primitive.ROUND)
 total = _unary(Primitive.REDUCE_SUM)
 largest = _unary(Primitive.REDUCE_MAX)
@@ -82,6 +84,18 @@ def maximum(x: Formula, y: Operand) -> Formula:
 
 def minimum(x: Formula, y: Operand) -> Formula:
     return _combine(Primitive.MIN, x, y)
+
+
+def less(x: Formula, y: Operand) -> Formula:
+    return _combine(Primitive.LESS, x, y)
+
+
+def equal(x: Formula, y: Operand) -> Formula:
+    return _combine(Primitive.EQUAL, x, y)
+
+
+def select(condition: Formula, chosen: Operand, otherwise: Operand) -> Formula:
+    return _combine(Primitive.SELECT, condition, chosen, otherwise)
 
 
 def clamp(x: Formula, low: Operand, high: Operand) -> Formula:

@@ -27,7 +27,7 @@ from .graph import tidy
 from .model_file import metadata_of, read_model
 from .partition import Partition, constants_step, find_partitions, host_step, npu_step, signature
 from .signature import Shapes, copies_for, settle_inputs
-from .translation import Translation, describe
+from .translation import Translation, describe, translate
 
 SOURCE_PRECISION = "nn.source_precision"  # the model's kind: float32, float16 or quantized
 
@@ -59,7 +59,7 @@ def import_model(
         inputs = {name: value for name, value in values.items() if name not in fixed}
         pairs = tuple(State(*pair) for pair in (states or {}).items())
         copies = copies_for(batch, {k: x for k, x in inputs.items() if k not in (states or ())})
-        translation = Translation(graph, values)
+        translation = translate(graph, values)
         partitions = find_partitions(translation)
         if no_host:
             _refuse_host_work(partitions)

@@ -36,6 +36,19 @@ these:
 A package can add operators through the entry point group `npuc.plugins`: see
 [extending.md](extending.md).
 
+### Booleans and integers
+
+The NPU holds both as floats. A boolean may be an input or an output. Integer arithmetic runs there
+if it ends in floats or booleans, as that of an attention mask does. What leads to a host node, such
+as the index of a lookup, stays on the host, and so does an integer output that may be more than 0 or 1.
+
+Float32 holds integers exactly up to 2²⁴, and larger ones keep their sign and order of size. So of
+the two sides of a sum or a comparison, one must be known to be small: a constant, or a number made
+from booleans. `ids == 50256` and `1 - mask` run on the NPU, and `ids == other_ids` on the host.
+
+[What is compared](quantization.md#what-stays-in-float32) is not rounded before the first product.
+After one, values that differ by less than its error may compare either way.
+
 ## On the host
 
 Every other node runs through onnxruntime, from a model that the loadable carries. That includes

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from .folding import can_fold, fold, fold_by_plug_in, folded_outputs
 from .graph import Graph, inline_branch
 from .host_models import host_kernel, host_outputs
 from .indices import computes_with, indices_among
+from .integers import size_of
 from .node import Node, names_read
 from .operators.quantized import QUANTIZED, expected_grid
 from .registry import Unsupported, convert, has_plug_in
@@ -61,8 +62,8 @@ class Translation:
     Each node takes the earliest partition that its inputs allow, for the fewest NPU segments.
     """
 
-    def __init__(self, graph: Graph, inputs: Mapping[str, Value]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, inputs: Mapping[str, Value], for_host: Set[str]) -> None:
+        self.graph, self._for_host = graph, for_host
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
         self.exact = exact_names(graph)
@@ -92,6 +93,18 @@ class Translation:
         if any(value.grid and node.op_type.startswith(QUANTIZED) for value, node in on_npu):
             return "quantized"
         return "float16" if any(value.dtype == np.float16 for value, _ in on_npu) else "float32"
+
+    def wanted_by_host(self) -> set[str]:
+        """The NPU's integers and booleans that lead to the host, or may be rounded in an output."""
+        made = {
+            k: w for k, w in self.makers.items() if w.partition % 2 and _is_whole(self.values[k])
+        }
+        outputs = {k: self.values[k] for k in self.graph.outputs if k in made}
+        found = {k for k, x in outputs.items() if x.dtype.kind != "b" and size_of(x).largest > 1}
+        for work in reversed(self.makers.values()):
+            if work.partition % 2 == 0 or found.intersection(work.node.proto.output):
+                found.update(name for name in work.node.reads if name in made)
+        return found
 
     def _push(self, nodes: list[onnx.NodeProto]) -> None:
         self._pending.extendleft(reversed(nodes))
@@ -153,6 +166,10 @@ class Translation:
         if computes_with(self._indices, node):
             raise Unsupported("It computes with indices, which the NPU would round.")
         results = convert(node)
+        if not self._for_host.isdisjoint(node.proto.output):
+            raise Unsupported("The host needs its integers or booleans.")
+        if not self._indices.isdisjoint(node.reads) and any(map(_is_whole, node.inferred.values())):
+            raise Unsupported("It computes with indices, which the NPU would round.")
         for name in node.proto.output[len(results) :]:
             if name in self._readers or name in self.graph.outputs:
                 raise Unsupported(f"The NPU does not compute its output {name!r}.")
@@ -182,6 +199,21 @@ class Translation:
         for name, value in values.items():
             grid = expected_grid(name, value, self._readers, self.values)
             self.values[name] = replace(value, name=name, grid=grid)
+
+
+def translate(graph: Graph, inputs: Mapping[str, Value]) -> Translation:
+    """Whether integers make only a mask shows after the nodes that read them, so it may retry."""
+    for_host: set[str] = set()
+    translation = Translation(graph, inputs, for_host)
+    while more := translation.wanted_by_host() - for_host:
+        for_host |= more
+        with warnings.catch_warnings(action="ignore"):  # they were given the first time
+            translation = Translation(graph, inputs, for_host)
+    return translation
+
+
+def _is_whole(value: Value) -> bool:
+    return value.dtype.kind in "biu" and not value.is_8_bit
 
 
 def _as_cast(node: Node) -> onnx.NodeProto:

@@ -11,6 +11,7 @@ from ..formulas import (
     Formula,
     clamp,
     compute,
+    cos,
     erf,
     exp,
     log,
@@ -18,11 +19,12 @@ from ..formulas import (
     minimum,
     rint,
     sigmoid,
+    sin,
     sqrt,
     tanh,
 )
 from ..node import Node
-from ..registry import operator
+from ..registry import newer_operator, operator
 from ..values import Value, constant
 
 Function = Callable[..., Formula]
@@ -71,6 +73,11 @@ _PRIMITIVES: dict[str, Function] = {
 }
 for _op_type, _function in _PRIMITIVES.items():
     formula(_op_type)(_function)
+
+
+@newer_operator("Sin", "Cos")
+def sinusoid(node: Node) -> Value:
+    return compute(sin if node.op_type == "Sin" else cos, node.inputs[0])
 
 
 @formula("Mean")

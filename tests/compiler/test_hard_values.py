@@ -200,7 +200,7 @@ CASES += [lambda g: attention_over(g, 500), lambda g: attention_over(g, 2000)]
 def test_it_agrees_with_onnxruntime_on_the_npu(build, precision):
     db, on_host = run(build, precision)
     assert db > LEAST_DB[precision]
-    assert on_host <= {"Sin", "Cos", "Cast", "Gather", "Floor"}
+    assert on_host <= {"Cast", "Gather", "Floor"}
 
 
 @pytest.mark.parametrize("precision", LEAST_DB)

@@ -22,7 +22,7 @@ from npuc.simulator.interpreter import interpret
 from npuc.targets import load_target
 from npuc.transforms.vector import SplitReductions
 
-HOST_OPERATORS = ("Sin", "QuantizeLinear", "DequantizeLinear")
+HOST_OPERATORS = ("Atan", "QuantizeLinear", "DequantizeLinear")
 FLOAT_DB = 80
 REORDERED_DB = 45  # FP16 products may add in another order
 ROUNDED_DB = {"fp16": 35, "int8": 12, "mixed": 12, None: 20}  # None: ties round either way

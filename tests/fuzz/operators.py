@@ -275,4 +275,4 @@ def shuffle_pixels(d, x):
 
 @way(1)
 def on_the_host(d, x):
-    return d.g.Sin(x.name)
+    return d.g.Atan(x.name)

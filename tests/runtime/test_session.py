@@ -238,13 +238,13 @@ def test_another_package_adds_a_host_kernel(plug_in, batch):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17, "acme": 1]>
         scaled (float[1, 8] x) => (float[1, 8] y) {
-            a = Sin(x)
+            a = Atan(x)
             b = acme.Scale<by = 3.0>(a)
             y = Relu(b)
         }""")
     x = np.linspace(-3, 3, 24, dtype=np.float32).reshape(3, 8)
     (y,) = npuc.Session(npuc.compile_model(model, x, batch=batch)).run(None, x)
-    np.testing.assert_allclose(y, np.maximum(3 * np.sin(x), 0), atol=0.02)
+    np.testing.assert_allclose(y, np.maximum(3 * np.arctan(x), 0), atol=0.02)
 
 
 @pytest.mark.parametrize("described", [False, True])

@@ -301,8 +301,8 @@ def test_a_field_is_set_as_toml_spells_it(npuc_command, setting):
 
 def test_compile_names_what_it_leaves_to_the_host(npuc_command):
     g = Graph()
-    onnx.save(g.model(g.Sin(g.Relu(g.input("N", 3, 6, 8)), name="wave")), "model.onnx")
-    assert "1 node left to the host:\n  wave (Sin)" in npuc_command(*COMPILE).out
+    onnx.save(g.model(g.Atan(g.Relu(g.input("N", 3, 6, 8)), name="wave")), "model.onnx")
+    assert "1 node left to the host:\n  wave (Atan)" in npuc_command(*COMPILE).out
 
 
 def test_ir_that_cannot_be_read_again_is_refused(npuc_command, npu_opt, refused):

@@ -27,7 +27,7 @@ from .graph import (
     model_ports,
     tensors,
 )
-from .width import LOUD, SMALL, feeds_reduction, float32_tensors, has_huge_constant
+from .width import LOUD, SMALL, exact_operands, feeds_reduction, float32_tensors, has_huge_constant
 
 CHEAP_OUTPUT = 1 << 16  # values in a sample that may always leave as FP16
 MACS_PER_OUTPUT = 256  # beyond that, an FP16 output must be paid for by this much work a value
@@ -70,6 +70,8 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
     uses, unlike = defaultdict[SSAValue, Use](lambda: Use.NONE), _with_unlike_parts(ops)
     for value in _beside_reductions(ops):
         uses[value] |= Use.PRECISE
+    for value in exact_operands(ops):
+        uses[value] |= Use.HALF
     narrow = model_ports(module) if allowed.native_io else set[SSAValue]()
     for value in reversed(list(tensors(module))):
         op = value.owner if isinstance(value.owner, nn.KernelOp) else None

@@ -26,6 +26,7 @@ LOUD = 1000.0  # what an FP16 tensor may well hold, when no samples say otherwis
 FLUSHED = 1e-8  # becomes zero in FP16
 MAGNIFIED = 1000  # the gain on it, from which its loss shows
 EXTREMES = (1e-12, -1e12)  # stand for a tensor that FP16 cannot hold
+EXACT_READERS = (Primitive.SIN, Primitive.COS, Primitive.LESS, Primitive.EQUAL)
 
 
 def overflows_fp16(values: Array) -> bool:
@@ -46,7 +47,7 @@ def feeds_reduction(value: SSAValue) -> bool:
 
 
 def exact_values(module: ModuleOp) -> set[SSAValue]:
-    """What the host goes on to use as an index or an angle, back to the last products' results."""
+    """What ends as an index, an angle or in a comparison, back to the last products' results."""
     listed, steps = module.attributes.get(EXACT), npu_steps(module)
     names = [name.data for name in listed] if isa(listed, ArrayAttr[StringAttr]) else []
     found = {
@@ -56,10 +57,39 @@ def exact_values(module: ModuleOp) -> set[SSAValue]:
         for value, port in zip(results_of(segment), step.outputs, strict=True)
         if port.tensor.name in names
     }
-    for op in reversed(kernel_ops(module)):
+    found |= exact_operands(ops := kernel_ops(module))
+    for op in reversed(ops):
         if op.result in found and _takes_float32(op):
-            found.update(op.inputs)
+            found.update(_sources(op)[-1] if isinstance(op.kernel, nn.Map) else op.inputs)
         found.update(_weighed_inputs(op))
+    return found
+
+
+def exact_operands(ops: Sequence[nn.KernelOp]) -> set[SSAValue]:
+    """What maps take as an angle or test for equality; or for order, if no product rounded it."""
+    found, rounded = set[SSAValue](), set[SSAValue]()
+    for op in ops:
+        if isinstance(op.kernel, nn.Product) or not rounded.isdisjoint(op.inputs):
+            rounded.add(op.result)
+        body = op.kernel.body if isinstance(op.kernel, nn.Map) else ()
+        for term in (term for term in body if term.primitive in EXACT_READERS):
+            sources = _sources(op)
+            read = set[SSAValue]().union(*(sources[k] for k in term.operands))
+            if term.primitive is Primitive.LESS:
+                found |= read - rounded
+            elif len(set(term.operands)) == len(term.operands):  # or else it only looks for NaN
+                found |= read
+    return found
+
+
+def _sources(op: nn.KernelOp) -> list[set[SSAValue]]:
+    """For each term of a map, the operands whose last bits reach it. A truth has no last bits."""
+    assert isinstance(op.kernel, nn.Map)
+    found: list[set[SSAValue]] = []
+    for term in op.kernel.body:
+        skipped = {Primitive.SELECT: 1, Primitive.LESS: 2, Primitive.EQUAL: 2}.get(term.primitive)
+        own = {op.inputs[int(term.value)]} if term.primitive is Primitive.INPUT else set[SSAValue]()
+        found.append(own.union(*(found[k] for k in term.operands[skipped:])))
     return found
 
 
