@@ -139,6 +139,7 @@ def test_an_input_that_the_array_reads_too_is_compared_unrounded(precision):
     values = np.float32(g.rng.choice([0, 1e-9, 0.3, 0.30001, 2], (1, 4, 24, 24)))
     found, expected = run(model, {x: values}, precision)
     assert_equal(found[:2], expected[:2])
+    assert sqnr_db(expected[2], found[2]) > 35
 
 
 @PRECISIONS

@@ -55,7 +55,7 @@ class Storage:
         return [value for value, dtype in self.dtypes.items() if dtype is DType.I8]
 
 
-def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
+def calibrated_storage(module: ModuleOp, fp16: Collection[str] | None = None) -> Storage:
     """INT8, but for the layers of the nodes `fp16`. Those only ever turn INT8 tensors to FP16."""
     ops = kernel_ops(module)
     allowed = nn.constraints_of(module)
@@ -63,14 +63,15 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] = ()) -> Storage:
         return Storage(
             dict.fromkeys(tensors(module), DType.I8), frozenset(filter(_is_product, ops))
         )
-    pinned = _pinned(ops, fp16)
+    pinned = _pinned(ops, fp16 or ())
     integer = frozenset(op for op in ops if isinstance(op.kernel, nn.Product)) - pinned
     batch = _batch(module)
     cheap = max(CHEAP_OUTPUT * batch, sum(op.origin.macs for op in ops) // MACS_PER_OUTPUT)
     uses, unlike = defaultdict[SSAValue, Use](lambda: Use.NONE), _with_unlike_parts(ops)
     for value in _beside_reductions(ops):
         uses[value] |= Use.PRECISE
-    for value in exact_operands(ops):
+    # Calibration asks without `fp16`, so these have a range for any reader that takes INT8.
+    for value in () if fp16 is None else exact_operands(ops):
         uses[value] |= Use.HALF
     narrow = model_ports(module) if allowed.native_io else set[SSAValue]()
     for value in reversed(list(tensors(module))):
