@@ -95,6 +95,7 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
     """From quantized `nn` to the same with a schedule on each op."""
     allowed = {name: name not in chosen.disabled for name in PLANNER_OPTIMIZATIONS}
     return [
+        quantize.StoreLookups(),
         vector.SplitReductions(),
         *nn.LEGALIZE,
         tile.SplitPoolsPass(),

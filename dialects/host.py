@@ -17,6 +17,28 @@ def stored_tensors(message: Any) -> Iterator[onnx.TensorProto]:
                 yield from stored_tensors(child)
 
 
+def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in proto.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def defined_in(graph: onnx.GraphProto) -> set[str]:
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    names = {value.name for value in (*graph.input, *graph.initializer, *sparse)}
+    return names | {name for proto in graph.node for name in proto.output}
+
+
+def names_read(proto: onnx.NodeProto) -> list[str]:
+    """The node's inputs, and the outer tensors that its subgraphs use."""
+    names = list(proto.input)
+    for graph in subgraphs(proto):
+        local = defined_in(graph)
+        inside = [name for inner in graph.node for name in names_read(inner)]
+        inside += [output.name for output in graph.output]
+        names += [name for name in inside if name not in local]
+    return [name for name in dict.fromkeys(names) if name]
+
+
 def open_session(model: bytes) -> Any:
     """A session that runs `model` as written. Its exceptions have no common base class."""
     import onnxruntime  # pyright: ignore[reportMissingTypeStubs]

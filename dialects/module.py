@@ -1,13 +1,13 @@
 """The attributes that a module carries through every dialect: its target and its manifest."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Data
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.ir import Attribute, Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -21,6 +21,7 @@ TARGET = "npu.target"
 MANIFEST = "nn.manifest"
 QUANTIZED_WEIGHTS = "nn.quantized_weights"  # the model quantizes its weights, and nothing else
 EXACT = "nn.exact"  # the names of the segments' results that end as an index or an angle
+LOOKUPS = "nn.lookups"  # for each tensor of rows that the host looks up, the float that holds them
 
 _default_target = cache(load_target)
 
@@ -112,3 +113,8 @@ def set_manifest(module: ModuleOp, manifest: Manifest) -> None:
 def segments(module: ModuleOp) -> list[func.FuncOp]:
     """The NPU segments of an `nn` or `tile` module: its functions of one block."""
     return [op for op in module.ops if isinstance(op, func.FuncOp) and len(op.body.blocks) == 1]
+
+
+def lookups_of(module: ModuleOp) -> Mapping[str, Attribute]:
+    listed = module.attributes.get(LOOKUPS)
+    return listed.data if isinstance(listed, DictionaryAttr) else {}

@@ -12,10 +12,11 @@ from onnx import TensorProto, numpy_helper
 from ..dialects import nn
 from ..dialects.arithmetic import FP16_HOLDS, DType
 from ..dialects.calibration import FIRST_GRAPH
+from ..dialects.host import names_read
 from ..dialects.windows import Window
 from .formulas import Formula, compute, total
 from .graph import Graph
-from .node import names_read, nested_nodes
+from .node import nested_nodes
 from .values import Value, apply, constant, reshape, upstream
 
 SHALLOW = 8  # terms in a sum of products that the vector engine takes, as for a point's coordinates

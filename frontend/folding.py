@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 from ..dialects import nn
 from ..dialects.arithmetic import Array
 from ..dialects.calibration import FIRST_GRAPH
-from ..dialects.host import open_session
+from ..dialects.host import open_session, subgraphs
 from ..errors import Error
 from .host_models import host_outputs, refusal, wrap
-from .node import Node, subgraphs
+from .node import Node
 from .operators.quantized import MICROSOFT, dequantize_constant, zero_code
 from .registry import Unsupported, convert, has_plug_in
 from .values import CODES, Value, check_size, constant, upstream

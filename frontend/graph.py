@@ -9,9 +9,10 @@ from difflib import get_close_matches
 import onnx
 from onnx import helper
 
+from ..dialects.host import defined_in, names_read
 from ..errors import Error
 from .functions import inlined_nodes, opsets_of, standard_domain
-from .node import defined_in, names_read, nested_nodes
+from .node import nested_nodes
 
 OLDEST_OPSET = 7
 

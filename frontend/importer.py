@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from numpy.typing import ArrayLike
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr
 
 from ..dialects.manifest import (
     FixedInput,
@@ -19,11 +19,12 @@ from ..dialects.manifest import (
     check_manifest,
 )
 from ..dialects.metadata import METADATA
-from ..dialects.module import EXACT, QUANTIZED_WEIGHTS, set_manifest
+from ..dialects.module import EXACT, LOOKUPS, QUANTIZED_WEIGHTS, set_manifest
 from ..dialects.npu.sections import add_sections
 from ..errors import Error
 from .frames import take_raw_frames
 from .graph import tidy
+from .lookups import lookup_types
 from .model_file import metadata_of, read_model
 from .partition import Partition, constants_step, find_partitions, host_step, npu_step, signature
 from .signature import Shapes, copies_for, settle_inputs
@@ -85,6 +86,8 @@ def import_model(
         )
         if exact := [StringAttr(name) for name in results if name in translation.exact]:
             module.attributes[EXACT] = ArrayAttr(exact)
+        if lookups := lookup_types(partitions):
+            module.attributes[LOOKUPS] = DictionaryAttr(lookups)
         set_manifest(module, take_raw_frames(manifest) if uint8_input else manifest)
         add_sections(module, {METADATA: metadata_of(proto).to_bytes()})
     except Error as error:

@@ -60,6 +60,14 @@ their dependences allow. A node that neither onnxruntime nor a plug-in can run i
 GRU, LSTM and 3-D convolutions run on the host. So do the products of a dynamically quantized model
 (ConvInteger, MatMulInteger): compile its float original instead.
 
+Transposing and converting are free only at the model's own inputs and outputs. Where the host does
+either to an inner tensor, the report lists it under that tensor's name: as Transpose, and as Cast,
+QuantizeLinear or DequantizeLinear.
+
+An embedding lookup needs neither. Its table is stored as the NPU reads the rows: in FP16, or in INT8
+if that is their type. It stays in float32 if the rows are angles or indices, if the largest value of
+any row is outside FP16's range, or if the rows differ by under 1/16 of their size.
+
 ## Where ONNX and onnxruntime differ
 
 | Case | npuc |

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..dialects.arithmetic import Array
+from ..dialects.host import subgraphs
 from ..dialects.nn import Shape
 from ..errors import Error
 from .values import VARYING, Value
@@ -19,34 +20,12 @@ SHAPE_VALUES = 64  # shape inference sees the content of constants up to this si
 T = TypeVar("T")
 
 
-def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in proto.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
 def nested_nodes(proto: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     """The node, and those in its subgraphs at any depth."""
     yield proto
     for graph in subgraphs(proto):
         for inner in graph.node:
             yield from nested_nodes(inner)
-
-
-def defined_in(graph: onnx.GraphProto) -> set[str]:
-    sparse = (tensor.values for tensor in graph.sparse_initializer)
-    names = {value.name for value in (*graph.input, *graph.initializer, *sparse)}
-    return names | {name for proto in graph.node for name in proto.output}
-
-
-def names_read(proto: onnx.NodeProto) -> list[str]:
-    """The node's inputs, and the outer tensors that its subgraphs use."""
-    names = list(proto.input)
-    for graph in subgraphs(proto):
-        local = defined_in(graph)
-        inside = [name for inner in graph.node for name in names_read(inner)]
-        inside += [output.name for output in graph.output]
-        names += [name for name in inside if name not in local]
-    return [name for name in dict.fromkeys(names) if name]
 
 
 def schema_of(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:

@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..dialects import nn
+from ..dialects.host import names_read
 from ..errors import Error
 from ..limits import MAX_FOLDED_BYTES
 from .exactness import exact_names, without_rounding
@@ -20,7 +21,7 @@ from .graph import Graph, inline_branch
 from .host_models import host_kernel, host_outputs
 from .indices import computes_with, indices_among
 from .integers import size_of
-from .node import Node, names_read
+from .node import Node
 from .operators.quantized import QUANTIZED, expected_grid
 from .registry import Unsupported, convert, has_plug_in
 from .values import Value, check_size, constant, copy, upstream

@@ -1,13 +1,13 @@
 """Runs an ONNX model node by node, so that a plug-in's kernels can stand in for onnxruntime's."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from ..dialects.arithmetic import Array
-from ..dialects.host import open_session
+from ..dialects.host import names_read, open_session
 from ..plugins import host_kernel_name
 
 Kernel = Callable[..., Sequence[Array]]  # takes the node and its inputs, None for an omitted one
@@ -48,7 +48,7 @@ class KernelSession:
         return [tensors[name] for name in outputs]
 
     def _run_alone(self, node: NodeProto, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        feeds = {name: tensors[name] for name in _names_read(node) if name in tensors}
+        feeds = {name: tensors[name] for name in names_read(node) if name in tensors}
         outputs = list(filter(None, node.output))
         graph = helper.make_graph(
             [node],
@@ -65,11 +65,3 @@ class KernelSession:
         )
         results = _open_once(alone.SerializeToString()).run(outputs, feeds)
         return dict(zip(outputs, results, strict=True))
-
-
-def _names_read(node: NodeProto) -> Iterator[str]:
-    """The body of an If or a Loop may read tensors from outside it."""
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _names_read(inner)

@@ -16,7 +16,8 @@ from ..module import manifest_of, segments
 from .tensors import Tensor
 
 
-def _stored(port: Port, tensor: Tensor) -> Port:
+def stored_port(port: Port, tensor: Tensor) -> Port:
+    """The port that converts to and from stored values."""
     if not (tensor.quantization and tensor.dtype.is_integer):
         return port
     scale = np.array(port.scale) * tensor.rescale.multiplier
@@ -28,7 +29,7 @@ def _stored(port: Port, tensor: Tensor) -> Port:
 
 
 def stored_manifest(
-    module: ModuleOp, convert: Callable[[Port, Tensor], Port] = _stored
+    module: ModuleOp, convert: Callable[[Port, Tensor], Port] = stored_port
 ) -> Manifest | None:
     """The manifest whose ports convert to and from stored values."""
     types = {segment.sym_name.data: segment.function_type for segment in segments(module)}

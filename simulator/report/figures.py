@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from ...backend.host_work import host_operations
 from ...backend.loadable import Loadable
 from ...dialects.manifest import NpuStep
 from ...dialects.npu import LayerDescriptor, Program
@@ -82,7 +83,7 @@ def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
         "program_bytes": sum(len(core) for cores in loadable.code for core in cores),
         "host_ops": [
             {"node": node.node, "op_type": node.op_type, "reason": node.reason}
-            for node in loadable.manifest.host_nodes
+            for node in host_operations(loadable)
         ],
         "layers": [
             {

@@ -97,6 +97,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summarize(loadable: "Loadable", path: str) -> None:
+    from ...backend.host_work import host_operations
     from ...dialects.manifest import HostStep
 
     code = sum(len(core) for cores in loadable.code for core in cores)
@@ -111,3 +112,6 @@ def _summarize(loadable: "Loadable", path: str) -> None:
             print(printable(f"  {node.node} ({node.op_type}): {node.reason}"))
         if left[HOST_NODES_NAMED:]:
             print("  and more, which `npuc run --report` lists")
+    if beside := host_operations(loadable)[len(left) :]:
+        tensors = counted(len({node.node for node in beside}), "inner tensor")
+        print(f"The host also converts or transposes {tensors}.")

@@ -98,7 +98,7 @@ def _traffic(profile: Profile) -> Finding:
 
 def _overheads(profile: Profile) -> Iterator[Finding]:
     if nodes := profile.host_nodes:
-        text = f"Host: the time of {counted(len(nodes), 'node')} outside the NPU is not counted."
+        text = f"Host: the time of {counted(len(nodes), 'operation')} off the NPU is not counted."
         named = [f"{shortened(n.node)} ({n.op_type}): {n.reason}" for n in nodes[:LAYERS_NAMED]]
         yield Finding(0, text, named)
     ramp = sum(

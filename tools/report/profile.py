@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from ...backend.host_work import host_operations
 from ...backend.loadable import Loadable
 from ...dialects.manifest import HostNode
 from ...simulator.report import Launch, LayerFigures, launches, layer_figures, peak_cycles
@@ -40,7 +41,7 @@ class Profile:
     def of(cls, loadable: Loadable) -> Self:
         runs = launches(loadable)
         layers = [row for launch in runs for row in layer_figures(launch, loadable.target)]
-        return cls(loadable.target, runs, layers, loadable.manifest.host_nodes)
+        return cls(loadable.target, runs, layers, host_operations(loadable))
 
     @property
     def cycles(self) -> int:

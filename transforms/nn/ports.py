@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.manifest import NpuStep, Port
-from ...dialects.module import manifest_of, set_manifest
+from ...dialects.module import lookups_of, manifest_of, set_manifest
 from ...dialects.nn import Shape, Tensor
 from ...dialects.nn.rewriting import (
     Builder,
@@ -110,7 +110,12 @@ class Boundary:
     def transpose_argument(self, index: int, axes: Axes) -> bool:
         """Has the argument arrive transposed, if its port can do that."""
         old = Tensor.of(self.arguments[index])
-        if not self._change_port("inputs", index, lambda port: _permuted(port, old.shape, axes)):
+
+        def change(port: Port) -> Port | None:
+            is_lookup = port.tensor.name in lookups_of(self.module)  # its rows arrive as stored
+            return None if is_lookup else _permuted(port, old.shape, axes)
+
+        if not self._change_port("inputs", index, change):
             return False
         shape = tuple(old.shape[axis] for axis in axes)
         self._retype_argument(index, old.with_shape(shape), inverse(axes))

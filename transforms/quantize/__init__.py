@@ -4,7 +4,8 @@ from .absorb_rounding import AbsorbRounding
 from .fuse_write_back import FuseWriteBack
 from .native_ports import NativePorts
 from .quantize import Quantize
+from .store_lookups import StoreLookups
 from .tabulate import Tabulate
 
-PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack, NativePorts)
+PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack, NativePorts, StoreLookups)
 QUANTIZE = (Quantize(),)

@@ -7,14 +7,14 @@ small, and to what FP16 would spoil. A map shows which it does by its results on
 from collections.abc import Collection, Sequence, Set
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, f16, f32
 from xdsl.ir import SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects import expressions, nn
 from ...dialects.arithmetic import FP16_HOLDS, Array, DType
 from ...dialects.expressions import Primitive
-from ...dialects.module import EXACT, segments
+from ...dialects.module import EXACT, lookups_of, segments
 from ...dialects.windows import PoolKind
 from ..nn.fragile import is_softmax, output_masks
 from .graph import input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
@@ -114,7 +114,8 @@ def float32_tensors(
 ) -> set[SSAValue]:
     """`narrow` are INT8, and `requantized` become so for some reader. `loud` bounds FP16 values."""
     ops, exact = kernel_ops(module), exact_values(module)
-    wide = _unbounded(ops, narrow, loud)
+    lookups = {x: lookups_of(module).get(p.tensor.name) for x, p in input_ports(module).items()}
+    wide = _unbounded(ops, narrow, loud, {x for x, kind in lookups.items() if kind == f32})
     results = {value for segment in segments(module) for value in results_of(segment)}
     barred, pooled = results - wide - exact, set[SSAValue]()
     for op in reversed(ops):
@@ -124,6 +125,7 @@ def float32_tensors(
         elif not isinstance(op.kernel, nn.Map):
             (pooled if _is_sum(op) else barred).update(op.inputs)
     barred = narrow | (barred - set(filter(_can_be_converted, exact)))
+    barred |= {x for x, kind in lookups.items() if kind == f16} - exact
     wide |= exact | _sensitive(ops, barred, pinned, loud)
     found = set[SSAValue]()
     host_types = {x: np.dtype(port.tensor.dtype) for x, port in input_ports(module).items()}
@@ -175,9 +177,11 @@ def _is_sum(op: nn.KernelOp) -> bool:
     return isinstance(op.kernel, nn.Pool) and op.kernel.kind is not PoolKind.MAX
 
 
-def _unbounded(ops: Sequence[nn.KernelOp], narrow: Set[SSAValue], loud: float) -> set[SSAValue]:
+def _unbounded(
+    ops: Sequence[nn.KernelOp], narrow: Set[SSAValue], loud: float, known: Set[SSAValue]
+) -> set[SSAValue]:
     """What may lie outside FP16's range: squares, epsilons, masks, and what is made of those."""
-    found: set[SSAValue] = set()
+    found = set(known - narrow)
     for op in ops:
         inherits = not found.isdisjoint(op.inputs)
         match kernel := op.kernel:
