@@ -65,6 +65,8 @@ class Calibration:
     """`model` is a digest of the calibrated model. The layers of the `fp16` nodes stay in FP16.
 
     The `requantized` tensors are too narrow to share the range of a join that reads them.
+    The maps that make the `equalized` tensors give each channel a gain of its own. The layers that
+    make the `wide` ones take their input in two INT8 rows.
     """
 
     model: str = ""
@@ -74,6 +76,8 @@ class Calibration:
     ranges: tuple[Range, ...] = ()
     gains: tuple[Gains, ...] = ()
     corrections: tuple[Correction, ...] = ()
+    equalized: tuple[str, ...] = ()
+    wide: tuple[str, ...] = ()
 
 
 @irdl_attr_definition

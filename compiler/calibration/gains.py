@@ -27,13 +27,15 @@ def choose_gains(
     magnitudes: Mapping[SSAValue, Array],
     headrooms: Mapping[SSAValue, Array],
     per_tensor: bool,
+    equalized: Mapping[SSAValue, Array],
 ) -> tuple[Gains, ...]:
     """The largest gains under which no channel outgrows the widest of those that share its range.
 
     `magnitudes` has each channel of the tensors that are computed rather than moved, in their
-    order. `headrooms` weigh the tensor's largest magnitude against the channel's own.
+    order. `headrooms` weigh the tensor's largest magnitude against the channel's own. The
+    `equalized` tensors come with their gains, up to a common factor.
     """
-    classes, names = channel_classes(module), tensor_names(module)
+    classes, names = channel_classes(module, equalized), tensor_names(module)
     widest: dict[SSAValue, float] = {}
     for group in range_groups(storage):
         tops = {v: magnitudes[v].max() for v in group if v in magnitudes and magnitudes[v].any()}
@@ -43,7 +45,9 @@ def choose_gains(
     for value in filter(widest.__contains__, magnitudes):
         size, room, op = magnitudes[value], headrooms[value], value.owner
         claimed = (size + room * size.max()) / (1 + room)
-        if per_tensor and isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Conv):
+        if value in equalized:
+            claimed = (size * equalized[value]).max() / equalized[value]
+        elif per_tensor and isinstance(op, nn.KernelOp) and isinstance(op.kernel, nn.Conv):
             input_gains = _gains(needs[classes[op.inputs[0]]])
             claimed = _with_even_filters(claimed, size >= LIVE * size.max(), op.kernel, input_gains)
         np.maximum.at(needs, classes[value], claimed / widest[value])

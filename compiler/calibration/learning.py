@@ -27,9 +27,10 @@ from ...transforms.quantize.storage import calibrated_storage
 from .digest import model_digest
 from .finite import warn_if_not_finite
 from .gains import choose_gains, unlike_operands
+from .outliers import choose_remedies, matrix_readers
 from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
 from .rounding import correct, must_keep_zero
-from .statistics import Extremes, Histogram, Levels, Moments, observe
+from .statistics import Extremes, Histogram, Levels, Moments, Spread, observe
 
 Passes = Sequence[Mapping[str, Array]]
 Tensors = dict[SSAValue, Array]
@@ -54,11 +55,13 @@ class _Learner:
     def __init__(self, module: ModuleOp, scheme: Scheme, calibrator: str) -> None:
         self.module, self.scheme, self.calibrator = module, scheme, calibrator
         self.storage, self.names = calibrated_storage(module), graph.tensor_names(module)
+        self.spreads = {value: Spread(channel_count(value)) for value in matrix_readers(module)}
         self.extremes = {
             value: Extremes(channel_count(value))
             for value, dtype in self.storage.dtypes.items()
             if (dtype is not DType.F32 and _has_new_values(value))
             or (dtype is DType.I8 and graph.is_join(value.owner))
+            or value in self.spreads
         }
         inputs = (v for v in self.storage.int8_tensors() if isinstance(v, BlockArgument))
         self.levels: dict[SSAValue, Levels] = {value: Levels() for value in inputs}
@@ -71,11 +74,20 @@ class _Learner:
         kept = self._find_extremes(passes)
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
         headrooms = {value: self.extremes[value].headroom for value in magnitudes}
-        gains = choose_gains(
-            self.module, self.storage, magnitudes, headrooms, self.scheme.per_tensor
+        found = Calibration(model_digest(self.module), self.scheme)
+        choose = partial(
+            choose_gains, self.module, self.storage, magnitudes, headrooms, self.scheme.per_tensor
         )
-        found = Calibration(model_digest(self.module), self.scheme, gains=gains)
+        found = replace(found, gains=choose({}))
         self.gains = channel_gains(self.module, found)
+        peaks = {value: self._expected(value) for value in self.spreads}
+        remedies = choose_remedies(self.module, self.spreads, peaks, self.gains)
+        wide = {op for remedy in remedies for op in remedy.wide}
+        found = replace(found, wide=tuple(n for v, n in self.names.items() if v.owner in wide))
+        if equalized := {r.tensor: r.gains for r in remedies if r.gains is not None}:
+            names = tuple(name for value, name in self.names.items() if value in equalized)
+            found = replace(found, gains=choose(equalized), equalized=names)
+            self.gains = channel_gains(self.module, found)
         largest = {v: float((size * self.gains[v]).max()) for v, size in magnitudes.items()}
         unlike = unlike_operands(self.storage, largest)
         self.requantized = list(dict.fromkeys([*unlike, *joined_apart(self.fixed)]))
@@ -111,6 +123,8 @@ class _Learner:
     def _see_extremes(self, value: SSAValue, values: Array) -> None:
         if value in self.levels:
             self.levels[value].add(values)
+        if value in self.spreads:
+            self.spreads[value].add(values)
         if value not in self.extremes:
             return
         is_half = self.storage.dtypes[value] is DType.F16

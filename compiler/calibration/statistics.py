@@ -27,6 +27,7 @@ COVARIANCE_VALUES = 1 << 22  # in one layer
 PATCHES = 4096  # that a layer's covariance is estimated from
 PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
 LONG_ROW = 128
+SPREAD_ROWS = 64
 
 
 @roughly()
@@ -122,6 +123,33 @@ class Extremes:
         odds = MARGIN_WEIGHT * 12 * 255**2 / counts**COUNT_POWER
         span = (self.seen + 4 * tail).sum(0).clip(min=1e-300)
         return self.seen + tail * np.log(np.maximum(odds * tail / span, 1))
+
+
+class Spread:
+    """How each channel varies, on some rows of each pass."""
+
+    def __init__(self, channels: int) -> None:
+        self._sums, self._count = np.zeros((3, channels)), 0
+
+    def add(self, values: Array) -> None:
+        rows = values.reshape(-1, self._sums.shape[1])
+        rows = rows[:: len(rows) // SPREAD_ROWS | 1].astype(np.float64)
+        self._sums += [rows.sum(0), np.abs(rows).sum(0), np.square(rows).sum(0)]
+        self._count += len(rows)
+
+    @property
+    def mean(self) -> Array:
+        return self._sums[0] / self._count
+
+    @property
+    def variance(self) -> Array:
+        """Few rows say little of how far the mean may move."""
+        return self._sums[2] / self._count - self.mean**2 * (1 - 1 / self._count)
+
+    @property
+    def typical(self) -> Array:
+        """The variance without that of a few huge values, which is no signal for other rows."""
+        return np.minimum(self.variance, 2 * (self._sums[1] / self._count) ** 2)
 
 
 class Levels:

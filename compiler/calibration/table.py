@@ -14,7 +14,7 @@ from ...dialects.calibration import Calibration, Correction, Gains, Range, Schem
 from ...errors import Error
 from ...files import read_bytes, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTIONS = ("gains", "corrections", "ranges")
 Limit = Annotated[float, Field(ge=-1e38, le=1e38, strict=True)]
 
@@ -42,12 +42,14 @@ class _Correction(_Section):
 
 
 class _Table(_Section):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     model: str
     weights: Literal["per-channel", "per-tensor"]
     activations: Literal["asymmetric", "symmetric"]
     fp16: list[str] = []
     requantized: list[str] = []
+    equalized: list[str] = []
+    wide: list[str] = []
     ranges: dict[str, _Range]
     gains: dict[str, Base64Bytes]
     corrections: dict[str, _Correction]
@@ -79,6 +81,10 @@ def format_table(calibration: Calibration) -> str:
         "",
         "# The nodes whose layers stay in FP16. The ranges are at the end.",
         f"fp16 = [{', '.join(map(_quoted, calibration.fp16))}]",
+        "# The tensors whose layers take their input in two INT8 rows, as 16 bits.",
+        f"wide = [{', '.join(map(_quoted, calibration.wide))}]",
+        "# The tensors to whose channels a map gives gains of their own.",
+        f"equalized = [{', '.join(map(_quoted, calibration.equalized))}]",
         "# The tensors that are too narrow to share the range of a join.",
         f"requantized = [{', '.join(map(_quoted, calibration.requantized))}]",
         "",
@@ -151,4 +157,6 @@ def load_table(path: str | Path) -> Calibration:
             Correction(name, floats(c.bias, f"corrections.{name}"), c.rounding, c.coverage)
             for name, c in table.corrections.items()
         ),
+        tuple(table.equalized),
+        tuple(table.wide),
     )

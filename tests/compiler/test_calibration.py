@@ -161,7 +161,7 @@ def test_a_table_carries_what_its_flags_decided(folder, flags):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
-        ("format_version = 1", "format_version = 2", "version 2"),
+        ("format_version = 2", "format_version = 3", "version 3"),
         (r"high = [\d.]+", "high = -99", "low must be less than high"),
         (r"high = [\d.]+", "high = nan", "ranges.x.high"),
         (r'"x" = .*', "", "no range for the tensor 'x'"),

@@ -118,7 +118,9 @@ def surface():
     yield from (f"trace {key}" for event in events if event["ph"] == "X" for key in event["args"])
 
     yield from (f"format loadable {n + 1}" for n in range(container.FORMAT_VERSION))
-    yield f"format calibration-table {calibration_table.FORMAT_VERSION}"
+    yield from (
+        f"format calibration-table {n + 1}" for n in range(calibration_table.FORMAT_VERSION)
+    )
     yield f"format state-dump {state_dump.FORMAT_VERSION}"
     yield f"format rtl-export {rtl.FORMAT_VERSION}"
     yield from (f"format target {n + 1}" for n in range(schema.FORMAT_VERSION))

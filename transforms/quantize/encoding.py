@@ -1,5 +1,6 @@
 """How stored values stand for real ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -41,6 +42,11 @@ class Encoding:
     def step(self) -> float:
         """The real value of one stored unit, where all channels have one gain."""
         return self.scale / float(self.gains[0])
+
+    @property
+    def own_gains(self) -> Array | None:
+        """None where all channels have one gain."""
+        return self.gains if (self.gains != self.gains[0]).any() else None
 
     @property
     def to_real(self) -> Rescale:
@@ -88,16 +94,21 @@ def given_encodings(storage: Storage) -> dict[SSAValue, Encoding]:
     }
 
 
+def named_tensors(module: ModuleOp, names: Sequence[str]) -> list[SSAValue]:
+    known = {name: value for value, name in tensor_names(module).items()} if names else {}
+    if unknown := set(names).difference(known):
+        raise Error(f"the calibration names a tensor {min(unknown)!r}, which the model lacks")
+    return [known[name] for name in names]
+
+
 def calibrated_encodings(
     module: ModuleOp, storage: Storage, calibration: Calibration
 ) -> dict[SSAValue, Encoding]:
     names, gains = tensor_names(module), channel_gains(module, calibration)
-    named = {*calibration.requantized, *(entry.tensor for entry in calibration.corrections)}
-    if unknown := named.difference(names.values()):
-        raise Error(f"the calibration names a tensor {min(unknown)!r}, which the model lacks")
+    named_tensors(module, [entry.tensor for entry in calibration.corrections])
     ranges = {entry.tensor: entry for entry in calibration.ranges}
     encodings = {v: Encoding(dtype, None, gains[v]) for v, dtype in storage.dtypes.items()}
-    requantized = {value for value, name in names.items() if name in calibration.requantized}
+    requantized = set(named_tensors(module, calibration.requantized))
     for group in range_groups(calibrated_storage(module), requantized):
         entry = ranges.pop(names[group[0]], None)
         if entry is None:
@@ -113,7 +124,7 @@ def calibrated_encodings(
 
 def channel_gains(module: ModuleOp, calibration: Calibration) -> dict[SSAValue, Array]:
     """Spreads the recorded gains to all the channels that must share them."""
-    classes = channel_classes(module)
+    classes = channel_classes(module, named_tensors(module, calibration.equalized))
     by_name = {name: classes[value] for value, name in tensor_names(module).items()}
     gains = np.ones(sum(map(len, classes.values())))
     for entry in calibration.gains:

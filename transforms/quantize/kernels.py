@@ -23,12 +23,14 @@ IDENTITY = (Term(Primitive.INPUT),)
 
 def lower_kernel(
     op: nn.KernelOp,
+    kernel: nn.Kernel,
     operands: Sequence[Encoding],
     result: Encoding,
     calibration: Calibration | None,
     correction: Correction | None,
 ) -> nn.Kernel:
-    match kernel := op.kernel:
+    """`kernel` is the op's own, or stands in for it."""
+    match kernel:
         case nn.Conv():
             return _conv(kernel, operands, result, calibration, correction)
         case nn.MatMul():

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import numpy as np
 from xdsl.context import Context
@@ -13,7 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import nn
-from ...dialects.arithmetic import DType
+from ...dialects.arithmetic import Array, DType, WriteBack
 from ...dialects.calibration import CALIBRATION, Calibration, Scheme, calibration_of
 from ...dialects.locations import refusal
 from ...dialects.manifest import NpuStep, Port
@@ -22,13 +23,18 @@ from ...dialects.npu.sections import add_sections
 from ...dialects.records import format_record
 from ...errors import Error
 from .absorb_rounding import AbsorbRounding
-from .encoding import Encoding, calibrated_encodings, given_encodings
+from .encoding import Encoding, calibrated_encodings, given_encodings, named_tensors
+from .equalize import equalized
 from .fuse_write_back import FuseWriteBack
 from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
+from .sharing import carries_gains
 from .storage import Storage, calibrated_storage, given_storage
 from .tabulate import Tabulate
+from .wide import allows_wide, can_be_wide, in_two_rows
 from .width import overflows_fp16
+
+K = TypeVar("K", bound=nn.Kernel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +89,8 @@ class Lowering:
         self.names = tensor_names(module)
         self.storage: Storage
         if self.calibration:
-            self.storage = calibrated_storage(module, frozenset(self.calibration.fp16))
+            wide = _wide_layers(module, self.calibration)
+            self.storage = calibrated_storage(module, frozenset(self.calibration.fp16), wide)
             self.encodings = calibrated_encodings(module, self.storage, self.calibration)
         else:
             self.storage = given_storage(module, keep_grids=not recipe.fp16)
@@ -113,14 +120,20 @@ class Lowering:
             return [replace(form, dtype=result.dtype, grid=result.grid) for form in held]
         if isinstance(op, nn.FunctionOp) and result.dtype is DType.I8 and held[0].grid:
             return [replace(held[0], dtype=DType.I8)]
+        if op in self.storage.wide:
+            return [replace(held[0], dtype=DType.F16), *held[1:]]
         count = op.kernel.factors if isinstance(op.kernel, nn.Product) else 0
         dtype = DType.I8 if op in self.storage.integer else DType.F16
         return [replace(form, dtype=dtype) for form in held[:count]] + held[count:]
 
-    def kernel(self, op: nn.KernelOp, operands: list[Encoding], result: Encoding) -> nn.Kernel:
+    def kernel(
+        self, op: nn.KernelOp, operands: list[Encoding], result: Encoding, real: K | None = None
+    ) -> K:
+        """The quantized form of the op's kernel, or of the `real` one that stands in for it."""
         correction = self._corrections.get(self.names[op.result])
         try:
-            return lower_kernel(op, operands, result, self.calibration, correction)
+            real = real or cast(K, op.kernel)
+            return cast(K, lower_kernel(op, real, operands, result, self.calibration, correction))
         except (Error, OverflowError) as error:
             hint = "; --fp16 NODE keeps a layer out of INT8" if self.calibration else ""
             raise Error(f"cannot quantize {describe(op)}: {error}{hint}") from None
@@ -130,13 +143,37 @@ class Lowering:
 
     def _lower(self, op: nn.KernelOp, block: Block) -> None:
         operands, result = self.operand_encodings(op), self.encodings[op.result]
-        inputs = [self._value(*pair, block) for pair in zip(op.inputs, operands, strict=True)]
-        origin = replace(op.origin, tensor=self.names[op.result])
-        kernel = self.kernel(op, operands, result)
-        constants, new = nn.ops_for(kernel, inputs, self._tensor(op.result), origin)
-        new.attributes = dict(op.attributes)
-        block.add_ops([*constants, new])
-        self._stored[op.result, new.tensor] = new.result
+        tensor, real, changed = self._tensor(op.result), op.kernel, dict[int, Array]()
+
+        def emit(kernel: nn.Kernel, inputs: Sequence[SSAValue], tensor: nn.Tensor) -> SSAValue:
+            origin = replace(op.origin, tensor="") if inputs else nn.Origin()
+            is_own = type(kernel) is type(real)
+            constants, new = nn.ops_for(
+                kernel, inputs, tensor, origin if is_own else replace(origin, macs=0)
+            )
+            new.attributes = dict(op.attributes) if is_own else {}
+            block.add_ops([*constants, new])
+            return new.result
+
+        has_own_gains = any(form.own_gains is not None for form in (*operands, result))
+        if isinstance(real, nn.Map) and has_own_gains and not carries_gains(op):
+            real, changed, operands, result = equalized(op, operands, result)
+        inputs = [
+            emit(nn.Constant(changed[index]), [], nn.Tensor(changed[index].shape))
+            if index in changed
+            else self._value(op.inputs[index], form, block)
+            for index, form in enumerate(operands)
+        ]
+        if isinstance(real, nn.Conv) and op in self.storage.wide and (grid := operands[0].grid):
+            codes = Encoding(DType.I8, nn.Quantization(grid.scale), operands[0].gains)
+            alone = replace(real, write_back=WriteBack())
+            conv = self.kernel(op, [codes], replace(result, dtype=DType.F16), alone)
+            value = in_two_rows(emit, conv, inputs, grid, result, tensor, real)
+        else:
+            value = emit(self.kernel(op, operands, result, real), inputs, tensor)
+        last = cast(nn.KernelOp, value.owner)
+        last.origin = replace(last.origin, tensor=self.names[op.result])
+        self._stored[op.result, tensor] = value
 
     def _value(self, value: SSAValue, wanted: Encoding, block: Block) -> SSAValue:
         """The twin of `value` in the `wanted` form, which the first reader to ask for makes."""
@@ -172,6 +209,24 @@ class Lowering:
 
         steps = (converted(step) if isinstance(step, NpuStep) else step for step in manifest.steps)
         set_manifest(self.module, replace(manifest, steps=tuple(steps)))
+
+
+def _wide_layers(module: ModuleOp, calibration: Calibration) -> set[nn.KernelOp]:
+    found: set[nn.KernelOp] = set()
+    values = named_tensors(module, calibration.wide)
+    for name, value in zip(calibration.wide, values, strict=True):
+        if not isinstance(op := value.owner, nn.KernelOp) or not can_be_wide(op):
+            raise Error(
+                f"the calibration lists {name!r} as wide, "
+                "but it is not the result of a product with a constant matrix"
+            )
+        found.add(op)
+    if found and not allows_wide(constraints := nn.constraints_of(module)):
+        raise Error(
+            f"the {constraints.backend} back end has no wide layers; "
+            "empty that list in the table, or calibrate for this back end"
+        )
+    return found
 
 
 def _port(port: Port, encoding: Encoding) -> Port:

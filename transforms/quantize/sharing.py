@@ -1,7 +1,7 @@
 """Which tensors must share a range, and which channels a gain."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from math import gcd, inf
 
 import numpy as np
@@ -53,11 +53,14 @@ def carries_gains(op: nn.KernelOp) -> bool:
     return is_homogeneous(op.kernel) and len(set(map(channel_count, op.inputs))) == 1
 
 
-def channel_classes(module: ModuleOp) -> dict[SSAValue, Array]:
+def channel_classes(
+    module: ModuleOp, equalized: Collection[SSAValue] = ()
+) -> dict[SSAValue, Array]:
     """A label for each channel of each tensor. Channels with one label need one gain.
 
     A convolution can give each channel its own gain, and undo any. Moves, pools and residuals
-    carry gains along. Everything else has one scale for a whole tensor.
+    carry gains along. Maps do the work only for the `equalized` tensors, and for those that their
+    gains are carried to. Everything else has one scale for a whole tensor.
     """
     channels: dict[SSAValue, Array] = {}
     count = 0
@@ -65,7 +68,16 @@ def channel_classes(module: ModuleOp) -> dict[SSAValue, Array]:
         size = channel_count(value)
         channels[value] = np.arange(count, count + size)
         count += size
-    links = [link for op in kernel_ops(module) for link in _links(op, channels)]
+    ops = kernel_ops(module)
+    maps = {op for op in ops if isinstance(op.kernel, nn.Map) and not carries_gains(op)}
+    links = [link for op in ops if op not in maps for link in _links(op, channels)]
+    free = np.zeros(count, bool)
+    if equalized:
+        labels = _components(count, links)
+        free[np.concatenate([labels[channels[value]] for value in equalized])] = True
+        free = free[labels]
+    sides = (channels[value] for op in maps for value in (op.result, *op.inputs))
+    links += [_uniform(side) for side in sides if not free[side].all()]
     for segment in segments(module):
         links += [_uniform(channels[value]) for value in (*segment.args, *results_of(segment))]
     labels = _components(count, links)

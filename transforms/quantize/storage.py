@@ -46,17 +46,23 @@ class Use(Flag):
 
 @dataclass(frozen=True)
 class Storage:
-    """`integer` are the matrix products that run in INT8."""
+    """`integer` are the matrix products that run in INT8; the `wide` among them read FP16."""
 
     dtypes: dict[SSAValue, DType]
     integer: frozenset[nn.KernelOp]
+    wide: frozenset[nn.KernelOp] = frozenset()
 
     def int8_tensors(self) -> list[SSAValue]:
         return [value for value, dtype in self.dtypes.items() if dtype is DType.I8]
 
 
-def calibrated_storage(module: ModuleOp, fp16: Collection[str] | None = None) -> Storage:
-    """INT8, but for the layers of the nodes `fp16`. Those only ever turn INT8 tensors to FP16."""
+def calibrated_storage(
+    module: ModuleOp, fp16: Collection[str] | None = None, wide: Collection[nn.KernelOp] = ()
+) -> Storage:
+    """INT8, but for the layers of the nodes `fp16`, and the inputs of the `wide` products.
+
+    Those only ever turn INT8 tensors to FP16.
+    """
     ops = kernel_ops(module)
     allowed = nn.constraints_of(module)
     if not allowed.fp16:
@@ -83,11 +89,14 @@ def calibrated_storage(module: ModuleOp, fp16: Collection[str] | None = None) ->
             narrow.add(value)
         if op:
             _pass_on(op, uses, op in integer, value in narrow)
+        if op and op in wide:
+            uses[op.inputs[0]] |= Use.HALF
     for op in ops:
         if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
             narrow.add(op.result)
     # Gains keep an FP16 tensor's largest values within its range.
-    return Storage(_element_types(module, narrow, uses, pinned, loud=1), integer)
+    dtypes = _element_types(module, narrow, uses, pinned, loud=1)
+    return Storage(dtypes, integer, integer.intersection(wide))
 
 
 def given_storage(module: ModuleOp, keep_grids: bool) -> Storage:
