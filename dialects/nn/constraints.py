@@ -32,7 +32,8 @@ class Constraints:
     Without `fp16`, every tensor is INT8. With `native_io`, the model's inputs and outputs are.
     Without `expressions`, a map is one of the simple forms that `nn-split-maps` leaves. Without
     `scaling`, only weights can undo a gain. Without `rescaling_pools`, the mean of a window has
-    its input's scale. The results of the functions in `fixed` always have one grid.
+    its input's scale. The results of the functions in `fixed` always have one grid. Maps get typed
+    bodies only for `edge`, and with `typed_maps`.
     """
 
     backend: str = "edge"
@@ -46,6 +47,7 @@ class Constraints:
     scaling: bool = True
     rescaling_pools: bool = True
     fixed: tuple[FixedGrid, ...] = ()
+    typed_maps: bool = False
 
 
 @irdl_attr_definition

@@ -2,10 +2,11 @@
 
 from .absorb_rounding import AbsorbRounding
 from .fuse_write_back import FuseWriteBack
+from .narrow_maps import NarrowMaps
 from .native_ports import NativePorts
 from .quantize import Quantize
 from .store_lookups import StoreLookups
 from .tabulate import Tabulate
 
-PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack, NativePorts, StoreLookups)
+PASSES = (AbsorbRounding, Quantize, Tabulate, FuseWriteBack, NativePorts, StoreLookups, NarrowMaps)
 QUANTIZE = (Quantize(),)

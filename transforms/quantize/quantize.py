@@ -28,6 +28,7 @@ from .equalize import equalized
 from .fuse_write_back import FuseWriteBack
 from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
+from .narrow_maps import NarrowMaps
 from .sharing import carries_gains
 from .storage import Storage, calibrated_storage, given_storage
 from .tabulate import Tabulate
@@ -54,8 +55,8 @@ class Quantize(ModulePass):
     pre-quantized model, and the rest goes to FP16. The option `fp16` takes everything to FP16.
     The ports of the manifest take over the conversion of inputs and outputs.
 
-    The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate` and
-    `nn-fuse-write-back`. It leaves a quantized module alone.
+    The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate`, `nn-fuse-write-back`
+    and `nn-narrow-maps`. It leaves a quantized module alone.
     """
 
     name = "nn-quantize"
@@ -76,6 +77,8 @@ class Quantize(ModulePass):
         if nn.constraints_of(op).expressions:
             Tabulate().apply(ctx, op)
         FuseWriteBack().apply(ctx, op)
+        if (wanted := nn.constraints_of(op)).typed_maps or wanted.backend == nn.Constraints.backend:
+            NarrowMaps(exact=not recipe.calibration).apply(ctx, op)
         op.attributes.pop(CALIBRATION, None)
         packed = zlib.compress(format_record(recipe).encode(), 1)
         add_sections(op, {RECIPE: packed})

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -184,7 +184,8 @@ class _Graph:
         """If `x` is private, its own step may round to `dtype`."""
         before, after = zero_points[0], zero_points[1] * dtype.is_integer
         is_unit = factor.is_constant and factor.step.value == 1
-        if x.only_widens and not before:
+        is_exact = (x.step.source, x.dtype, x.step.value) == (DType.I8, DType.F16, 1)
+        if (x.only_widens or (is_exact and x.step.opcode is Opcode.CONVERT)) and not before:
             x, before, is_private = x.sources[0], x.step.zero_points[0], False
         if is_unit and x.dtype is dtype is not DType.I32 and before == after:
             return x
@@ -211,6 +212,11 @@ class _Graph:
             return self.compute(term.primitive, sources, term.dtype)
         if self.axis in first.axes:
             primitive = REDUCTIONS[term.primitive]
+            if first.only_widens and primitive is not Primitive.ADD:  # it keeps the order
+                stored = first.sources[0]
+                extreme = self.apply(replace(term, dtype=stored.dtype), [stored])
+                return self.node(first.step, extreme)
+            first = first.in_fp16 or first
             return self.node(Step(Opcode.ACCUMULATE, (), primitive, term.dtype, first.dtype), first)
         value = self.at_edge(first, Rescale(), (0, 0), term.dtype)
         if term.primitive is Primitive.REDUCE_SUM and self.axis == CHANNELS:
