@@ -113,6 +113,16 @@ def test_two_rows_are_as_fine_as_fp16_and_reach_beyond_the_samples(rows, tail):
     assert simulated(model, table, noise(2, rows, WIDTH, seed=1) * np.float32([[[1]], [[3]]])) > 55
 
 
+def test_a_wide_layer_behind_a_mean_leaves_the_image_in_int8():
+    g = Graph()
+    image = g.Relu(g.Conv(g.input(1, 8, 16, 16), g.weights(32, 8, 1, 1)))
+    model = g.model(g.Conv(g.GlobalAveragePool(image), g.weights(4, 32, 1, 1)))
+    table = calibrate(prepare(model), calib=noise(4, 8, 16, 16))
+    table = replace(table, wide=(table.corrections[-1].tensor,))
+    (pool,) = (op for op in quantized(model, table).walk() if isinstance(op, nn.PoolOp))
+    assert (nn.Tensor.of(pool.inputs[0]).dtype, pool.tensor.dtype) == ("i8", "f16")
+
+
 def decoder_step():
     """One row, whose loud channels come straight from the input."""
     g = Graph()

@@ -17,6 +17,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.module import manifest_of
+from ...dialects.windows import PoolKind
 from .graph import (
     computing_readers,
     is_join,
@@ -42,6 +43,7 @@ class Use(Flag):
     HALF = auto()  # it leads straight to an FP16 layer
     PRECISE = auto()  # a reduction, an FP16 join or the residual of an FP16 layer reads it
     INNER = auto()  # a matrix product depends on it
+    WIDE = auto()  # it leads to a product in two rows, and no pool averages its rounding away
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def calibrated_storage(
         if op:
             _pass_on(op, uses, op in integer, value in narrow)
         if op and op in wide:
-            uses[op.inputs[0]] |= Use.HALF
+            uses[op.inputs[0]] |= Use.WIDE
     for op in ops:
         if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
             narrow.add(op.result)
@@ -175,8 +177,8 @@ def _beside_reductions(ops: list[nn.KernelOp]) -> set[SSAValue]:
 
 def _wants_int8(value: SSAValue, use: Use, unlike: bool, small: int, cheap: int) -> bool:
     size, op = nn.Tensor.of(value).size, value.owner
-    if use & (Use.HALF | Use.INTEGER):
-        return Use.HALF not in use
+    if use & (Use.HALF | Use.WIDE | Use.INTEGER):
+        return not use & (Use.HALF | Use.WIDE)
     if Use.PRECISE in use or size <= small or isinstance(kernel_of(value), nn.Constant):
         return False
     if isinstance(op, nn.KernelOp) and has_huge_constant(op):
@@ -188,7 +190,7 @@ def _wants_int8(value: SSAValue, use: Use, unlike: bool, small: int, cheap: int)
 def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: bool) -> None:
     """Tells the operands of `op` what it asks of them. `narrow` says that its result is INT8."""
     kernel, use = op.kernel, uses[op.result]
-    asked = use & (Use.HALF | Use.INNER)
+    asked = use & (Use.HALF | Use.WIDE | Use.INNER)
     match kernel:
         case nn.Product():
             asked = Use.INNER | (Use.NONE if integer else Use.PRECISE)
@@ -196,6 +198,8 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
                 uses[factor] |= Use.INTEGER if integer else Use.HALF
         case nn.Pool():
             asked |= Use.INTEGER  # integer sums do not depend on the tiling
+            if kernel.kind is not PoolKind.MAX:
+                asked &= ~Use.WIDE
         case nn.Move() | nn.Reshape():
             asked = use | (Use.INTEGER if narrow else Use.PRECISE)
         case nn.Map() if kernel.axis is not None:
