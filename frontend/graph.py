@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import onnx
@@ -45,11 +45,17 @@ def tidy(model: onnx.ModelProto, cut: Sequence[str] | None) -> Graph:
         else:
             nodes.append(proto)
     outputs = list(cut or (value.name for value in graph.output))
-    sources = [*stored, *(value.name for value in inputs)]
-    nodes = _needed_in_order(nodes, sources, outputs)
-    read = {name for proto in nodes for name in names_read(proto)}.union(outputs)
-    inputs = [value for value in inputs if value.name in read or not cut]
-    return Graph(nodes, {k: v for k, v in stored.items() if k in read}, inputs, outputs, opsets)
+    return pruned(Graph(nodes, stored, inputs, outputs, opsets), inputs_too=bool(cut))
+
+
+def pruned(graph: Graph, inputs_too: bool = False) -> Graph:
+    """What the outputs need, in an order that runs."""
+    sources = [*graph.stored, *(value.name for value in graph.inputs)]
+    nodes = _needed_in_order(graph.nodes, sources, graph.outputs)
+    read = {name for proto in nodes for name in names_read(proto)}.union(graph.outputs)
+    inputs = [value for value in graph.inputs if value.name in read or not inputs_too]
+    stored = {name: tensor for name, tensor in graph.stored.items() if name in read}
+    return replace(graph, nodes=nodes, stored=stored, inputs=inputs)
 
 
 def _sparse_constants(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -57,8 +57,12 @@ indices from ArgMax or TopK, which must stay exact. The report lists each with t
 breaks, and `--no-host` refuses the model. Nodes are grouped so that the NPU runs as few segments as
 their dependences allow. A node that neither onnxruntime nor a plug-in can run is refused.
 
-GRU, LSTM and 3-D convolutions run on the host. So do the products of a dynamically quantized model
-(ConvInteger, MatMulInteger): compile its float original instead.
+## Dynamically quantized models
+
+The NPU cannot find a scale as it runs. So the products that onnxruntime's `quantize_dynamic` writes
+(DynamicQuantizeLinear with MatMulInteger or ConvInteger, and DynamicQuantizeLSTM) become float ones
+with the model's dequantized weights. With `--calib` they are quantized like any others, and without it
+they run in FP16, with a warning. Any other use of these operators runs on the host.
 
 Transposing and converting are free only at the model's own inputs and outputs. Where the host does
 either to an inner tensor, the report lists it under that tensor's name: as Transpose, and as Cast,

@@ -15,6 +15,7 @@ from ..dialects import nn
 from ..dialects.host import names_read
 from ..errors import Error
 from ..limits import MAX_FOLDED_BYTES
+from .dynamic import with_float_products
 from .exactness import exact_names, without_rounding
 from .folding import can_fold, fold, fold_by_plug_in, folded_outputs
 from .graph import Graph, inline_branch
@@ -64,11 +65,13 @@ class Translation:
     """
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Value], for_host: Set[str]) -> None:
-        self.graph, self._for_host = graph, for_host
+        as_floats = with_float_products(graph)
+        self.graph = graph = as_floats or graph
+        self._for_host = for_host
         self.values: dict[str, Value] = {}
         self.makers: dict[str, Work] = {}
         self.exact = exact_names(graph)
-        self.quantizes_weights = False
+        self.quantizes_weights = self._was_dynamic = as_floats is not None
         self._folded_bytes = 0
         self._indices: set[str] = set()
         self._passed_over: set[tuple[str, str]] = set()
@@ -91,7 +94,8 @@ class Translation:
     @property
     def precision(self) -> SourcePrecision:
         on_npu = [(self.values[k], w.node) for k, w in self.makers.items() if w.partition % 2]
-        if any(value.grid and node.op_type.startswith(QUANTIZED) for value, node in on_npu):
+        has_grids = any(value.grid and node.op_type.startswith(QUANTIZED) for value, node in on_npu)
+        if has_grids and not self._was_dynamic:  # whose only grids are those of embedding tables
             return "quantized"
         return "float16" if any(value.dtype == np.float16 for value, _ in on_npu) else "float32"
 

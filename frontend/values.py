@@ -185,6 +185,9 @@ def channels_first(x: Value) -> Value:
 
 def take(x: Value, indices: Mapping[int, range | Array]) -> Value:
     """Slices or gathers along each axis named in `indices`."""
+    if x.is_constant:
+        grid = np.ix_(*(indices.get(axis, range(size)) for axis, size in enumerate(x.shape)))
+        return _rearranged(x, lambda array: array[grid])
     shape = [len(indices[axis]) if axis in indices else size for axis, size in enumerate(x.shape)]
     return _moved(x, moves.take(x.shape, indices), shape)
 

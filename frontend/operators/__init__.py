@@ -11,8 +11,10 @@ from . import (
     pooling,
     qlinear,
     quantized,
+    recurrent,
     reductions,
     resize,
+    scatter,
 )
 
 __all__ = [
@@ -26,6 +28,8 @@ __all__ = [
     "pooling",
     "qlinear",
     "quantized",
+    "recurrent",
     "reductions",
     "resize",
+    "scatter",
 ]

@@ -1,14 +1,26 @@
 """Conv and ConvTranspose."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from ...dialects.arithmetic import Array
 from ...errors import Error
+from ..formulas import Formula, compute
 from ..node import Node
-from ..registry import constant_parameters, operator
-from ..values import Value, check_size, reshape, transpose
+from ..registry import constant_parameters, newer_operator, operator
+from ..values import (
+    Value,
+    channels_first,
+    channels_last,
+    check_size,
+    concatenate,
+    pad,
+    reshape,
+    take,
+    transpose,
+)
 from .filters import Filters
 from .phases import MAX_PHASES, spread_blocks
 from .sliding import (
@@ -37,6 +49,51 @@ def conv(node: Node) -> Value:
     filters = Filters.of(to_image(weights), node.parameter(2))
     size, groups = (rows.outputs, columns.outputs), node.attribute("group", 1)
     return from_image(filters.convolve(to_image(x), window_of(rows, columns), size, groups), x.rank)
+
+
+def three_spatial_axes(node: Node) -> bool:
+    """With three spatial axes."""
+    return node.inputs[0].rank == 5
+
+
+@newer_operator(
+    "Conv",
+    takes=three_spatial_axes,
+    attributes=f"{WINDOW_ATTRIBUTES} group",
+    rules=[constant_parameters],
+)
+def conv_3d(node: Node) -> Value:
+    x, weights = map(channels_last, node.inputs[:2])
+    bias, groups, samples = node.parameter(2), node.attribute("group", 1), x.shape[0]
+    frames, rows, columns = slides(node, weights.shape[1:4])
+    size = rows.outputs, columns.outputs
+
+    def convolve(image: Value, taps: Value, bias: Array | None) -> Value:
+        filters = Filters.of(reshape(taps, (*weights.shape[:1], *weights.shape[2:4], -1)), bias)
+        images = reshape(image, (-1, *x.shape[2:4], image.shape[-1]))
+        return filters.convolve(images, window_of(rows, columns), size, groups)
+
+    if (rows, columns) == tuple(map(Slide, x.shape[2:4])):  # frames are rows, and pixels columns
+        filters = Filters.of(reshape(weights, (*weights.shape[:2], 1, -1)), bias)
+        image = reshape(x, (*x.shape[:2], -1, x.shape[4]))
+        pixels = Slide(image.shape[2])
+        y = filters.convolve(
+            image, window_of(frames, pixels), (frames.outputs, pixels.outputs), groups
+        )
+    else:
+        x = pad(x, (0, frames.before, 0, 0, 0), (0, frames.after, 0, 0, 0))
+        reach = frames.outputs * frames.stride
+        starts = range(0, frames.extent, frames.dilation)
+        shifted = [take(x, {1: range(start, start + reach, frames.stride)}) for start in starts]
+        if groups == 1:  # the frames under the kernel are further channels
+            y = convolve(concatenate(shifted, 4), transpose(weights, (0, 2, 3, 1, 4)), bias)
+        else:  # which would make a depthwise convolution a grouped one
+            terms = (
+                convolve(image, take(weights, {1: range(k, k + 1)}), None if k else bias)
+                for k, image in enumerate(shifted)
+            )
+            y = reduce(partial(compute, Formula.__add__), terms)
+    return channels_first(reshape(y, (samples, frames.outputs, *size, -1)))
 
 
 @operator(

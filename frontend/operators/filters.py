@@ -1,6 +1,6 @@
 """Constant weights, on their way into an `nn.conv`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -40,6 +40,10 @@ class Filters:
                     np.rint(codes, out=codes), bias, steps.reshape(-1) * np.float32(gain)
                 )
         return Filters(real if gain == 1 else real * np.float32(gain), bias)
+
+    def shared(self) -> "Filters":
+        """The same, in memory that all their convolutions will hold together."""
+        return replace(self, weights=frozen(self.weights))
 
     def convolve(
         self, x: Value, window: Window, size: tuple[int, ...], groups: int = 1, macs: int = -1

@@ -5,6 +5,7 @@ stand for, so a DequantizeLinear with the same scale and zero point has nothing 
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...dialects.nn import Quantization
 from ...errors import Error
 from ..formulas import Formula, clamp, compute, rint
 from ..node import Node
-from ..registry import constant_parameters, operator
+from ..registry import constant_parameters, float_or_8_bit_data, newer_operator, operator
 from ..values import CODES, FLOATS, Value, constant, copy
 
 MICROSOFT = "com.microsoft"
@@ -178,6 +179,32 @@ def dequantize(node: Node) -> Value:
         real = compute(_from_codes, codes, constant(scale), constant(zero))
     real.dtype = _real_type(node)
     return real
+
+
+def keeps_8_bit_type(node: Node) -> bool:
+    """From int8 or uint8 to the same type."""
+    return node.inputs[0].is_8_bit and _code_type(node) == node.inputs[0].dtype
+
+
+_on_codes = partial(
+    newer_operator, takes=keeps_8_bit_type, rules=[constant_parameters], data=float_or_8_bit_data
+)
+
+
+@_on_codes("Cast", attributes="round_mode saturate to")
+def cast_codes(node: Node) -> Value:
+    return node.inputs[0]
+
+
+@_on_codes("Clip")
+def clip_codes(node: Node) -> Value:
+    x = node.inputs[0]
+    assert x.grid
+    ends = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    given = zip(ends, map(node.parameter, (1, 2)), strict=True)
+    codes = np.array([end if limit is None else limit.item() for end, limit in given], x.dtype)
+    low, high = real_values(codes, x.grid).tolist()
+    return compute(partial(clamp, low=low, high=high), x, grid=x.grid)
 
 
 def casts_to_float(node: Node) -> bool:

@@ -9,7 +9,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx_graphs import reference
 
 import npuc
-from npuc.frontend.registry import OPERATORS
+from npuc.frontend.registry import NEWER, OPERATORS
 
 # The suite divides by the taps that a window overhangs beyond the input, although this node has no
 # pads. The specification lets only pads count, and onnxruntime agrees with it. On the two cases of
@@ -27,7 +27,7 @@ def suite():
         cases = load_model_tests(kind="node")
     for case in cases:
         (inputs, outputs), nodes = case.data_sets[0], case.model.graph.node
-        if len(nodes) > 1 or ("", nodes[0].op_type) not in OPERATORS:
+        if len(nodes) > 1 or ("", nodes[0].op_type) not in OPERATORS | NEWER:
             continue
         is_random = "training_dropout" in case.name
         if is_random or not (is_float32(inputs[0]) and is_float32(outputs[0]) and inputs[0].size):
