@@ -100,11 +100,13 @@ class Translation:
         return "float16" if any(value.dtype == np.float16 for value, _ in on_npu) else "float32"
 
     def wanted_by_host(self) -> set[str]:
-        """The NPU's integers and booleans that lead to the host, or may be rounded in an output."""
+        """The NPU's integers and booleans that lead to the host, or that a port may round."""
         made = {
             k: w for k, w in self.makers.items() if w.partition % 2 and _is_whole(self.values[k])
         }
-        outputs = {k: self.values[k] for k in self.graph.outputs if k in made}
+        works = self.makers.values()
+        leaving = {k for w in works for k in w.node.reads if made.get(k, w).partition < w.partition}
+        outputs = {k: self.values[k] for k in (*self.graph.outputs, *leaving) if k in made}
         found = {k for k, x in outputs.items() if x.dtype.kind != "b" and size_of(x).largest > 1}
         for work in reversed(self.makers.values()):
             if work.partition % 2 == 0 or found.intersection(work.node.proto.output):

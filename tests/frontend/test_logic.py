@@ -65,11 +65,16 @@ def test_integers_of_any_size_compare_with_small_ones(precision):
     assert_equal(*run(g.model(*results), {a: x}, precision, {a: x % 2}))
 
 
+def after_the_host(g, x):
+    return g.Greater(g.Atan(g.Cast(x, to=FLOAT)), 0.0)
+
+
 @pytest.mark.parametrize(
     ("build", "host"),
     [
         (lambda g, a, b: g.Equal(a, b), ["Equal"]),
         (lambda g, a, b: g.Less(a, BIG + 1), ["Less"]),
+        (lambda g, a, b: g.Less(g.Where(after_the_host(g, b), g.Neg(a), 0), 5), ["Neg", "Atan"]),
         (lambda g, a, b: g.Cast(g.Sub(g.Neg(a), g.Neg(b)), to=FLOAT), ["Neg", "Neg", "Sub"]),
         (lambda g, a, b: g.Equal(g.Sub(a, BIG), 1), ["Sub"]),
         (lambda g, a, b: g.Unsqueeze(g.Add(a, 1), [0]), ["Add", "Unsqueeze"]),
