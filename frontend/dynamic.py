@@ -56,7 +56,7 @@ class _Rewriter:
         """Mul(Cast(product of codes), Mul(both scales)) is the product of their real values."""
         for sums, unit in permutations(proto.input, 2) if proto.op_type == "Mul" else ():
             cast, scales = self._maker(sums, "Cast"), self._maker(unit, "Mul")
-            integer = cast and cast.input and self._maker(cast.input[0], *_PRODUCTS)
+            integer = self._maker(cast.input[0], *_PRODUCTS) if cast and cast.input else None
             if not (cast and integer and scales) or _target(cast) != onnx.TensorProto.FLOAT:
                 continue
             op_type, (a, b, *zeros) = _PRODUCTS[integer.op_type], [*integer.input, "", "", "", ""]

@@ -175,3 +175,16 @@ def test_sines_of_a_large_input_are_not_tabulated(precision):
     feeds = {x: np.float32(g.rng.uniform(-9000, 9000, (1, 3000)))}
     for found, expected in zip(*run(g.model(g.Sin(x), g.Cos(x)), feeds, precision), strict=True):
         assert sqnr_db(expected, found) > 40
+
+
+@PRECISIONS
+def test_a_residual_or_a_pool_does_not_round_an_input_for_its_other_readers(precision):
+    g = Graph()
+    x = g.input(1, 8, 24, 24)
+    pooled = g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)
+    tests = g.Equal(pooled, x), g.Less(x, 3000.3)
+    model = g.model(*tests, g.Sin(x), g.Add(g.conv(x, 8, 8), x), g.conv(pooled, 8, 8))
+    feeds = {x: np.float32(g.rng.uniform(2990, 3010, (1, 8, 24, 24)))}
+    found, expected = run(model, feeds, precision)
+    assert_equal(found[:2], expected[:2])
+    assert min(map(sqnr_db, expected[2:], found[2:])) > 35

@@ -123,10 +123,11 @@ class Lowering:
             return [replace(form, dtype=result.dtype, grid=result.grid) for form in held]
         if isinstance(op, nn.FunctionOp) and result.dtype is DType.I8 and held[0].grid:
             return [replace(held[0], dtype=DType.I8)]
-        if op in self.storage.wide:
-            return [replace(held[0], dtype=DType.F16), *held[1:]]
-        count = op.kernel.factors if isinstance(op.kernel, nn.Product) else 0
-        dtype = DType.I8 if op in self.storage.integer else DType.F16
+        if not isinstance(op.kernel, nn.Product):
+            return held
+        held = [replace(x, dtype=DType.F16) if x.dtype is DType.F32 else x for x in held]
+        count, is_narrow = op.kernel.factors, op not in self.storage.wide
+        dtype = DType.I8 if op in self.storage.integer and is_narrow else DType.F16
         return [replace(form, dtype=dtype) for form in held[:count]] + held[count:]
 
     def kernel(

@@ -59,7 +59,7 @@ def exact_values(module: ModuleOp) -> set[SSAValue]:
     }
     found |= exact_operands(ops := kernel_ops(module))
     for op in reversed(ops):
-        if op.result in found and _takes_float32(op):
+        if op.result in found and (_takes_float32(op) or _is_pool(op)):
             found.update(_sources(op)[-1] if isinstance(op.kernel, nn.Map) else op.inputs)
         found.update(_weighed_inputs(op))
     return found
@@ -148,7 +148,7 @@ def float32_tensors(
                 merged = any if value in wide else all
                 return has_huge_constant(op) or merged(x in found for x in computed)
             case _:
-                return value in wide and _is_sum(op)
+                return value in wide and (_is_sum(op) or (value in exact and _is_pool(op)))
 
     for value in tensors(module):
         if value not in barred and is_wide(value):
@@ -159,7 +159,7 @@ def float32_tensors(
 def _can_be_converted(value: SSAValue) -> bool:
     """Whether each reader takes float32, or can be given a rounded copy."""
     return all(
-        _takes_float32(op) or (isinstance(op.kernel, nn.Product) and use.index < op.kernel.factors)
+        _takes_float32(op) or isinstance(op.kernel, nn.Product | nn.Pool)
         for use in value.uses
         if isinstance(op := use.operation, nn.KernelOp)
     )
@@ -171,6 +171,10 @@ def _takes_float32(op: nn.KernelOp) -> bool:
 
 def _is_move(op: nn.KernelOp) -> bool:
     return isinstance(op.kernel, nn.Move | nn.Reshape)
+
+
+def _is_pool(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Pool)
 
 
 def _is_sum(op: nn.KernelOp) -> bool:
