@@ -16,7 +16,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
-from ...dialects.nn.rewriting import users
+from ...dialects.nn.rewriting import producer, users
 from ...transforms.quantize.equalize import factors_of
 from ...transforms.quantize.graph import is_one_input_chain, kernel_ops
 from ...transforms.quantize.sharing import channel_count
@@ -119,7 +119,10 @@ def _remedies(
     sides = (op.tensor.size + nn.Tensor.of(op.inputs[0]).size for op in readers)
     widening = sum(_cycles(op, 2) - _cycles(op) + LATENCY for op in readers)
     widening += ROW_CYCLES * sum(sides)
-    forms = [((), 0.0), *[(tuple(readers), widening)] * allows_wide(nn.constraints_of(tensor))]
+    # A convolution has evened its channels out. What noise is left averages out over many rows.
+    is_even = producer(tensor, nn.Conv) and nn.Tensor.of(tensor).size > FREE_ROWS // 4 * len(gains)
+    may_widen = allows_wide(nn.constraints_of(tensor)) and not is_even
+    forms = [((), 0.0), *[(tuple(readers), widening)] * may_widen]
     for wide, cycles in forms:
         yield Remedy(tensor, None, wide, before - noise.of(gains, bool(wide)), cycles)
         if scaling is not None:
