@@ -24,9 +24,9 @@ class Network:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
-    def constant(self, value: object) -> str:
+    def constant(self, value: object, dtype: type = np.float32) -> str:
         name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
     def weights(self, *shape: int) -> str:
@@ -191,6 +191,28 @@ def efficientnet_b0() -> onnx.ModelProto:
     return net.classify(net.conv(x, 1280, then="Swish"))
 
 
+def shufflenet_v1(groups: int = 3, width: int = 240) -> onnx.ModelProto:
+    net = Network(224, 224)
+
+    def reshaped(x: Value, *shape: int) -> Value:
+        return net.node("Reshape", x, net.constant(shape, np.int64))
+
+    x, side = net.pool(net.conv(net.input, 24, 3, 2), 3, 2, 1), 56
+    for filters, blocks in ((width, 4), (2 * width, 8), (4 * width, 4)):
+        for block in range(blocks):
+            y = net.conv(x, filters // 4, groups=groups if x.channels > 24 else 1)
+            y = net.node("Transpose", reshaped(y, 1, groups, -1, side, side), perm=[0, 2, 1, 3, 4])
+            y = net.depthwise(reshaped(y, 1, -1, side, side), 3, 1 if block else 2, None)
+            y = net.conv(y, filters if block else filters - x.channels, then=None, groups=groups)
+            if block:
+                x = net.node("Relu", net.node("Add", x, y))
+                continue
+            window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+            shortcut = net.node("AveragePool", x, **window)
+            x, side = net.node("Relu", net.concat(y, shortcut)), side // 2
+    return net.classify(x)
+
+
 def unet() -> onnx.ModelProto:
     net = Network(128, 128)
     x, skips = net.input, list[Value]()
@@ -215,7 +237,16 @@ def chain(layers: int = 6, height: int = 64) -> onnx.ModelProto:
 
 ARCHITECTURES: dict[str, Callable[[], onnx.ModelProto]] = {
     build.__name__: build
-    for build in (vgg11, resnet18, mobilenet_v1, mobilenet_v2, mobilenet_v3, efficientnet_b0, unet)
+    for build in (
+        vgg11,
+        resnet18,
+        mobilenet_v1,
+        mobilenet_v2,
+        mobilenet_v3,
+        efficientnet_b0,
+        shufflenet_v1,
+        unet,
+    )
 }
 
 

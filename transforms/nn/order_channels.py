@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -13,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
+from ...dialects.calibration import FIRST_GRAPH
 from ...dialects.nn.rewriting import Builder, constant_of, nn_segments, shape_of, users
 from . import parts
 from .fold_moves import with_outputs
@@ -30,6 +32,18 @@ class Web:
     def ops(self) -> list[nn.KernelOp]:
         near = (op for value in self.values for op in (value.owner, *users(value)))
         return [op for op in dict.fromkeys(near) if isinstance(op, nn.KernelOp)]
+
+    @cached_property
+    def cells(self) -> Array:
+        """A rising number for each channel. The groups of convolutions keep it in its cell."""
+        channels = shape_of(next(iter(self.values)))[-1]
+        convs = (op.kernel for op in self.ops if isinstance(op.kernel, nn.Conv))
+        counts = {1, *(conv.groups for conv in convs if not conv.is_depthwise)}
+        return np.sum([np.arange(channels) * count // channels for count in counts], axis=0)
+
+    def allowed(self, order: Array) -> Array:
+        """The same order within each cell."""
+        return order[np.argsort(self.cells[order], kind="stable")]
 
 
 def _picks_channels(op: nn.KernelOp) -> bool:
@@ -50,10 +64,10 @@ def _tied_operands(op: Operation) -> list[SSAValue] | None:
         return None
     operands, shape = list(op.inputs), op.tensor.shape
     match op.kernel:
-        case nn.Conv(groups=1):
-            return operands[1:]
         case nn.Conv(is_depthwise=True) | nn.Pool():
             return operands
+        case nn.Conv(groups=groups) if groups == 1 or not FIRST_GRAPH.get():
+            return operands[1:]
         case nn.Map(axis=axis) if axis != len(shape) - 1:
             return [value for value in operands if shape_of(value)[-1] == shape[-1]]
         case nn.Reshape() if shape_of(operands[0])[-1:] == shape[-1:]:
@@ -120,13 +134,15 @@ def _best_order(web: Web, webs: dict[SSAValue, Web]) -> Array | None:
         total = 0
         for move, found in moves.items():
             # A web further on has its turn later, and will follow what it is made from.
-            follows = webs[move.result] is not web and not webs[move.result].is_fixed
+            later = webs[move.result]
             for part in _reordered(move, found, web, order):
-                take = np.sort(part.takes[-1]) if follows else part.takes[-1]
+                take = part.takes[-1]
+                if later is not web and not later.is_fixed:
+                    take = take[later.allowed(np.argsort(take))]
                 total += prod(part.counts[:-1]) * len(parts.stretches(take))
         return total
 
-    best = min(_orders(web, moves), key=runs)
+    best = min(map(web.allowed, _orders(web, moves)), key=runs)
     return best if (np.diff(best) < 0).any() else None
 
 
@@ -136,8 +152,10 @@ def _reorder(op: nn.KernelOp, web: Web, order: Array) -> None:
     build = Builder(PatternRewriter(op))
     if isinstance(kernel, nn.Move) and _picks_channels(op):
         kernel, inputs = parts.to_move(_reordered(op, parts.of(op), web, order), kernel.fill)
-    if isinstance(kernel, nn.Conv) and kernel.groups == 1 and op.inputs[0] in web.values:
-        kernel = replace(kernel, weights=kernel.weights.take(order, -1))
+    if isinstance(kernel, nn.Conv) and not kernel.is_depthwise and op.inputs[0] in web.values:
+        shares = zip(*(np.split(x, kernel.groups) for x in (kernel.weights, order)), strict=True)
+        weights = [own.take(take % len(take), -1) for own, take in shares]
+        kernel = replace(kernel, weights=np.concatenate(weights))
     if op.result in web.values:
         if isinstance(kernel, nn.Conv):
             kernel = with_outputs(kernel, order)
@@ -153,7 +171,8 @@ class OrderChannels(ModulePass):
 
     A dense convolution reads and writes its channels in any order, for the price of permuting its
     weights. Depthwise convolutions, pools and maps pass an order on. So a shuffle between such ops
-    disappears, and a strided gather becomes a slice. Arguments and results keep their order.
+    disappears, and a strided gather becomes a slice. A grouped convolution takes any order within
+    each group, so a shuffle between two moves whole blocks. Arguments and results keep their order.
     """
 
     name = "nn-order-channels"
