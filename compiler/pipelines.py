@@ -101,7 +101,8 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
         tile.SplitPoolsPass(),
         *chosen.unless("fusion", tile.SubsamplePass()),
         *chosen.at("before-planning"),
-        *chosen.unless("aliasing", tile.StackResultsPass()),
+        *chosen.unless("aliasing", tile.StackJoinsPass()),
+        tile.SplitJoinsPass(),
         tile.PlanPass(
             **allowed, dataflow=chosen.dataflow, variant=chosen.variant, turn=chosen.turn
         ),

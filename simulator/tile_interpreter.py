@@ -64,6 +64,9 @@ class _Interpreter:
             case ops.OutputOp():
                 parts = [self.values[buffer] for buffer in op.operands]
                 return nn.Stack().evaluate(parts, nn.Tensor.of(op.result))
+            case ops.AllocOp(inside=SSAValue() as outer):
+                channels = self.values[outer][..., plain(op.channel) :]
+                return channels[..., : buffer_of(op.result).extent[2]]
             case ops.AllocOp():
                 buffer = buffer_of(op.result)
                 return np.full(buffer.extent, POISON, buffer.dtype.numpy)

@@ -33,9 +33,9 @@ def anchors_of(levels):
     return centres, np.concatenate([np.full(x.grid[0].size, float(x.stride)) for x in levels])
 
 
-def yolo8(g, levels, classes, bins=16, bins_last=False, branch=head):
+def yolo8(g, levels, classes, bins=16, bins_last=False):
     """Also v9 and v11. Before opset 13, a softmax is exported between two transpositions."""
-    heads = (g.Concat(branch(g, x, 4 * bins), branch(g, x, classes), axis=1) for x in levels)
+    heads = (g.Concat(head(g, x, 4 * bins), head(g, x, classes), axis=1) for x in levels)
     joined = g.Concat(*(flat(g, y) for y in heads), axis=2)
     logits, scores = g.Split(joined, [4 * bins, classes], axis=1, outputs=2)
     logits = g.Reshape(logits, [0, 4, bins, -1])
@@ -108,7 +108,10 @@ def picodet(g, levels, classes, bins=8):
     logits, scores = (_channels_last(g, levels, [1] * 9, n) for n in (4 * bins, classes))
     odds = g.Softmax(g.Reshape(logits, [-1, bins]), axis=1)
     sides = g.Reshape(g.MatMul(odds, np.arange(float(bins))), [levels[0].shape[0], -1, 4])
-    best = g.ReduceMax(g.Sigmoid(scores), axes=[2], keepdims=0)
+    if g.opset < 18:
+        best = g.ReduceMax(g.Sigmoid(scores), axes=[2], keepdims=0)
+    else:
+        best = g.ReduceMax(g.Sigmoid(scores), [2], keepdims=0)
     return [g.Mul(sides, anchors_of(levels)[1][:, None]), best]
 
 

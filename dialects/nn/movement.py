@@ -172,9 +172,13 @@ class Reshape(Kernel):
 
 @dataclass(frozen=True)
 class Stack(Kernel):
-    """The values of each operand after those of the last, under the result's shape."""
+    """The values of each operand after those of the last, under the result's shape.
+
+    With `channels`, that holds within each pixel.
+    """
 
     mnemonic = "stack"
+    channels: bool = False
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         require(
@@ -182,7 +186,11 @@ class Stack(Kernel):
             and all(x.dtype is result.dtype for x in operands),
             "operands need the result's element type and, together, its size",
         )
+        require(
+            not self.channels or all(x.shape[:-1] == result.shape[:-1] for x in operands),
+            "operands may differ from the result only in their channels",
+        )
         _require_one_grid(operands, result)
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
-        return np.concatenate(operands, axis=None).reshape(result.shape)
+        return np.concatenate(operands, axis=-1 if self.channels else None).reshape(result.shape)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import TensorType, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -270,23 +270,26 @@ class ReshapeOp(_OnCodes):
 class StackOp(_OnCodes):
     """The values of each operand after those of the last, under the result's shape.
 
-    It makes a segment's result, and is no layer: its operands are stored end to end.
+    With `channels`, that holds within each pixel; otherwise it makes a segment's result. It is no
+    layer: each operand is stored straight to its place in DRAM.
     """
 
     name = "nn.stack"
     parts = var_operand_def(TensorType)
+    channels = opt_prop_def(UnitAttr)
 
     KERNEL: ClassVar = Stack
 
     def verify_(self) -> None:
         super().verify_()
         readers = (use.operation.name for use in self.result.uses)
-        require(all(name == "func.return" for name in readers), "only func.return may read it")
+        is_result = all(name == "func.return" for name in readers)
+        require(self.channels or is_result, "only func.return may read it")
 
     @property
     def kernel(self) -> Stack:
-        return Stack()
+        return Stack(bool(self.channels))
 
     @classmethod
     def from_kernel(cls, kernel: Stack, inputs: Sequence[SSAValue], result: Tensor) -> Self:
-        return cls.of(inputs, result=result.type)
+        return cls.of(inputs, result=result.type, channels=UnitAttr() if kernel.channels else None)

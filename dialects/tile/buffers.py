@@ -1,6 +1,6 @@
 """Buffers in named memory spaces, and how elements lie in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import gcd
 
@@ -62,6 +62,12 @@ def dram_buffer(target: Target, extent: Extent, dtype: DType) -> Buffer:
     """Each row starts on a beat. So does each pixel, unless it is smaller than one."""
     pixel, beat = extent[2] * dtype.bytes, target.dram.beat_bytes
     return Buffer(Space.DRAM, extent, dtype, gap=-pixel % beat if pixel > beat else 0)
+
+
+def some_channels(whole: Buffer, count: int) -> Buffer:
+    """The buffer for `count` channels that lie inside `whole`."""
+    gap = whole.pixel_bytes - count * whole.dtype.bytes
+    return replace(whole, extent=(*whole.extent[:2], count), gap=gap)
 
 
 def is_stretch_of(target: Target, part: Buffer, whole: Buffer, is_last: bool) -> bool:

@@ -25,7 +25,7 @@ from ..nn.tensors import require
 from ..syntax import plain
 from . import ops
 from .boxes import Extent, extent_of, whole
-from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of
+from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of, some_channels
 from .layers import Layer, ProductLayer
 from .unrolled_checks import TileChecker, require_copy, require_operands
 from .unrolling import new_rings, step_layer, unroll
@@ -100,8 +100,26 @@ def _check_ports(block: Block) -> None:
     buffers = {value for op in outputs for value in op.operands}
     require(
         len(buffers) == sum(len(op.operands) for op in outputs)
-        and all(isinstance(value.owner, ops.AllocOp) for value in buffers),
+        and all(isinstance(x.owner, ops.AllocOp) and not x.owner.inside for x in buffers),
         "each result has a tile.alloc of its own",
+    )
+
+
+def _check_inside(op: ops.AllocOp, target: Target) -> None:
+    first, buffer = plain(op.channel), buffer_of(op.result)
+    if not op.inside:
+        return require(not first, "only a buffer inside another has a channel")
+    outer, owner, beat = buffer_of(op.inside), op.inside.owner, target.dram.beat_bytes
+    require(
+        isinstance(owner, ops.AllocOp) and not (owner.inside or op.address),
+        "it has no address, and lies inside a tile.alloc that lies inside no other",
+    )
+    require(
+        buffer == some_channels(outer, buffer.extent[2])
+        and buffer.space is Space.DRAM
+        and 0 <= first <= outer.extent[2] - buffer.extent[2]
+        and first * buffer.dtype.bytes % beat == outer.pixel_bytes % beat == 0,
+        "it must be some channels of a dram buffer, and start on a beat in each pixel",
     )
 
 
@@ -116,6 +134,7 @@ def _check_buffer(op: ops.InputOp | ops.ConstantOp | ops.AllocOp, target: Target
     )
     if isinstance(op, ops.AllocOp):
         start = plain(op.address, 0)
+        _check_inside(op, target)
     else:
         _require_holds(buffer, nn.Tensor.of(op.tensor))
     room = target.sram.activation_bytes if buffer.space is Space.ACT else MAX_DRAM_BYTES
@@ -190,8 +209,9 @@ def _check_step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target
 def _check_order(loop: ops.LoopOp) -> None:
     steps = loop.steps
     for position, op in enumerate(steps):
+        written = {op.destination, ops.whole_of(op.destination)}
         require(
-            all(op.destination not in other.operands for other in steps[:position])
+            all(written.isdisjoint(other.operands) for other in steps[:position])
             and list(op.operands).count(op.destination) == 1,
             "a step writes a buffer that it, or an earlier step, uses",
         )

@@ -146,9 +146,14 @@ class ConstantOp(TileOp):
 
 @irdl_op_definition
 class AllocOp(TileOp):
-    """A buffer in DRAM or activation SRAM. In a loop, it is a line buffer. It is placed last."""
+    """A buffer in DRAM or activation SRAM. In a loop, it is a line buffer. It is placed last.
+
+    One `inside` another DRAM buffer has no room of its own: it is some channels, from `channel` on.
+    """
 
     name = "tile.alloc"
+    inside = opt_operand_def(BufferType)
+    channel = prop_def(INTEGER, default_value=integer(0))
     address = opt_prop_def(INTEGER)
     result = result_def(BufferType)
     traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, LoopOp), OnlyDefines()))
@@ -437,6 +442,11 @@ class WriteBackOp(TileOp):
     traits = traits_def(HasParent(UnrolledOp, RepeatOp))
 
     KEYWORDS: ClassVar[Mapping[str, str]] = {"destination": "to"}
+
+
+def whole_of(value: SSAValue) -> SSAValue:
+    """The buffer that `value` is allocated inside, or else `value`."""
+    return (isinstance(value.owner, AllocOp) and value.owner.inside) or value
 
 
 def resolve(value: SSAValue) -> tuple[SSAValue, Extent]:

@@ -3,6 +3,7 @@
 from math import prod
 
 import numpy as np
+from detector_heads import HEADS, Level
 
 from .operators import MOST_VALUES, Unsuitable, way
 
@@ -50,6 +51,26 @@ def normalized_branches(d, x):
 def shuffle_channels(d, x):
     grouped = d.g.Reshape(x.name, [x.shape[0], d.divisor(x.shape[1]), -1, *x.shape[2:]])
     return d.g.Reshape(d.g.Transpose(grouped, perm=[0, 2, 1, 3, 4]), x.shape)
+
+
+@way(2, ranks=(4,))
+def shuffle_groups(d, x):
+    """As in ShuffleNet: two grouped convolutions, with a shuffle between them."""
+    g, (samples, channels, *size) = d.g, x.shape
+    groups = d.divisor(channels)
+    width = groups * d.pick(1, 2, 5, 12, groups)
+    y = g.Relu(g.conv(x.name, channels, width, 1, group=groups))
+    y = g.Transpose(g.Reshape(y, [samples, groups, -1, *size]), perm=[0, 2, 1, 3, 4])
+    y = g.Reshape(y, [samples, width, *size])
+    y = g.conv(y, width, width, group=width) if d.chance(0.5) else y
+    return g.Add(x.name, g.conv(y, width, channels, d.pick(1, 3), group=groups))
+
+
+@way(1, ranks=(4,))
+def many_branches(d, x):
+    axis, widths = d.pick(1, 1, 2, 3), d.pick((8,), (32,), (3, 16, 32))
+    widths = [d.pick(*widths) if axis == 1 else widths[0] for _ in range(d.pick(17, 20))]
+    return d.g.Concat(*(pointwise(d, x.name, x.shape[1], n) for n in widths), axis=axis)
 
 
 @way(1, ranks=(4,))
@@ -120,3 +141,11 @@ def detector_heads(d, x):
     scores = g.Sigmoid(scores) if d.chance(0.5) else g.Softmax(scores, axis=axis)
     boxes = g.Exp(g.Mul(boxes, 0.2))
     return [boxes, scores] if d.chance(0.5) else g.Concat(boxes, scores, axis=axis)
+
+
+@way(2, ranks=(4,))
+def decoded_heads(d, x):
+    coarse = d.g.MaxPool(x.name, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+    halved = (*x.shape[:2], *(-(-size // 2) for size in x.shape[2:]))
+    levels = [Level(x.name, x.shape, 1), Level(coarse, halved, 2)]
+    return d.pick(*HEADS)(d.g, levels[: d.pick(1, 2, 2)], d.pick(1, 3, 20))

@@ -5,15 +5,17 @@ from .group import TO_TILE, GroupPass
 from .lower import TO_NPU, LowerPass
 from .plan import PlanAndGroupPass, PlanPass
 from .selection import Tile, selects
+from .split_joins import SplitJoinsPass
 from .split_pools import SplitPoolsPass
-from .stack_results import StackResultsPass
+from .stack_joins import StackJoinsPass
 from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
 PASSES = (
     SplitPoolsPass,
     SubsamplePass,
-    StackResultsPass,
+    StackJoinsPass,
+    SplitJoinsPass,
     PlanPass,
     GroupPass,
     PlanAndGroupPass,

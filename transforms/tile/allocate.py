@@ -32,7 +32,7 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     shared = [number for number, group in enumerate(groups) if len(group.regions) > 1]
     next_shared = dict(pairwise([*shared, len(groups)]))
     for number, group in enumerate(groups):
-        used = {v for op in group.walk() for v in op.operands}
+        used = set(map(ops.whole_of, {v for op in group.walk() for v in op.operands}))
         for value in (value for value in used if isinstance(value.owner, ops.AllocOp)):
             first, last = lives.get(value, (number, number))
             in_dram = buffer_of(value).space is Space.DRAM
@@ -49,6 +49,7 @@ def _allocs_in(block: Block, space: Space) -> list[ops.AllocOp]:
         if isinstance(op, ops.AllocOp)
         and buffer_of(op.results[0]).space is space
         and op.results[0] not in results
+        and not op.inside
     ]
 
 

@@ -21,7 +21,7 @@ from ...dialects.nn.rewriting import PLANNED
 from ...dialects.syntax import integer, integers
 from ...dialects.tile import ops
 from ...dialects.tile.boxes import extent_of, whole
-from ...dialects.tile.buffers import Buffer, BufferType, Space, dram_buffer
+from ...dialects.tile.buffers import Buffer, BufferType, Space, dram_buffer, some_channels
 from ...dialects.tile.schedule import SCHEDULE, Dataflow, Loop, Schedule, schedule_of
 from ...dialects.tile.unrolling import step_layer
 from ...targets import Target
@@ -45,7 +45,12 @@ def layer_ops(segment: func.FuncOp) -> list[nn.KernelOp]:
 
 def stored_parts(result: SSAValue) -> list[SSAValue]:
     """The tensors that make up a segment's result in DRAM."""
-    return list(result.owner.inputs) if isinstance(result.owner, nn.StackOp) else [result]
+    op = result.owner
+    return list(op.inputs) if isinstance(op, nn.StackOp) and not op.channels else [result]
+
+
+def channel_stacks(segment: func.FuncOp) -> list[nn.StackOp]:
+    return [op for op in segment.body.ops if isinstance(op, nn.StackOp) and op.channels]
 
 
 @dataclass
@@ -64,6 +69,7 @@ class Tiling:
 
     def __init__(self, segment: func.FuncOp, target: Target) -> None:
         self.target, self.homes = target, dict[SSAValue, SSAValue]()
+        self.placed: dict[SSAValue, SSAValue] = {}  # the homes of the parts of stacks
         layers = layer_ops(segment)
         self.schedules = {op: schedule_of(op) for op in layers}
         self.inputs = {op: tuple(op.inputs) for op in layers}
@@ -73,7 +79,7 @@ class Tiling:
         tensors: list[SSAValue] = [
             *(op.result for op in layers),
             *segment.args,
-            *(op.result for op in data),
+            *(op.result for op in (*data, *channel_stacks(segment))),
         ]
         self.rank = {value: number for number, value in enumerate(tensors)}
         self.groups: dict[Operation, Group] = {}
@@ -84,6 +90,16 @@ class Tiling:
     def in_dram(self, value: SSAValue) -> BufferType:
         tensor = nn.Tensor.of(value)
         return BufferType(dram_buffer(self.target, extent_of(tensor), tensor.dtype))
+
+    def place_stack(self, stack: nn.StackOp) -> list[ops.AllocOp]:
+        """Its buffer in DRAM, and those of its parts inside that."""
+        allocs, first = [ops.AllocOp.of(result=(kind := self.in_dram(stack.result)))], 0
+        self.homes[stack.result] = outer = allocs[0].result
+        for part in stack.inputs:
+            own = some_channels(kind.data, nn.Tensor.of(part).shape[-1])
+            allocs.append(ops.AllocOp.of(outer, result=BufferType(own), channel=integer(first)))
+            self.placed[part], first = allocs[-1].result, first + own.extent[2]
+        return allocs
 
     def line(self, group: Group, value: SSAValue, buffer: Buffer | None) -> SSAValue | None:
         """Where `value` passes through SRAM: in its own `buffer`, or in that of a move."""
@@ -162,7 +178,8 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
     if schedule.resident and destination:
         tiling.homes[op.result] = rewriter.insert(cast(Operation, destination.owner)).results[0]
     elif schedule.store or not destination:
-        home = rewriter.insert(ops.AllocOp.of(result=tiling.in_dram(op.result))).result
+        home = tiling.placed.pop(op.result, None)
+        home = home or rewriter.insert(ops.AllocOp.of(result=tiling.in_dram(op.result))).result
         group.stores += [copy(destination, home, schedule.store)] if schedule.store else []
         tiling.homes[op.result], destination = home, destination or home
     scratch = Buffer(Space.ACT, (1, 1, schedule.scratch), DType.I8) if schedule.scratch else None
@@ -186,15 +203,13 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
 @TO_TILE.of(func.ReturnOp)
 def lower_return(op: func.ReturnOp, rewriter: PatternRewriter, tiling: Tiling) -> None:
     results = [(value, stored_parts(value)) for value in op.operands]
-    if not all(part in tiling.homes for _, parts in results for part in parts):
+    if tiling.placed or not all(part in tiling.homes for _, parts in results for part in parts):
         raise refusal(op, "a result is never stored; run nn-plan first")
     outputs = [
         ops.OutputOp.of(tiling.homes[first], [tiling.homes[x] for x in further], result=value.type)
         for value, (first, *further) in results
     ]
     rewriter.replace(op, [*outputs, func.ReturnOp(*outputs)], [])
-    for stack in {value.owner for value, _ in results if isinstance(value.owner, nn.StackOp)}:
-        rewriter.erase(stack)
 
 
 def _declare(op: nn.KernelOp, schedule: Schedule, rewriter: PatternRewriter) -> ops.LayerOp:
@@ -275,11 +290,15 @@ class GroupPass(ModulePass):
             segment.attributes.pop(PLANNED, None)
             inputs = [ops.InputOp.of(x, result=tiling.in_dram(x)) for x in block.args]
             tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
+            stacks = [each for each in block.ops if isinstance(each, nn.StackOp)]
             body = [each for each in block.ops if not isinstance(each, nn.StackOp)]
-            block.insert_ops_before(inputs, body[0])
+            allocs = [x for stack in channel_stacks(segment) for x in tiling.place_stack(stack)]
+            block.insert_ops_before([*inputs, *allocs], body[0])
             for each in body:  # one that is left would be blamed on its readers
                 TO_TILE.apply([each], tiling)
                 require_lowered([each] * (each.parent is block), self.name, _is_tile)
+            for stack in reversed(stacks):
+                Rewriter.erase_op(stack)
             require_lowered(block.ops, self.name, _is_tile)
 
 

@@ -78,6 +78,10 @@ class MemoryMap:
         self._outputs: list[npu.Placement] = []
         for op in block.ops:
             self._place(op)
+        for op in block.ops:  # last, since a result is placed at its `tile.output`
+            if isinstance(op, ops.AllocOp) and op.inside:
+                start = self.place(op.inside).at((0, 0, plain(op.channel)))
+                self._places[op.result] = Place(buffer_of(op.result), start)
         self._add_weights()
 
     def _place(self, op: Operation) -> None:

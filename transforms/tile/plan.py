@@ -18,7 +18,7 @@ from ...dialects.tile.schedule import SCHEDULE, Dataflow, Schedule, ScheduleAttr
 from ...dialects.verification import verify
 from ...errors import Error
 from ..conversion import require_lowered
-from .group import GroupPass, awaits_tiling, layer_ops, stored_parts
+from .group import GroupPass, awaits_tiling, channel_stacks, layer_ops, stored_parts
 from .planning.explain import explained
 from .planning.graph import Graph, Options
 from .planning.model import Model
@@ -42,23 +42,26 @@ def _layer(op: nn.KernelOp) -> Layer:
 def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
     block = segment.body.block
     constants = (op for op in block.ops if isinstance(op, nn.ConstantOp) and not op.is_parameter)
+    stacks = channel_stacks(segment)
     values: list[SSAValue] = [
         *(op.result for op in ops),
         *block.args,
-        *(op.result for op in constants),
+        *(op.result for op in (*constants, *stacks)),
     ]
     numbers = {value: number for number, value in enumerate(values)}
+    results = [numbers[x] for value in list(block.ops)[-1].operands for x in stored_parts(value)]
+    parts = [(numbers.get(x, -1), numbers[op.result]) for op in stacks for x in op.inputs]
+    whole = {stack for _, stack in parts}
     graph = Graph(
         layers=tuple(map(_layer, ops)),
         inputs=tuple(tuple(numbers[value] for value in op.inputs) for op in ops),
         tensors=tuple(map(nn.Tensor.of, values)),
-        results=tuple(
-            numbers[x] for value in list(block.ops)[-1].operands for x in stored_parts(value)
-        ),
+        results=tuple(x for x in results if x not in whole) + tuple(x for x, _ in parts),
         names=tuple(map(describe, ops)),
         pins=tuple(map(schedule_of, ops)),
+        stacks=dict(parts),
     )
-    made = {number for number in graph.results if number < len(ops)}
+    made = {number for number in graph.results if 0 <= number < len(ops)}
     if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
         raise Error(f"segment {segment.sym_name.data!r} is not in device form; legalize it first")
     check_fields(graph)

@@ -329,3 +329,11 @@ func.func @f(%a: tensor<4xf32>) {
   func.return
 }
 // CHECK: nn.stack: only func.return may read it
+
+// -----
+
+func.func @f(%a: tensor<2x2xf32>) {
+  %y = nn.stack %a, %a channels : tensor<4x2xf32>
+  func.return
+}
+// CHECK: nn.stack: operands may differ from the result only in their channels

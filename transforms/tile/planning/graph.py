@@ -25,7 +25,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Graph:
-    """Layer `i` makes tensor `i`. Arguments and constants have the numbers after those."""
+    """Layer `i` makes tensor `i`. Arguments, constants and stacks have the numbers after those.
+
+    `results` must reach DRAM. They include the parts of stacks, and `stacks` has that of each.
+    """
 
     layers: tuple[Layer, ...]
     inputs: tuple[tuple[int, ...], ...]
@@ -33,6 +36,7 @@ class Graph:
     results: tuple[int, ...]
     names: tuple[str, ...]
     pins: tuple[Schedule, ...]  # what each layer's op already says
+    stacks: dict[int, int]
 
     def is_planned(self, first: int, last: int) -> bool:
         """Whether these layers are a group that leaves the planner no choice."""
@@ -60,6 +64,18 @@ class Graph:
     def is_weights(self, index: int, operand: int) -> bool:
         """Whether the operand goes to weight SRAM, which only DRAM can fill."""
         return operand == 1 and isinstance(self.layers[index], MatMulLayer)
+
+    @cached_property
+    def awaited(self) -> list[int]:
+        """For each layer, the last one whose result it can only take from DRAM, or -1."""
+        last_parts = {stack: part for part, stack in sorted(self.stacks.items())}
+        return [
+            max(
+                t if self.is_weights(index, operand) and t < index else last_parts.get(t, -1)
+                for operand, t in enumerate(inputs)
+            )
+            for index, inputs in enumerate(self.inputs)
+        ]
 
     @cached_property
     def needs_dram(self) -> frozenset[int]:

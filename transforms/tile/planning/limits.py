@@ -36,7 +36,7 @@ def _check_dram(model: Model, groups: Iterable[Collection[int]]) -> None:
     group, while that runs."""
     graph, sizes = model.graph, [buffer.size(model.target) for buffer in model.dram]
     lasting = {*graph.results, *range(len(graph.layers), len(graph.tensors))}
-    held = sum(sizes[tensor] for tensor in lasting)
+    held = sum(sizes[tensor] for tensor in lasting.difference(graph.stacks))
     held += sum(x.kernel.weights.size for x in graph.layers if isinstance(x, ConvLayer))
     for group in groups:
         last = max(group)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ....dialects.tile.boxes import Extent, extent_of
-from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule
+from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule, some_channels
 from ....dialects.tile.layers import Layer
 from ....dialects.tile.unrolling import kept_granule
 from ....targets import Target
@@ -55,6 +55,8 @@ class Model:
         self.extents = [extent_of(tensor) for tensor in graph.tensors]
         types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))
         self.dram = [dram_buffer(target, *kind) for kind in types]
+        for part, stack in graph.stacks.items():
+            self.dram[part] = some_channels(self.dram[stack], self.extents[part][2])
         self.alignments = [dram_granule(target, *kind) for kind in types]
         self.kept = [kept_granule(target, *kind) for kind in types]
         self.scratch = [self.padded(scratch_bytes(layer, target)) for layer in graph.layers]

@@ -142,7 +142,7 @@ class _Search:
         return sorted(set(map(pinned.union, ((), outputs, outputs[-1:], small))), key=sorted)
 
     def _group_ends(self, first: int) -> Iterator[int]:
-        """A group stops before a product whose weights it makes: they must go through DRAM."""
+        """A group stops before a layer that needs its results from DRAM, such as for weights."""
         graph = self.graph
         if (group := graph.pins[first].group) is not None:
             later = range(first, len(graph.layers))
@@ -152,10 +152,9 @@ class _Search:
         if not self.options.fusion:
             return
         for last in range(first + 1, min(first + LONGEST_GROUP, len(graph.layers))):
-            makes_weights = graph.is_weights(last, 1) and first <= graph.inputs[last][1] < last
             pin = graph.pins[last]
             starts = pin.loop or pin.group is not None or graph.pins[last - 1].resident
-            if makes_weights or starts:
+            if first <= graph.awaited[last] or starts:
                 return
             if not self.sketches(*self.spans.of(first, last).original, False):
                 return

@@ -45,7 +45,7 @@ class Spans:
         pins = (replace(pin, group=None if pin.group is None else 0) for pin in graph.pins)
         self._layers = _numbered(zip(graph.layers, pins, strict=True))
         self._tensors = _numbered(
-            (model.layouts.demands[tensor], model.resident_buffer(tensor))
+            (model.layouts.demands[tensor], model.resident_buffer(tensor), model.dram[tensor])
             for tensor in range(len(graph.tensors))
         )
 

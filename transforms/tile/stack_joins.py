@@ -1,4 +1,4 @@
-"""Lets the parts of a joined result be written straight to their places in it."""
+"""Lets the parts of a join be stored straight to their places in DRAM."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ from ...dialects.nn.rewriting import (
 from ...dialects.tile.boxes import extent_of
 from ...dialects.tile.buffers import Buffer, dram_buffer, is_stretch_of
 from ...targets import Target
+from .split_joins import cut_join, is_wide, part_starts
 
 
 def _is_end_to_end(op: nn.MoveOp) -> bool:
@@ -34,6 +35,15 @@ def _is_end_to_end(op: nn.MoveOp) -> bool:
     axis = next((axis for axis, size in enumerate(shape) if size > 1), 0)
     is_join = len(shapes) > 1 and op.kernel == nn.moves.concatenate(shapes, axis)
     return is_join and op.kernel.covers(op.tensor)
+
+
+def _is_free(value: SSAValue) -> bool:
+    """Whether a layer makes `value`, and nothing says yet where it lies."""
+    op = producer(value, nn.Kernel)
+    if not op or isinstance(op, nn.ConstantOp | nn.StackOp) or SCHEDULE in op.attributes:
+        return False
+    is_placed = any(isinstance(user, func.ReturnOp | nn.StackOp) for user in users(value))
+    return len(op.tensor.shape) == 4 and not is_placed
 
 
 def _shapes(part: SSAValue) -> Iterator[Shape]:
@@ -64,19 +74,10 @@ class StackResult(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.MoveOp, rewriter: PatternRewriter) -> None:
         is_result = op.result.has_one_use() and isinstance(users(op.result)[0], func.ReturnOp)
-        if not is_result or not _is_end_to_end(op):
+        if not is_result or SCHEDULE in op.attributes or not _is_end_to_end(op):
             return
         sources = [*map(reshape_source, op.inputs)]
-        for value in (op.result, *op.inputs, *sources):
-            made = producer(value, nn.Kernel)
-            if not made or not made.inputs or SCHEDULE in made.attributes:
-                return
-            if len(made.tensor.shape) != 4:
-                return
-        readers = (user for value in (*op.inputs, *sources) for user in users(value))
-        if len(set(sources)) < len(sources) or any(
-            isinstance(reader, func.ReturnOp | nn.StackOp) for reader in readers
-        ):
+        if len(set(sources)) < len(sources) or not all(map(_is_free, (*op.inputs, *sources))):
             return
         shapes = [shape for part in op.inputs if (shape := self._shape(op, part))]
         if len(shapes) < len(sources):
@@ -93,15 +94,40 @@ class StackResult(RewritePattern):
         build.commit(op, build.op(nn.Stack(), parts, op.tensor, op.origin))
 
 
-@dataclass(frozen=True)
-class StackResultsPass(ModulePass):
-    """Turns a result that joins tensors end to end into an `nn.stack`, which copies nothing.
+@dataclass
+class StackChannels(RewritePattern):
+    target: Target
 
-    Each part must lie in DRAM as its stretch of the result does, and start on a beat. A reshape
-    before the join goes too if it changes no address, as when a detector's heads become rows.
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.MoveOp, rewriter: PatternRewriter) -> None:
+        if not is_wide(op) or len(op.tensor.shape) != 4:
+            return
+        item, beat = op.tensor.dtype.bytes, self.target.dram.beat_bytes
+        cuts = [start for start in part_starts(op, 3)[1:] if start * item % beat == 0]
+        if not cuts or any(isinstance(user, nn.StackOp) for user in users(op.result)):
+            return
+        build, parts = Builder(rewriter), list[SSAValue]()
+        for part in cut_join(op, 3, cuts, build):
+            if part in parts or not _is_free(part):
+                copy = nn.moves.select(shape_of(part), {})
+                part = build.op(copy, [part], Tensor.of(part), nn.Origin(op.origin.nodes))
+            parts.append(part)
+        build.commit(op, build.op(nn.Stack(channels=True), parts, op.tensor, op.origin))
+
+
+@dataclass(frozen=True)
+class StackJoinsPass(ModulePass):
+    """Turns a join that cannot stay on chip into an `nn.stack`, which copies nothing.
+
+    One kind is a result that joins tensors end to end. Each must lie in DRAM as its stretch of the
+    result does. A reshape before the join goes too if it changes no address, as when a detector's
+    heads become rows.
+
+    The other joins the channels of more than 16 tensors. Every part must start on a beat, so thin
+    neighbours are first joined on chip.
     """
 
-    name = "nn-stack-results"
+    name = "nn-stack-joins"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, StackResult(target_of(op)), once=True)
+        apply_rules(op, StackChannels(target_of(op)), StackResult(target_of(op)), once=True)
