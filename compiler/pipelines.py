@@ -98,6 +98,7 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
         quantize.StoreLookups(),
         vector.SplitReductions(),
         *nn.LEGALIZE,
+        tile.AddressHeadsPass(),
         tile.SplitPoolsPass(),
         *chosen.unless("fusion", tile.SubsamplePass()),
         *chosen.at("before-planning"),

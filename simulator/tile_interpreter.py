@@ -19,6 +19,7 @@ from ..dialects.tile.boxes import Box, size_of
 from ..dialects.tile.buffers import buffer_of
 from ..dialects.tile.layers import (
     ConvLayer,
+    MatMulLayer,
     PoolLayer,
     ProductLayer,
     RearrangingLayer,
@@ -99,7 +100,8 @@ class _Interpreter:
     def weights(self, op: ops.WeightsOp) -> Array:
         channels, part, row = plain(op.channels), op.part.data, plain(op.row)
         if op.source:
-            return self.read(op.source, ((row, row + 1), channels, part[2]))[0, :, None, None]
+            box = cast(MatMulLayer, self.layer(op.layer)).weights_box(row, channels, part)
+            return self.read(op.source, box)[0, :, None, None]
         layer = cast(ConvLayer, self.layer(op.layer))
         return weights.weight_tile(layer, channels, part, plain(op.term), plain(op.fold))
 
@@ -110,14 +112,14 @@ class _Interpreter:
         depthwise = weights.runs_depthwise(layer, fold)
         convolve = windows.convolve_depthwise if depthwise else windows.convolve
         x = self.read(op.source, layer.reads(0, box, part))
-        window = weights.folded_window(layer.local_window(box, part), fold)
+        window = weights.folded_window(layer.term_window(box, part, plain(op.term)), fold)
         strides = buffer_of(ops.resolve(op.source)[0]).strides(self.target)
         return convolve(
             x,
             self.values[op.weights],
             window,
             (size[0], size[1] // fold),
-            layer.pad_value,
+            layer.pad_value(plain(op.term)),
             Passes.of(self.target, windows.spans_taps(strides, x[0, 0].nbytes, window)),
             self.values.pop(op.onto) if op.onto else None,
         ).reshape(size)

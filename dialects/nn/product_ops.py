@@ -251,7 +251,10 @@ class ConvOp(ProductOp):
 
 @irdl_op_definition
 class MatMulOp(ProductOp):
-    """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`."""
+    """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`.
+
+    Either may hold its heads side by side instead, as `[N, 1, M, H * K]` or `[1, N, M, H * K]`.
+    """
 
     name = "nn.matmul"
     lhs = operand_def(TensorType)
@@ -269,7 +272,7 @@ class MatMulOp(ProductOp):
         return MatMul(zero_points=(lhs.zero_point, rhs.zero_point), **self._product_fields(2))
 
     def _own_macs(self) -> int:
-        return self.tensor.size * (1, *Tensor.of(self._operands[0]).shape)[-1]
+        return Tensor.of(self._operands[0]).size * (1, *self.tensor.shape)[-1]
 
     @classmethod
     def from_kernel(cls, kernel: MatMul, inputs: Sequence[SSAValue], result: Tensor) -> Self:

@@ -11,7 +11,7 @@ from .. import windows
 from ..arithmetic import Array, DType, WriteBack, write_back
 from ..windows import Window
 from .kernels import Kernel, check_feature_maps
-from .tensors import Tensor, require
+from .tensors import Shape, Tensor, require
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -130,11 +130,24 @@ class Conv(Product):
         return np.concatenate(groups, -1) if self.groups > 1 else np.asarray(groups[0])
 
 
+def by_head(factor: Shape, result: Shape) -> Shape:
+    """The shape `[N, H, M, K]` of a matrix product's factor, even if its heads lie side by side."""
+    samples, heads = result[:2]
+    is_packed = factor[:2] in ((samples, 1), (1, samples)) and factor[3] % heads == 0
+    return (samples, heads, factor[2], factor[3] // heads) if is_packed else factor
+
+
+def _heads_apart(x: Array, result: Shape) -> Array:
+    samples, heads, rows, depth = shape = by_head(x.shape, result)
+    return x if x.shape == shape else x.reshape(samples, rows, heads, depth).swapaxes(1, 2)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatMul(Product):
     """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`.
 
-    Each is taken less its entry in `zero_points`.
+    Each is taken less its entry in `zero_points`. Either may hold its heads side by side instead,
+    as `[N, 1, M, H * K]` or `[1, N, M, H * K]`.
     """
 
     mnemonic = "matmul"
@@ -143,16 +156,16 @@ class MatMul(Product):
 
     def check(self, operands: Sequence[Tensor], result: Tensor) -> None:
         super().check(operands, result)
-        a, b = operands[0].shape, operands[1].shape
-        require(
-            len(a) == len(b) == 4 and (*a[:2], a[3]) == (*b[:2], b[3]),
-            "operands must be [N, H, M, K] and [N, H, C, K]",
-        )
+        rule = "operands must be [N, H, M, K] and [N, H, C, K]"
+        require(all(len(x.shape) == 4 for x in (*operands, result)), rule)
+        a, b = (by_head(x.shape, result.shape) for x in operands[:2])
+        require((*a[:2], a[3]) == (*b[:2], b[3]), rule)
         require(result.shape == (*a[:3], b[2]), "the result must be [N, H, M, C]")
         require(operands[0].dtype is operands[1].dtype, "operands must have one element type")
 
     def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
+        operands = [_heads_apart(x, result.shape) for x in operands[:2]]
         if any(self.zero_points):  # float64 is exact here, and BLAS takes no integers
-            a, b = (x - np.float64(z) for x, z in zip(operands, self.zero_points, strict=False))
+            a, b = (x - np.float64(z) for x, z in zip(operands, self.zero_points, strict=True))
             return (a @ b.swapaxes(-1, -2)).astype(np.int64).astype(np.int32)
         return windows.product(operands[0], operands[1])

@@ -124,6 +124,9 @@ class Builder:
         constants, new = ops_for(kernel, inputs, op.tensor, op.origin)
         self.rewriter.insert(constants)
         old, op.operands, op.properties = op.operands[:], new.operands[:], new.properties
+        for own, region in zip(op.regions, new.regions, strict=True):
+            own.erase_block(own.block)
+            region.move_blocks(own)
         new.drop_all_references()
         self.erase_unused([value.owner for value in old if isinstance(value.owner, ConstantOp)])
 

@@ -15,6 +15,7 @@ import numpy as np
 from ...targets.schema import LONGEST_BEAT
 from .. import nn
 from ..arithmetic import Array, DType
+from ..nn.products import by_head
 from ..nn.tensors import require
 from ..windows import Window
 from . import blocks
@@ -231,8 +232,7 @@ class ProductLayer(WindowLayer):
     def is_channelwise(self) -> bool:
         return False
 
-    @property
-    def pad_value(self) -> int:
+    def pad_value(self, term: int) -> int:
         return 0
 
     def geometry(self) -> Hashable:
@@ -242,8 +242,11 @@ class ProductLayer(WindowLayer):
         return 0, self.operands[0].shape[3]
 
     def terms(self, channels: Span) -> int:
-        """How many passes the weights of these output channels take."""
+        """How many passes these output channels take."""
         return 1
+
+    def term_window(self, box: Box, part: Box, term: int) -> Window:
+        return self.local_window(box, part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,8 +257,7 @@ class ConvLayer(ProductLayer):
     def window(self) -> Window:
         return self.kernel.window
 
-    @property
-    def pad_value(self) -> int:
+    def pad_value(self, term: int) -> int:
         return self.kernel.pad_value
 
     @cached_property
@@ -298,7 +300,13 @@ class ConvLayer(ProductLayer):
 
 @dataclass(frozen=True, eq=False)
 class MatMulLayer(ProductLayer):
-    """Each row of the result has weights of its own: a row of the second operand."""
+    """Each row of the result has weights of its own: a head of the second operand.
+
+    The array has no zero points, and no bias can make up for one when the weights vary. So that of
+    the first operand takes further terms: passes of the same weights against padding alone.
+    """
+
+    kernel: nn.MatMul
 
     @cached_property
     def window(self) -> Window:
@@ -308,6 +316,24 @@ class MatMulLayer(ProductLayer):
     def seam(self) -> int:
         return 1
 
+    @cached_property
+    def _offsets(self) -> list[int]:
+        """INT8 values whose sum cancels the zero point."""
+        offset = -self.kernel.zero_points[0]
+        return [offset // 2] * 2 if offset > 127 else [offset] * bool(offset)
+
+    def terms(self, channels: Span) -> int:
+        return 1 + len(self._offsets)
+
+    def pad_value(self, term: int) -> int:
+        return self._offsets[term - 1] if term else 0
+
+    def term_window(self, box: Box, part: Box, term: int) -> Window:
+        return Window(pad=(1, 0)) if term else self.window
+
+    def input_channels(self, channels: Span) -> Span:
+        return 0, by_head(self.operands[0].shape, self.result.shape)[3]
+
     def covering(self, wanted: Box) -> Box:
         """Short weights lie packed in DRAM, and their load must still start on a beat."""
         rows, columns, (low, high) = wanted
@@ -315,9 +341,23 @@ class MatMulLayer(ProductLayer):
         return rows, columns, (low - low % LONGEST_BEAT if is_packed else low, high)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
-        if operand == 1:
-            return box[0], box[2], (part or self.depth(box[2]))[2]
-        return super().reads(operand, box, part)
+        if operand > 1:
+            return box
+        depth, heads = self.depth(box[2])[2][1], self.result.shape[1]
+        low, high = part[2] if part else (0, depth)
+        if self.operands[operand].shape[3] == depth:
+            return box[0], box[1 + operand], (low, high)
+        (top, first), (bottom, last) = divmod(box[0][0], heads), divmod(box[0][1] - 1, heads)
+        first, last = (first, last) if top == bottom else (0, heads - 1)
+        return (top, bottom + 1), box[1 + operand], (first * depth + low, last * depth + high)
+
+    def weights_box(self, row: int, channels: Span, part: Box) -> Box:
+        """Where in the second operand the weights for a row of the result lie."""
+        return self.reads(1, ((row, row + 1), (0, 1), channels), part)
+
+    def outline(self, box: Box) -> object:
+        is_packed = any(x.shape[:2] != self.result.shape[:2] for x in self.operands)
+        return box[0][0] % self.result.shape[1] if is_packed else super().outline(box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -443,5 +483,5 @@ def layer_for(op: nn.KernelOp) -> Layer:
         low, high = kernel.weights.min(), kernel.weights.max()
         require(-256 <= low <= high <= 254, "two INT8 passes reach only weights from -256 to 254")
     if isinstance(kernel, nn.MatMul):
-        require(not any(kernel.zero_points), "the array has no zero points, so neither factor may")
+        require(not kernel.zero_points[1], "the array has no zero points, so its weights may not")
     return LAYERS.get(type(op), Layer)(operands, op.tensor, kernel)

@@ -418,13 +418,17 @@ class ParametersOp(LoadOp):
 
 @irdl_op_definition
 class MultiplyOp(TileOp):
-    """The sums for `box`, from an input and weights, added `onto` any earlier sums."""
+    """The sums for `box`, from an input and weights, added `onto` any earlier sums.
+
+    A matrix product's `term`s after the first make up for the zero point of that input.
+    """
 
     name = "tile.multiply"
     source = operand_def(BufferType)
     weights = operand_def(BufferType)
     onto = opt_operand_def(BufferType)
     box = prop_def(BoxAttr)
+    term = prop_def(INTEGER, default_value=integer(0))
     result = result_def(BufferType)
     traits = traits_def(HasParent(UnrolledOp, RepeatOp))
 

@@ -190,10 +190,8 @@ class TileChecker:
             bool(op.source) == isinstance(layer, MatMulLayer),
             "only a matmul's weights come from a buffer",
         )
-        if op.source:
-            self._access(
-                op.source, ((plain(op.row), plain(op.row) + 1), channels, part[2]), dtype, DRAM
-            )
+        if op.source and isinstance(layer, MatMulLayer):
+            self._access(op.source, layer.weights_box(plain(op.row), channels, part), dtype, DRAM)
         self._load(op, weights.weight_count(layer, channels, part, fold), dtype)
 
     def _take_sums(self, taken: SSAValue | None, load: Load, box: Box) -> ProductLayer:
@@ -218,6 +216,8 @@ class TileChecker:
             prod(size_of(box)) * SUM_BYTES <= self.target.sram.accumulator_bytes,
             "the sums do not fit the accumulators",
         )
+        terms = layer.terms(box[2]) if isinstance(layer, MatMulLayer) else 1
+        require(plain(op.term) in range(terms), "the input has no such term")
         read = layer.reads(0, box, load.part.data)
         self._access(op.source, read, layer.operands[0].dtype, dense=fold > 1)
         self.sums = op.result, load.layer, fold, box

@@ -31,7 +31,7 @@ from .boxes import (
     widened,
 )
 from .buffers import Buffer, BufferType, Space, buffer_of, dram_granule
-from .layers import CopyLayer, Layer, MatMulLayer, ProductLayer, RearrangingLayer
+from .layers import ConvLayer, CopyLayer, Layer, MatMulLayer, ProductLayer, RearrangingLayer
 from .ops import resolve
 from .turns import Turns, turns
 
@@ -188,12 +188,16 @@ class _Core:
     def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue | None:
         """Adds one part to the `sums` of `box`, or starts them."""
         layer, source = cast(ProductLayer, step.stage.layer), self.operands(step)[0]
-        row = box[0][0] if isinstance(layer, MatMulLayer) else 0
         dtype = DType.I32 if layer.operands[0].dtype.is_integer else DType.F32
         result, bounds = _type(Space.ACC, size_of(box), dtype), ops.BoxAttr(box)
         for term in range(layer.terms(box[2])):
-            tile = self.load(step, box[2], part, term, row)
-            sums = self.add(step, ops.MultiplyOp.of(source, tile, sums, result=result, box=bounds))
+            if is_matmul := isinstance(layer, MatMulLayer):  # its terms share their weights
+                tile = self.load(step, box[2], part, row=box[0][0])
+            else:
+                tile = self.load(step, box[2], part, term)
+            own = integer(term * is_matmul)
+            op = ops.MultiplyOp.of(source, tile, sums, result=result, box=bounds, term=own)
+            sums = self.add(step, op)
         return sums
 
     def compute(self, step: _Step, box: Box, loads: Sequence[_Step] = ()) -> None:
@@ -232,12 +236,34 @@ class _Core:
                 self.place({load.op.destination: read})
                 self.compute(load, read)
 
+    def held_first(self, step: _Step, spans: list[Span]) -> list[Span]:
+        """Weights that overflow their ring start with those that the last band has left there."""
+        layer, ring = step.stage.layer, self.rings[0]
+        if len(spans) < 2 or not isinstance(layer, ConvLayer):
+            return spans
+
+        def position(channels: Span) -> int | None:
+            key = (
+                step.owner,
+                channels,
+                next(parts(layer, ((0, 1), (0, 1), channels), step.depth)),
+                0,
+                0,
+            )
+            earlier = self.loaded.get(key)
+            return earlier[1] if earlier and ring.holds(earlier[1]) else None
+
+        held = [(found, k) for k, span in enumerate(spans) if (found := position(span)) is not None]
+        first = min(held)[1] if 0 < len(held) < len(spans) else 0
+        return spans[first:] + spans[:first]
+
     def band(self, step: _Step, box: Box) -> None:
         """Its pieces, with channels changing slowest, so that they share their weights."""
         layer, size = step.stage.layer, size_of(box)
         rows, columns, channels = step.piece or size
         samples = at_seams(box[0], layer.seam)
-        for channel_span, seamless in product(steps(box[2], channels), samples):
+        spans = self.held_first(step, list(steps(box[2], channels)))
+        for channel_span, seamless in product(spans, samples):
             for row_span, column_span in product(evenly(seamless, rows), steps(box[1], columns)):
                 self.compute(step, (row_span, column_span, channel_span))
 

@@ -298,7 +298,9 @@ def test_the_advice_of_compare_works(kind, tmp_path, monkeypatch, capsys):
     spiked = g.noise(1, 64, 32)
     spiked[..., 0, 0] = 60
     if kind == "softmax":
-        y = attention_over(g, 200)
+        scores = g.MatMul(g.fed(g.noise(1, 200, 32)), g.fed(g.noise(1, 32, 24)))
+        odds = g.Softmax(g.Mul(scores, 0.3), axis=1, name="softmax")
+        y = g.MatMul(g.fed(g.noise(1, 32, 200) + 1), odds)
     elif kind == "product":
         y = g.Relu(g.Add(g.dense(g.fed(g.noise(1, 64, 32)), 32, 32), g.fed(spiked)))
         y = g.MatMul(y, g.Transpose(g.fed(g.noise(1, 8, 32)), perm=[0, 2, 1]))

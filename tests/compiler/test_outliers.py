@@ -70,10 +70,10 @@ def test_a_normalization_moves_its_outliers_into_the_weights(monkeypatch):
 def test_a_scale_and_shift_take_the_gains_and_a_residual_carries_them(monkeypatch):
     model, calib = post_norm_block(48), noise(8, 48, WIDTH)
     before, after = (
-        [len(map_.body) for map_ in kernels(module, nn.Map) if map_.axis is not None]
+        [len(op.inputs) for op in module.walk() if isinstance(op, nn.MapOp) and op.kernel.axis]
         for module in (plain(model, calib, monkeypatch), quantized(model, calib))
     )
-    assert after == [before[0], before[1] + 2]  # a constant, and the product that undoes them
+    assert after == [before[0], before[1] + 1]  # the constant that undoes them
 
 
 def test_a_gate_multiplies_by_its_gains(monkeypatch):

@@ -178,7 +178,7 @@ def test_a_join_does_not_coarsen_an_operand_for_its_other_readers():
 def test_products_of_activations_are_symmetric_int8():
     g = Graph()
     x = g.input(1, 8, 8)
-    model = g.model(g.MatMul(g.Softmax(x), g.Add(x, 2.0)))
+    model = g.model(g.MatMul(g.Sigmoid(x), g.Add(x, 2.0)))
     module = quantized(model, noise(8, 8, 8))
     (product,) = [op for op in kernel_ops(module) if isinstance(op.kernel, nn.MatMul)]
     assert [nn.Tensor.of(factor).quantization.zero_point for factor in product.inputs] == [0, 0]

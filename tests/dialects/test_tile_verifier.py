@@ -170,7 +170,7 @@ SIGNATURES = [
     ),
     (
         *adding(
-            layer("z", "nn.matmul %i, %j offsets [1, 0, 0] : tensor<1x6x4x4xi8>", "%i: !t, %j: !t")
+            layer("z", "nn.matmul %i, %j offsets [0, 1, 0] : tensor<1x6x4x4xi8>", "%i: !t, %j: !t")
         ),
         "the array has no zero points",
     ),
@@ -252,6 +252,7 @@ TILES = [
     (PART, PART.replace("3", "2") + " fold 2", "cannot be cut into such parts"),
     (PART, PART + " term 1", "no such term"),
     (PART, PART + " from %in", "only a matmul's weights come from a buffer"),
+    (MULTIPLY, MULTIPLY + " term 1", "the input has no such term"),
     (MULTIPLY, MULTIPLY.replace("%w", "%b"), "expected the result of an earlier tile.weights"),
     (MULTIPLY, MULTIPLY.replace("[[0, 2]", "[[1, 3]"), "crosses from one sample to the next"),
     (MULTIPLY, MULTIPLY.replace("[0, 2]]", "[0, 1]]"), "does not match the channels"),

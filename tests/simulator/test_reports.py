@@ -184,3 +184,9 @@ def test_what_limits_a_layer(code, macs, limit):
     layers = (LayerDescriptor(macs=macs), LayerDescriptor())
     profile = Profile.of(Loadable.from_programs(EDGE32, [program(*code, layers=layers)]))
     assert list(map(profile.limit, profile.layers)) == [limit, "hidden"]
+
+
+def test_cycles_are_summed_by_kind_of_layer():
+    rows = Profile.of(loadable(segments=2)).kind_table().rows
+    storing = 2 * 148
+    assert [row[:3] for row in rows] == [("conv", 2, 2 * CYCLES - storing), ("copy", 2, storing)]

@@ -217,7 +217,7 @@ def test_attention_scales_and_adds_on_the_write_back_path():
     scores = g.MatMul(g.Mul(heads([0, 2, 1, 3]), 0.7), g.Mul(heads([0, 2, 3, 1]), 0.7))
     mixed = g.Transpose(g.MatMul(g.Softmax(scores), heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
     y = g.Add(x, linear(g.Reshape(mixed, [1, 6, 8])))
-    assert census(g.model(y))["map"] == 2  # the positions, and the softmax
+    assert census(g.model(y))["map"] == 3  # the positions, and a softmax in two parts
 
 
 def test_queries_keys_and_values_are_slices_of_channels():

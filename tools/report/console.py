@@ -20,7 +20,7 @@ def print_profile(profile: Profile) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    for table in (profile.layer_table(), profile.cause_table()):
+    for table in (profile.layer_table(), profile.kind_table(), profile.cause_table()):
         console.print(table.title, style="bold")
         console.print(_rich_table(table, console.width), "")
     console.print(printable(profile.summary()), end="\n\n", soft_wrap=True)

@@ -19,6 +19,7 @@ def page(profile: Profile, title: str) -> str:
         summary=_text(profile.summary()),
         findings="".join(map(_item, findings(profile))),
         causes=_table(profile.cause_table()),
+        kinds=_table(profile.kind_table()),
         timeline=charts.timeline(profile),
         occupancy=charts.sram_occupancy(profile),
         roofline=charts.roofline(profile),

@@ -1,6 +1,6 @@
 """The figures of a profile, and the tables that the terminal and the page both show."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -102,6 +102,19 @@ class Profile:
     def full_names(self) -> list[str]:
         """Every node of each row of `layer_table`."""
         return [" + ".join(self.layers[int(row[0])].layer.nodes) for row in self.layer_table().rows]
+
+    def kind_table(self) -> Table:
+        kinds = defaultdict[str, list[LayerFigures]](list)
+        for row in self.layers:
+            kinds[row.layer.kind or "other"].append(row)
+        cycles = Counter({kind: sum(x.cycles for x in own) for kind, own in kinds.items()})
+        traffic = {kind: sum(row.dram_bytes for row in own) for kind, own in kinds.items()}
+        rows: list[tuple[str | int | float, ...]] = [
+            (kind, len(kinds[kind]), total, self.share(total), traffic[kind])
+            for kind, total in cycles.most_common()
+        ]
+        columns = ("kind of layer", "layers", "cycles", "share", "DRAM bytes")
+        return Table("Cycles by kind of layer", columns, rows)
 
     def cause_table(self) -> Table:
         causes = self.causes

@@ -5,7 +5,9 @@ from xdsl.passes import ModulePass
 from .cancel_layouts import CancelLayouts
 from .canonicalize import Canonicalize
 from .decode_in_place import DecodeInPlace
+from .defer_softmax import DeferSoftmax
 from .fold_moves import FoldMoves
+from .fold_norms import FoldNorms
 from .fold_ports import FoldPorts
 from .fuse_maps import FuseMaps
 from .fuse_products import FuseProducts
@@ -30,6 +32,8 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     FoldMoves(),
     FuseProducts(),
     FuseMaps(),
+    DeferSoftmax(),
+    FoldNorms(),
     ScaleOnArray(),
     SplitMaps(),
     PoolReductions(),

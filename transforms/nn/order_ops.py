@@ -1,6 +1,7 @@
 """Orders ops depth-first, so that tiling finds chains to fuse."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,6 +10,18 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn.rewriting import nn_segments, producer, users
+
+
+def _makes_first_factor(op: object) -> bool:
+    """Such a layer can fuse with its matrix product. What makes the second factor cannot."""
+    if not isinstance(op, nn.ConvOp) or not (use := op.result.get_unique_use()):
+        return False
+    return isinstance(use.operation, nn.MatMulOp) and use.index == 0
+
+
+def _with_first_factor(op: Operation) -> list[Operation]:
+    first = op.operands[0].owner
+    return [cast(Operation, first), op] if _makes_first_factor(first) else [op]
 
 
 def _depth_first(block: Block) -> list[Operation]:
@@ -31,8 +44,9 @@ def _depth_first(block: Block) -> list[Operation]:
     order: dict[Operation, None] = {}
     while ready:
         op = ready.pop()
-        constants = (producer(value, nn.Constant) for value in op.operands)
-        order |= dict.fromkeys([*filter(None, constants), op])
+        for step in () if _makes_first_factor(op) else _with_first_factor(op):
+            constants = (producer(value, nn.Constant) for value in step.operands)
+            order |= dict.fromkeys([*filter(None, constants), step])
         for user in sorted(readers[op], key=urgency.__getitem__, reverse=True):
             missing[user] -= 1
             if not missing[user]:
@@ -45,7 +59,8 @@ class OrderOps(ModulePass):
     """Orders ops for locality, since tiling fuses neighbours.
 
     The order is depth-first: an op follows the last of its operands as soon as it can. Where the
-    graph forks, the shorter branch goes first. A constant stands just before its first use.
+    graph forks, the shorter branch goes first. A constant stands just before its first use, and so
+    does a dense layer that makes the first factor of a matrix product.
     """
 
     name = "nn-order-ops"

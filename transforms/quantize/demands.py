@@ -8,10 +8,13 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.nn.rewriting import users
+from ..nn.defer_softmax import is_exponentials
 from ..nn.forms import form_of_op
-from .graph import is_join, keeps_values, kernel_ops, model_ports
+from .graph import is_join, keeps_values, kernel_ops, model_ports, tensors
 
 Grids = Mapping[SSAValue, nn.Quantization]
+
+POWERS = nn.Quantization(1 / 254, -127)  # one pass cancels this zero point, and -128 takes two
 
 
 def without_gains(module: ModuleOp, classes: Mapping[SSAValue, Array]) -> list[SSAValue]:
@@ -19,13 +22,13 @@ def without_gains(module: ModuleOp, classes: Mapping[SSAValue, Array]) -> list[S
     allowed = nn.constraints_of(module)
     if not allowed.scaling:
         return [value for value, labels in classes.items() if (labels == labels[0]).all()]
-    return list(model_ports(module)) if allowed.native_io else []
+    return [*(model_ports(module) if allowed.native_io else ()), *filter(is_exponentials, classes)]
 
 
 def fixed_grids(module: ModuleOp) -> Grids:
     """Those of the functions that have one, and of the moves of such values alone."""
     by_function = {entry.function: entry.grid for entry in nn.constraints_of(module).fixed}
-    grids: dict[SSAValue, nn.Quantization] = {}
+    grids = dict.fromkeys(filter(is_exponentials, tensors(module)), POWERS)
     for op in kernel_ops(module) if by_function else ():
         grid = (form := form_of_op(op)) and by_function.get(form.name)
         if keeps_values(op.kernel) and len(found := set(map(grids.get, op.inputs))) == 1:

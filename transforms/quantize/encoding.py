@@ -11,7 +11,8 @@ from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, convert
 from ...dialects.calibration import Calibration
 from ...errors import Error
-from .graph import kernel_of, tensor_names
+from ..nn.defer_softmax import is_exponentials
+from .graph import tensor_names
 from .sharing import channel_classes, range_groups
 from .storage import Storage, calibrated_storage
 
@@ -79,9 +80,13 @@ def grid_for(low: float, high: float, symmetric: bool) -> nn.Quantization:
 
 
 def needs_symmetry(group: list[SSAValue]) -> bool:
-    """No bias can make up for the zero point of a factor whose partner varies."""
+    """No bias can make up for the zero point of a factor whose partner varies.
+
+    A second pass can for the first factor, which is worth it for a softmax's exponentials.
+    """
     return any(
-        isinstance(kernel := kernel_of(use.operation), nn.MatMul) and use.index < kernel.factors
+        isinstance(use.operation, nn.MatMulOp)
+        and use.index in ((1,) if is_exponentials(value) else (0, 1))
         for value in group
         for use in value.uses
     )

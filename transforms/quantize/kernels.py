@@ -111,6 +111,7 @@ def _matmul(
         raise Error("its sums could overflow INT32")
     bias = np.rint(bias).astype(np.int32) if integer else bias.astype(np.float32)
     units = scales.astype(np.float64) * unit * result.gains
+    matmul = replace(matmul, zero_points=(operands[0].zero_point, operands[1].zero_point))
     return _with_write_back(matmul, bias, units, operands[-1], result)
 
 

@@ -25,6 +25,7 @@ from ...errors import Error
 from .absorb_rounding import AbsorbRounding
 from .encoding import Encoding, calibrated_encodings, given_encodings, named_tensors
 from .equalize import equalized
+from .exponentials import TabulateExponentials
 from .fuse_write_back import FuseWriteBack
 from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
@@ -55,8 +56,9 @@ class Quantize(ModulePass):
     pre-quantized model, and the rest goes to FP16. The option `fp16` takes everything to FP16.
     The ports of the manifest take over the conversion of inputs and outputs.
 
-    The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate`, `nn-fuse-write-back`
-    and `nn-narrow-maps`. It leaves a quantized module alone.
+    The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate`,
+    `nn-tabulate-exponentials`, `nn-fuse-write-back` and `nn-narrow-maps`. It leaves a quantized
+    module alone.
     """
 
     name = "nn-quantize"
@@ -76,6 +78,8 @@ class Quantize(ModulePass):
             Rewriter.replace_op(segment, lowering.segment(segment))
         if nn.constraints_of(op).expressions:
             Tabulate().apply(ctx, op)
+        if nn.constraints_of(op).table:
+            TabulateExponentials().apply(ctx, op)
         FuseWriteBack().apply(ctx, op)
         if (wanted := nn.constraints_of(op)).typed_maps or wanted.backend == nn.Constraints.backend:
             NarrowMaps(exact=not recipe.calibration).apply(ctx, op)

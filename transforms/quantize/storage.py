@@ -18,6 +18,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.module import manifest_of
 from ...dialects.windows import PoolKind
+from ..nn.defer_softmax import weighs_by_exponentials
 from .graph import (
     computing_readers,
     is_join,
@@ -181,7 +182,7 @@ def _wants_int8(value: SSAValue, use: Use, unlike: bool, small: int, cheap: int)
         return not use & (Use.HALF | Use.WIDE)
     if Use.PRECISE in use or size <= small or isinstance(kernel_of(value), nn.Constant):
         return False
-    if isinstance(op, nn.KernelOp) and has_huge_constant(op):
+    if isinstance(op, nn.KernelOp) and (has_huge_constant(op) or weighs_by_exponentials(value)):
         return False
     is_table = isinstance(op, nn.KernelOp) and is_one_input_chain(op)
     return Use.INNER in use or (not unlike and (is_table or size > cheap))

@@ -1,5 +1,6 @@
 """Passes into, on and out of the `tile` dialect."""
 
+from .address_heads import AddressHeadsPass
 from .allocate import AllocatePass
 from .group import TO_TILE, GroupPass
 from .lower import TO_NPU, LowerPass
@@ -12,6 +13,7 @@ from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
 PASSES = (
+    AddressHeadsPass,
     SplitPoolsPass,
     SubsamplePass,
     StackJoinsPass,

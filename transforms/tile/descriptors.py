@@ -8,9 +8,10 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import npu
+from ...dialects.expressions import Primitive
 from ...dialects.tile import ops
 from ...dialects.tile.buffers import buffer_of
-from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
+from ...dialects.tile.layers import ConvLayer, Layer, MapLayer, ProductLayer
 
 
 def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[SSAValue]]:
@@ -31,6 +32,18 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[S
     return groups, edge_bytes
 
 
+def _kind(layer: Layer) -> str | None:
+    """Where its op's name says too little."""
+    if isinstance(layer, ConvLayer) and layer.is_channelwise:
+        return "depthwise"
+    if not isinstance(layer, MapLayer) or layer.kernel.axis is None:
+        return None
+    used = {term.primitive for term in layer.kernel.body}
+    if Primitive.REDUCE_MAX in used and used & {Primitive.EXP, Primitive.LOOKUP}:
+        return "softmax"
+    return "normalization" if Primitive.SQRT in used else "reduction"
+
+
 def describe_layers(
     block: Block, layers: Mapping[SSAValue, Layer]
 ) -> tuple[npu.LayerDescriptor, ...]:
@@ -39,13 +52,11 @@ def describe_layers(
     found: list[npu.LayerDescriptor] = []
     for value, layer in layers.items():
         declared, dtype = ops.layer_op(value), layer.operands[0].dtype
-        origin, is_conv = declared.op.origin, isinstance(layer, ConvLayer)
+        origin = declared.op.origin
         weights = layer.kernel.weights.size * dtype.bytes if isinstance(layer, ConvLayer) else 0
         descriptor = npu.LayerDescriptor(
             nodes=origin.nodes,
-            kind="depthwise"
-            if is_conv and layer.is_channelwise
-            else declared.op.name.partition(".")[2],
+            kind=_kind(layer) or declared.op.name.partition(".")[2],
             macs=origin.macs if isinstance(layer, ProductLayer) else 0,
             dtype=dtype,
             least_bytes=weights + edge_bytes[value],

@@ -23,7 +23,7 @@ from ...dialects.syntax import plain
 from ...dialects.tile import ops
 from ...dialects.tile.boxes import corner_of, size_of
 from ...dialects.tile.buffers import Buffer, Space, buffer_of
-from ...dialects.tile.layers import ProductLayer
+from ...dialects.tile.layers import MatMulLayer, ProductLayer
 from ...progress import track
 from ..conversion import Patterns, require_lowered
 from . import selection
@@ -63,7 +63,8 @@ def lower_load(
 ) -> None:
     destination, buffer = memory.loaded(op), buffer_of(op.result)
     if isinstance(op, ops.WeightsOp) and op.source:  # a matrix product's second operand
-        box = ((plain(op.row), plain(op.row) + 1), plain(op.channels), op.part.data[2])
+        layer = cast(MatMulLayer, memory.layers[op.layer])
+        box = layer.weights_box(plain(op.row), plain(op.channels), op.part.data)
         dense = Buffer(Space.WEIGHT, size_of(box), buffer.dtype)
         landing = Place.of(memory.target, dense, destination, corner_of(box))
         source, strided, shape = selection.transfer(memory.place(op.source), landing, box)
@@ -79,7 +80,8 @@ def lower_multiply(op: ops.MultiplyOp, rewriter: PatternRewriter, memory: Memory
     source, weights, *onto = op.operands
     load = cast(ops.WeightsOp, weights.owner)
     layer, number = cast(ProductLayer, memory.layers[own := load.layer]), memory.numbers[own]
-    sizes, filters = (op.box.data, load.part.data, plain(load.fold)), memory.loaded(load)
+    sizes = op.box.data, load.part.data, plain(load.fold), plain(op.term)
+    filters = memory.loaded(load)
     mac = selection.multiply(layer, *sizes, memory.place(source), filters, bool(onto), number)
     _replace(op, rewriter, [mac])
 

@@ -15,7 +15,7 @@ from ....dialects.tile.layers import Layer, ProductLayer
 from ....dialects.tile.pipeline import slab_share
 from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div, round_up
-from .mapping import Work
+from .mapping import WEIGHT_TILES, Work
 from .model import Model
 from .sketch import Levels, Sketch, Traffic, everywhere
 
@@ -260,6 +260,7 @@ class Sketcher:
         sets = sketch.splits[2] if sketch.splits[2] > 1 else sketch.cores
         weights = [work.weight_bytes * work.weight_loads for work, _ in works]
         parameters = [work.parameter_bytes for work, _ in works]
+        sketch.dataflow = Dataflow.WEIGHT if sum(weights) <= mapper.weight_ring else Dataflow.INPUT
 
         def loaded(sizes: list[int], ring: int, overhead: int) -> float:
             if sum(sizes) <= ring:
@@ -267,7 +268,23 @@ class Sketcher:
             pairs = zip(sizes, works, strict=True)
             return sum((size + overhead) * ceil(bands) for size, (_, bands) in pairs) * tail.slabs
 
-        total = loaded(weights, mapper.weight_ring, 0)
+        in_slab = sum(
+            size * (ceil(bands) if work.weights_vary else 1)
+            for size, (work, bands) in zip(weights, works, strict=True)
+        )
+        if any(work.weights_vary for work, _ in works) and in_slab <= mapper.weight_ring:
+            total = in_slab * sketch.splits[0] * sketch.splits[2]  # slabs of columns share them
+        else:
+            total = loaded(weights, mapper.weight_ring * (in_slab <= mapper.weight_ring), 0)
+        if sketch.dataflow is Dataflow.INPUT and sum(map(bool, weights)) == 1:
+            total -= self._left_in_ring(sketch, tail)
         total += loaded(parameters, mapper.parameter_ring, dram.latency * dram.bytes_per_cycle)
         sketch.weight_bus = total / dram.bytes_per_cycle
-        sketch.dataflow = Dataflow.WEIGHT if sum(weights) <= mapper.weight_ring else Dataflow.INPUT
+
+    def _left_in_ring(self, sketch: Sketch, tail: _Tail) -> float:
+        """The weights of a group's one product that its bands need not load again."""
+        work, bands = next((work, bands) for work, bands in tail.works if work.weight_bytes)
+        if work.weights_vary or work.weight_loads > 1:
+            return 0
+        again = ceil(bands) * tail.slabs - max(sketch.splits[2], sketch.cores)
+        return max(again, 0) * self.model.mapper.weight_ring * (1 - 1 / WEIGHT_TILES)

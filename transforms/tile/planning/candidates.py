@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ....dialects.tile.boxes import Extent
-from ....dialects.tile.layers import ConvLayer, ProductLayer
+from ....dialects.tile.layers import ConvLayer, MatMulLayer, ProductLayer
 from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div
 from .bands import Cutting, Grain, Sketcher
@@ -67,13 +67,16 @@ class Candidates:
     def _on_cores(self, first: int, last: int, cores: int) -> list[Sketch]:
         """Each core takes some rows. Finer slabs are tried only while they could help."""
         by_channel = self._splits_by_channel(first, last)
-        if not by_channel and self._has_too_many_weights(first, last):
+        has_heads = any(isinstance(x, MatMulLayer) for x in self.graph.layers[first : last + 1])
+        if not (by_channel or has_heads) and self._has_too_many_weights(first, last):
             return []
         rows, columns, _ = self.graph.layers[last].extent
         down = cores if rows >= cores else 1
         found = self._grains(first, last, (down, cores // down, 1), cores)
         if by_channel:
             found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
+        if has_heads:
+            return found + list(self._query_slabs(first, last, cores, found))
         one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
         if last - first < LONGEST_NARROWED_GROUP or one_band:
             for count in FEW_SLABS if one_band and first < last else COUNTS[1:]:
@@ -83,6 +86,23 @@ class Candidates:
                     break
                 found += self._grains(first, last, (down, count * cores // down, 1), cores)
         return found
+
+    def _query_slabs(
+        self, first: int, last: int, cores: int, coarser: list[Sketch]
+    ) -> Iterator[Sketch]:
+        """Blocks of a matrix product's rows: of all heads, or of one, whose weights then stay."""
+        rows, columns, _ = self.graph.layers[last].extent
+        kept = (k for k in range(first, last + 1) if self.graph.last_read[k] > last)
+        granules = {self.model.kept[index][1] for index in kept}
+        for count in COUNTS[1:]:
+            if self._is_roomy(coarser, 1 / 2) or columns < count * NARROWEST_SLAB:
+                return
+            if len(granules) > 1 and columns % (count * max(granules)):
+                continue  # the results' shares would differ, and slabs compute both
+            coarser = []
+            for down in sorted({cores if rows >= cores else 1, rows}):
+                coarser += self._grains(first, last, (down, count, 1), cores, GRAINS[:1])
+            yield from coarser
 
     def _has_too_many_weights(self, first: int, last: int) -> bool:
         convs = (x for x in self.graph.layers[first : last + 1] if isinstance(x, ConvLayer))

@@ -47,6 +47,7 @@ class Work(NamedTuple):
     piece: Extent | None = None
     depth: Extent | None = None
     fold: int = 1
+    weights_vary: bool = False  # from row to row, so that the next band needs others
 
 
 def balanced(size: int, most: int, unit: int) -> int:
@@ -195,7 +196,8 @@ class Mapper:
                 count = weights.weight_count(layer, (0, channels), whole((rows, taps, deep)), fold)
                 parts = chunks * row_parts * tap_parts * deep_parts * terms
                 cycles += parts * tiles * time
-                weight_bytes += parts * round_up(count * item, target.dram.beat_bytes)
+                sets = parts // terms if isinstance(layer, MatMulLayer) else parts
+                weight_bytes += sets * round_up(count * item, target.dram.beat_bytes)
             drain = pixels * cost.drain_cycles(target, channels * fold)
             store += chunks * tiles * (drain + target.engines.startup_cycles)
             pieces += chunks * tiles
@@ -216,6 +218,7 @@ class Mapper:
             piece=piece,
             depth=depth,
             fold=fold,
+            weights_vary=isinstance(layer, MatMulLayer),
         )
 
     def _measure_value_cycles(self, layer: Layer) -> tuple[Engine, float]:
