@@ -55,7 +55,7 @@ class TargetAttr(Data[Target]):
             elif (value := parser.parse_optional_boolean()) is not None:
                 keys[key] = value
             else:
-                value = parser.parse_optional_integer()
+                value = parser.parse_optional_number()
                 keys[key] = parse_field(parser, str) if value is None else value
 
         with parser.in_angle_brackets():

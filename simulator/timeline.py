@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..dialects.npu import Engine, Instruction
+from ..targets import Target
+from ..targets.actions import Actions, summed
 
 FETCH = "fetch"
 
@@ -40,6 +42,11 @@ class Operation:
     def engine(self) -> Engine | str:
         return self.instruction.engine if self.instruction else FETCH
 
+    def actions(self, target: Target) -> Actions:
+        beats = self.dram_bytes // target.dram.beat_bytes
+        own = self.instruction.actions(target) if self.instruction else Actions(fetch_beats=beats)
+        return own._replace(dram_beats=beats) if beats else own
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -54,3 +61,7 @@ class Timeline:
     @property
     def dram_bytes(self) -> int:
         return sum(operation.dram_bytes for operation in self.operations)
+
+    def actions(self, target: Target) -> Actions:
+        """Of all cores. Each turn of a loop is here, so nothing is extrapolated."""
+        return summed(operation.actions(target) for operation in self.operations)

@@ -19,6 +19,7 @@ FOLDER = Path(__file__).parent
 BUILT_IN = tuple(sorted(path.stem for path in FOLDER.glob("*.toml")))
 
 SINCE_VERSION_2 = ("vector",)  # sections that a file of version 1 takes from edge32
+OPTIONAL = ("energy", "area")  # and those that any file does
 
 Fields = dict[str, Any]
 
@@ -45,9 +46,10 @@ def validate_target(fields: Mapping[str, Any], label: str) -> Target:
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise Error(f"{label}: target format {version} is newer than this npuc; upgrade npuc")
-    if repr(version) == "1":  # it lacks the newer keys
-        newer = {key: value for key, value in _read("edge32").items() if key in SINCE_VERSION_2}
-        fields = _merged(newer, {**fields, "format_version": FORMAT_VERSION})
+    sections, defaults = OPTIONAL, _built_in("edge32").model_dump()
+    if repr(version) == "1":
+        sections, fields = OPTIONAL + SINCE_VERSION_2, {**fields, "format_version": FORMAT_VERSION}
+    fields = _merged({key: defaults[key] for key in sections}, dict(fields))
     known = _built_in(fields["name"]) if fields.get("name") in BUILT_IN else None
     if known and _spelling(fields) == _spelling(known.model_dump()):  # `==` would take true for 1
         return known

@@ -9,6 +9,7 @@ LONGEST_BEAT = 64
 LEAST_STEPS, LEAST_INPUTS, LEAST_TABLES = 128, 8, 2  # of a vector program
 
 SRAM_BYTES = {"ge": 8 * KIB, "le": 16 * KIB * KIB}
+PRICE = {"ge": 0, "le": 1_000_000}
 
 
 def checked(**limits: int) -> Any:
@@ -119,6 +120,26 @@ class Errata(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Energy(Section):
+    int8_mac_pj: float = checked(**PRICE)
+    fp16_mac_pj: float = checked(**PRICE)
+    drained_value_pj: float = checked(**PRICE)
+    vector_step_pj: float = checked(**PRICE)
+    window_byte_pj: float = checked(**PRICE)
+    sram_byte_pj: float = checked(**PRICE)
+    sram_size_exponent: float = checked(ge=0, le=1)
+    dram_byte_pj: float = checked(**PRICE)
+    gate_leakage_nw: float = checked(**PRICE)
+    sram_byte_leakage_nw: float = checked(**PRICE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Area(Section):
+    gate_um2: float = checked(**PRICE)
+    sram_byte_um2: float = checked(**PRICE)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Target(Section):
     """A machine. This is its only description: the compiler and simulator hold no figures."""
 
@@ -137,6 +158,8 @@ class Target(Section):
     vector: Vector
     quantization: Quantization
     errata: Errata
+    energy: Energy
+    area: Area
 
     def __post_init__(self) -> None:
         multiple, beat = self.errata.dma_drops_last_beat, self.dram.beat_bytes

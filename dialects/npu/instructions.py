@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ...targets import Target, cost
+from ...targets.actions import Actions
 from .. import arithmetic, windows
 from ..arithmetic import PARAMETER_BYTES, Array, DType, Rescale, WriteBack
 from ..fp16_sums import Passes
@@ -34,7 +35,7 @@ from .fields import (
     Waits,
     Weight,
 )
-from .operands import DRAM, Access, Operand
+from .operands import DRAM, SRAMS, Access, Operand
 
 SUM_BYTES = 4
 TABLE_BYTES = 256
@@ -63,6 +64,11 @@ SLOTS = dict.fromkeys(Engine, Slot.COMPUTE) | {
     Engine.LOAD_ACT: Slot.LOAD_ACT,
     Engine.LOAD_WEIGHT: Slot.LOAD_WEIGHT,
     Engine.STORE: Slot.WRITE_BACK,
+}
+_STEP_COUNTS = {
+    Engine.VECTOR: "vector_steps",
+    Engine.POOL: "window_steps",
+    Engine.CHANNEL: "window_steps",
 }
 
 
@@ -102,6 +108,17 @@ class Instruction:
 
     def timing(self, target: Target) -> Timing:
         raise NotImplementedError
+
+    def actions(self, target: Target) -> Actions:
+        """What it costs in energy, besides DRAM: by default each access once, and its steps."""
+        counts: dict[str, int] = {}
+        for operand, shape, writes in self.accesses(target):
+            if operand.memory in SRAMS:
+                name = f"{operand.memory}_{'writes' if writes else 'reads'}"
+                counts[name] = counts.get(name, 0) + prod(shape)
+        if name := _STEP_COUNTS.get(self.engine):
+            counts[name] = max(0, self.timing(target).work - target.engines.startup_cycles)
+        return Actions(**counts)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         """An array for each access that writes, given the bytes of each one that reads.
@@ -152,6 +169,9 @@ class Nop(Instruction):
 
     def timing(self, target: Target) -> Timing:
         return Timing(1)
+
+    def actions(self, target: Target) -> Actions:
+        return Actions()
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         return ()
@@ -284,6 +304,19 @@ class Mac(Instruction):
             Access(self.sums, sums, True),
         )
 
+    def _actions(self, passes_in_a_sum: int, reads_of_a_window: int) -> Actions:
+        """Each pass but a sum's first reads the accumulators. Padded taps count as any others."""
+        pixels, item, is_integer = prod(self.size), self.dtype.bytes, self.dtype.is_integer
+        sums = pixels * self.output_channels * SUM_BYTES
+        return Actions(
+            int8_macs=self.macs if is_integer else 0,
+            fp16_macs=0 if is_integer else self.macs,
+            act_reads=reads_of_a_window * pixels * prod(self.window.kernel) * self.extent[2] * item,
+            weight_reads=prod(self.weight_shape) * item,
+            acc_reads=sums * (passes_in_a_sum - 1 + self.accumulate),
+            acc_writes=sums * passes_in_a_sum,
+        )
+
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         convolve = windows.convolve if isinstance(self, Conv) else windows.convolve_depthwise
         x, rule = typed(reads[0], self.extent, self.dtype), (self.window, self.size, self.pad_value)
@@ -316,6 +349,11 @@ class Conv(Mac):
         passes = cost.conv_passes(target, self.window.kernel, depth, self.filters, self.spans)
         return Timing(cost.conv_cycles(target, passes, prod(self.size)))
 
+    def actions(self, target: Target) -> Actions:
+        depth = self.extent[2] * self.dtype.bytes
+        passes = cost.conv_passes(target, self.window.kernel, depth, 1, self.spans)
+        return self._actions(passes, cost.ceil_div(self.filters, target.array.width))
+
 
 @dataclass(frozen=True)
 class Depthwise(Mac):
@@ -336,6 +374,10 @@ class Depthwise(Mac):
         pitch = self.input.strides[1]
         each = cost.depthwise_pixel_cycles(target, window.kernel, run, pitch, window.dilation[1])
         return Timing(each * prod(self.size) + target.array.depth)
+
+    def actions(self, target: Target) -> Actions:
+        rows, taps = self.window.kernel
+        return self._actions(rows * cost.ceil_div(taps, target.array.depthwise_taps), 1)
 
 
 @dataclass(frozen=True)
@@ -385,6 +427,9 @@ class Drain(Instruction):
             work = max(work, cycles(accesses[2], self.residual_dtype))
         return _store_timing(target, work, accesses[-1])
 
+    def actions(self, target: Target) -> Actions:
+        return super().actions(target)._replace(drained_values=prod(self.extent))
+
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         sums = typed(reads[0], self.extent, self.sums_dtype)
         words = reads[1].view(np.int32).reshape(-1, 2)
@@ -429,6 +474,10 @@ class Pool(Instruction):
         writing = cost.stream_cycles(target, *result.runs()) + target.engines.startup_cycles
         return Timing(max(reading, writing))
 
+    def actions(self, target: Target) -> Actions:
+        taps = prod(self.size) * prod(self.window.kernel) * self.extent[2]
+        return super().actions(target)._replace(act_reads=taps * self.input_dtype.bytes)
+
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         x, result = typed(reads[0], self.extent, self.input_dtype), (self.dtype, self.zero_point)
         return [windows.pool(x, self.kind, self.window, self.size, self.rescale, *result)]
@@ -459,6 +508,10 @@ class Lrn(Instruction):
         rows, columns, channels = self.extent
         run = channels * max(self.input_dtype.bytes, self.dtype.bytes)
         return Timing(cost.window_cycles(target, rows * columns, self.rule.size, run))
+
+    def actions(self, target: Target) -> Actions:
+        taps = prod(self.extent) * self.rule.size
+        return super().actions(target)._replace(act_reads=taps * self.input_dtype.bytes)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         x = typed(reads[0], self.extent, self.input_dtype)

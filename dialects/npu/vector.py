@@ -1,5 +1,6 @@
 """Programs of the `vector` engine: their streams, and their time."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -72,18 +73,42 @@ class Routine(NamedTuple):
 @lru_cache(maxsize=4096)
 def routine_cycles(routine: Routine, target: Target) -> int:
     """The time of all steps, without the start-up."""
-    total, loops = 0, list[int]()
+    return sum(
+        count * step_weight(step.primitive, target) * _step_cycles(routine, step, block, target)
+        for step, count, block in _executed(routine)
+    )
+
+
+@lru_cache(maxsize=4096)
+def routine_bytes(routine: Routine) -> tuple[int, int]:
+    """What its steps read from activation SRAM, and what they write there."""
+    reads = writes = 0
+    for step, count, block in _executed(routine):
+        match step.opcode:
+            case Opcode.LOAD:
+                stream = routine.inputs[step.registers[1].number]
+                reads += count * prod(_runs(stream, () if step.registers[0].single else block))
+            case Opcode.STORE:
+                writes += count * prod(_runs(routine.output, routine.output.extents(block)))
+            case Opcode.RELOAD:
+                reads += count * _widest(routine, step, block) * REGISTER_BYTES
+            case Opcode.SPILL:
+                writes += count * _widest(routine, step, block) * REGISTER_BYTES
+            case _:
+                pass
+    return reads, writes
+
+
+def _executed(routine: Routine) -> Iterator[tuple[Step, int, tuple[int, ...]]]:
+    """Each step that does work, with how often it runs on a block of each shape."""
+    loops = list[int]()
     blocks = _blocks(routine, loops)
     for step in routine.steps:
         if step.opcode in (Opcode.FOR, Opcode.END):
             loops = [*loops, step.registers[0].number] if step.registers else loops[:-1]
             blocks = _blocks(routine, loops)
         else:
-            weight = step_weight(step.primitive, target)
-            total += weight * sum(
-                n * _step_cycles(routine, step, block, target) for n, block in blocks
-            )
-    return total
+            yield from ((step, count, block) for count, block in blocks)
 
 
 def step_weight(primitive: Primitive | None, target: Target) -> int:
@@ -104,15 +129,20 @@ def _blocks(routine: Routine, loops: list[int]) -> list[tuple[int, tuple[int, ..
     ]
 
 
-def _step_cycles(routine: Routine, step: Step, block: tuple[int, ...], target: Target) -> int:
-    """The registers of its widest operand or result, and at least one cycle for each run."""
-    registers = max(
+def _widest(routine: Routine, step: Step, block: tuple[int, ...]) -> int:
+    """The registers of the step's widest operand or result."""
+    return max(
         1 if register.single or file is File.SCALAR else registers_for(prod(block), dtype)
         for file, register, dtype in zip(
             step.files, step.registers, routine.dtypes(step), strict=True
         )
         if file not in (File.INPUT, File.TABLE)
     )
+
+
+def _step_cycles(routine: Routine, step: Step, block: tuple[int, ...], target: Target) -> int:
+    """One for each register, and at least one for each run."""
+    registers = _widest(routine, step, block)
     match step.opcode:
         case Opcode.FOLD:  # each halving writes one register
             return accumulator_lanes(step.dtype).bit_length() - 1
@@ -133,7 +163,14 @@ def _step_cycles(routine: Routine, step: Step, block: tuple[int, ...], target: T
 
 
 def _access_cycles(stream: Stream, block: tuple[int, ...], target: Target) -> int:
-    """One value may fill neighbouring lanes at no cost. Any other repetition is read again."""
+    return cost.stream_cycles(target, *_runs(stream, block), REGISTER_BYTES)
+
+
+def _runs(stream: Stream, block: tuple[int, ...]) -> tuple[int, int]:
+    """The number of runs in a block, and their bytes.
+
+    One value may fill neighbouring lanes at no cost. Any other repetition is read again.
+    """
     axes = [(n, stride) for n, stride in zip(block, stream.strides, strict=False) if n > 1]
     run = stream.dtype.bytes
     if axes and not axes[-1][1]:
@@ -142,4 +179,4 @@ def _access_cycles(stream: Stream, block: tuple[int, ...], target: Target) -> in
     else:
         while axes and axes[-1][1] == run:
             run *= axes.pop()[0]
-    return cost.stream_cycles(target, prod(n for n, _ in axes), run, REGISTER_BYTES)
+    return prod(n for n, _ in axes), run

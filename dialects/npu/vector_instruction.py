@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...targets import Target
+from ...targets.actions import Actions
 from ..arithmetic import Array, DType
 from .fields import Act, Size, Weight
 from .instructions import TABLE_BYTES, Engine, Instruction, Timing
 from .operands import Access, Operand
-from .vector import Lanes, Routine, Stream, routine_cycles
+from .vector import Lanes, Routine, Stream, routine_bytes, routine_cycles
 from .vector_engine import run_routine
 from .vector_steps import Step
 
@@ -60,6 +61,10 @@ class Vector(Instruction):
 
     def timing(self, target: Target) -> Timing:
         return Timing(target.engines.startup_cycles + routine_cycles(self.routine, target))
+
+    def actions(self, target: Target) -> Actions:
+        reads, writes = routine_bytes(self.routine)
+        return super().actions(target)._replace(act_reads=reads, act_writes=writes)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         return run_routine(self.routine, reads)

@@ -1,6 +1,7 @@
 """The figures of one pass of a loadable, in all and layer by layer."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from ...backend.loadable import Loadable
 from ...dialects.manifest import NpuStep
 from ...dialects.npu import LayerDescriptor, Program
 from ...targets import Target
+from ...targets.actions import Actions, summed
+from ...targets.area import area_mm2
+from ...targets.energy import PJ_PER_UJ, Part, energy_pj
 from ..faults import layer_name
 from ..machine import Machine
 from ..timeline import Timeline
@@ -34,6 +38,7 @@ class LayerFigures:
     cycles: int
     dram_bytes: int
     causes: Counter[Cause]
+    actions: Actions
 
 
 def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:
@@ -51,17 +56,41 @@ def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:
 
 
 def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
-    """Each cycle and each byte of the launch goes to exactly one layer."""
+    """Each cycle, byte and action of the launch goes to exactly one layer."""
     header = launch.program.header
     causes = [Counter[Cause]() for _ in header.layers]
     for (layer, cause), cycles in account(launch.timeline, target).items():
         causes[layer][cause] = cycles
     weights = {index: own.total() - own[Cause.OTHER_CORE] for index, own in enumerate(causes)}
     time, charged = apportion(launch.timeline.cycles, weights), traffic(launch.timeline, target)
+    actions = _layer_actions(launch, target, charged)
     return [
-        LayerFigures(layer_name(header, index), layer, time[index], charged[index], causes[index])
-        for index, layer in enumerate(header.layers)
+        LayerFigures(layer_name(header, n), layer, time[n], charged[n], causes[n], actions[n])
+        for n, layer in enumerate(header.layers)
     ]
+
+
+def _layer_actions(launch: Launch, target: Target, charged: Counter[int]) -> list[Actions]:
+    """The beats on the bus go to the layers that are `charged` with their bytes."""
+    own = [list[Actions]() for _ in launch.program.header.layers]
+    for operation in launch.timeline.operations:
+        own[operation.layer].append(operation.actions(target))
+    beats = apportion(charged.total() // target.dram.beat_bytes, charged)
+    return [summed(counts)._replace(dram_beats=beats[n]) for n, counts in enumerate(own)]
+
+
+def energy_by_part_uj(rows: Sequence[LayerFigures], target: Target) -> dict[Part, float]:
+    actions, cycles = summed(row.actions for row in rows), sum(row.cycles for row in rows)
+    return {part: pj / PJ_PER_UJ for part, pj in energy_pj(target, actions, cycles).items()}
+
+
+def energy_uj(rows: Sequence[LayerFigures], target: Target) -> float:
+    return sum(energy_by_part_uj(rows, target).values())
+
+
+def frames_per_second(samples: int, cycles: int, target: Target) -> float:
+    """0 if nothing runs on the NPU."""
+    return samples * target.clock_mhz * 1e6 / cycles if cycles else 0.0
 
 
 def peak_cycles(layer: LayerDescriptor, target: Target) -> float:
@@ -81,6 +110,11 @@ def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
         "dram_bytes": sum(launch.timeline.dram_bytes for launch in runs),
         "arena_bytes": max((header.arena_bytes for header in loadable.headers), default=0),
         "program_bytes": sum(len(core) for cores in loadable.code for core in cores),
+        "frames_per_second": frames_per_second(loadable.manifest.batch, cycles, target),
+        "energy_uj": energy_uj(rows, target),
+        "energy_by_part_uj": {str(p): uj for p, uj in energy_by_part_uj(rows, target).items()},
+        "actions": summed(row.actions for row in rows)._asdict(),
+        "area_mm2": area_mm2(target),
         "host_ops": [
             {"node": node.node, "op_type": node.op_type, "reason": node.reason}
             for node in host_operations(loadable)
@@ -91,8 +125,9 @@ def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
                 "cycles": row.cycles,
                 "macs": row.layer.macs,
                 "dram_bytes": row.dram_bytes,
+                "energy_uj": energy_uj([row], target),
             }
             for row in rows
-            if row.layer.nodes or row.cycles or row.dram_bytes or row.layer.macs
+            if row.layer.nodes or row.cycles or row.layer.macs or any(row.actions)
         ],
     }

@@ -98,6 +98,9 @@ def test_it_goes_all_the_way():
         np.testing.assert_array_equal(outputs_of(code, jitter=jitter)[0], expected)
     with npuc.Session(loadable) as session:
         spans = [e["args"] for e in session.trace()["traceEvents"] if e.get("cat") == "median"]
+        counts = session.report()["actions"]
+    assert counts["act_reads"] == counts["act_writes"] == TILES * TILE * 4
+    assert counts["vector_steps"] == TILES * (TILE // 8 - 16)
     assert [(s["engine"], s["end"] - s["start"]) for s in spans] == [("vector", 32)] * TILES
 
 

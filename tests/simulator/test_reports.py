@@ -97,6 +97,11 @@ def test_an_unused_core_is_idle_throughout():
 def test_report(name, peak):
     figures = report(loadable(load_target(name), segments=2))
     traffic = CODE_BYTES + 544 + 1088
+    energies = [row.pop("energy_uj") for row in figures["layers"]]
+    assert sum(energies) == pytest.approx(figures.pop("energy_uj"))
+    for key in ("energy_by_part_uj", "actions", "area_mm2"):  # test_energy.py holds these
+        del figures[key]
+    assert figures.pop("frames_per_second") == 1e9 / (2 * CYCLES)
     assert figures.pop("layers") == 2 * [
         {
             "nodes": list(LAYERS[0].nodes),
