@@ -99,3 +99,13 @@ def bus_cycles(target: Target, charged_bytes: int) -> int:
 
 def expand_cycles(target: Target, expanded_bytes: int) -> int:
     return ceil_div(expanded_bytes, target.dma.expand_bytes_per_cycle)
+
+
+def mask_bytes(target: Target) -> int:
+    """The buffer that holds a compressed transfer's mask: enough for half of weight SRAM."""
+    return target.sram.weight_bytes // 16
+
+
+def parameter_channels(target: Target) -> int:
+    """The channels that the write-back's parameter buffer holds: 16 rows of the array's width."""
+    return 16 << (target.array.width - 1).bit_length()

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 ROWS = [
     ["tools"],
     ["compiler", "runtime"],
+    ["hardware"],
     ["frontend", "transforms", "simulator"],
     ["backend", "samples"],
     ["dialects"],

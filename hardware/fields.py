@@ -1,0 +1,250 @@
+"""Turns the encoder's codecs into SystemVerilog: a type for each, and a function that reads one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from math import inf
+from typing import Any, NamedTuple
+
+from ..backend.codecs import FLOAT32, Codec, tag_width
+from ..dialects.npu import Memory
+from ..dialects.npu.fields import SizeBits
+from ..dialects.npu.properties import snake_case
+from ..targets import Target
+
+KEYWORDS = frozenset({"input", "output", "table", "wait", "primitive", "register", "set"})
+ADDRESS_BITS, STRIDES = 32, 3
+STEP_REGISTERS = 4  # a result and three sources: the only list in a field that has no limit
+
+
+class Type(NamedTuple):
+    """A packed type. `bits_of` gives the bits of a Python value, for defaults."""
+
+    name: str
+    bits: int
+    bits_of: Callable[[Any], int] = int
+
+
+class Field(NamedTuple):
+    """`take` is an expression that reads one from `cursor`. It consumes at most `widest` bits."""
+
+    type: Type
+    take: str
+    widest: int
+
+
+def identifier(name: str) -> str:
+    return f"{name}_" if name in KEYWORDS else name
+
+
+def camel_case(name: str) -> str:
+    return "".join(word.capitalize() for word in name.split("_"))
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" if line else "" for line in lines]
+
+
+class Declarations:
+    """Collects types and functions, each once, in an order in which they can be declared."""
+
+    def __init__(self, target: Target) -> None:
+        self.types: dict[str, list[str]] = {}
+        self.functions: dict[str, list[str]] = {}
+        self._takes: dict[tuple[str, ...], str] = {}
+        self.size = self.integer(SizeBits().bits(target), name="size")
+        self.address = self.integer(ADDRESS_BITS, signed=True, name="address")
+        wrap = self.struct("wrap", {"start": self.size, "size": self.size})
+        strides = self.list_of(self.address, STRIDES)
+        members = {"address": self.address, "strides": strides, "window": wrap}
+        self.operand = self.struct("operand", {"memory": self.enum_of(Memory), **members})
+
+    def integer(self, bits: int, signed: bool = False, name: str = "") -> Type:
+        name = name or f"{'s' if signed else 'u'}{bits}"
+        self.types[name] = [f"typedef logic {'signed ' * signed}[{bits - 1}:0] {name}_t;"]
+        return Type(f"{name}_t", bits, ((1 << bits) - 1).__and__)
+
+    def enum(self, name: str, members: Sequence[str]) -> Type:
+        bits = max(1, tag_width(len(members)))
+        values = [f"{camel_case(name)}{camel_case(member)}," for member in members]
+        values[-1] = values[-1].rstrip(",")
+        self.types[name] = [f"typedef enum logic [{bits - 1}:0] {{", *indented(values)]
+        self.types[name].append(f"}} {name}_e;")
+        return Type(f"{name}_e", bits, members.index)
+
+    def enum_of(self, kind: type[Enum]) -> Type:
+        return self.enum(_enum_name(kind), [member.value for member in kind])
+
+    def struct(self, name: str, members: dict[str, Type]) -> Type:
+        lines = (f"{member.name} {identifier(key)};" for key, member in members.items())
+        self.types[name] = ["typedef struct packed {", *indented(lines), f"}} {name}_t;"]
+
+        def bits_of(record: Any) -> int:
+            bits = 0
+            for key, member in members.items():
+                value = getattr(record, key)
+                bits = bits << member.bits | (0 if value is None else member.bits_of(value))
+            return bits
+
+        return Type(f"{name}_t", sum(member.bits for member in members.values()), bits_of)
+
+    def array(self, item: Type, length: int) -> Type:
+        name = f"{item.name[:-2]}_x{length}"
+        self.types[name] = [f"typedef {item.name} [{length - 1}:0] {name}_t;"]
+
+        def bits_of(values: Sequence[Any]) -> int:
+            return sum(item.bits_of(x) << index * item.bits for index, x in enumerate(values))
+
+        return Type(f"{name}_t", length * item.bits, bits_of)
+
+    def list_of(self, item: Type, most: int) -> Type:
+        members = {"count": self.integer(most.bit_length()), "items": self.array(item, most)}
+        return self.struct(f"{item.name[:-2]}_list{most}", members)
+
+    def field(self, codec: Codec) -> Field:
+        form, *arguments = codec.form
+        return getattr(self, f"_{form}")(codec, *arguments)
+
+    def _function(self, result: Type, widest: int, layout: str, body: Sequence[str]) -> Field:
+        """`body` reads from `cursor` into `value`, which starts as zero."""
+        key = (result.name, *body)
+        if key not in self._takes:
+            name = f"take_{result.name[:-2]}"
+            if others := sum(known[0] == result.name for known in self._takes):
+                name += f"_{others + 1}"
+            self._takes[key] = name
+            self.functions[name] = [
+                f"// {layout or result.name}",
+                f"function automatic {result.name} {name}(inout cursor_t cursor);",
+                *indented([f"{result.name} value = {result.name}'(0);", *body, "return value;"]),
+                "endfunction",
+            ]
+        return Field(result, f"{self._takes[key]}(cursor)", widest)
+
+    def _bits(self, bits: int, signed: bool = False) -> Field:
+        body = [
+            f"value = cursor.bits[{bits - 1}:0];",
+            f"cursor.bits >>= {bits};",
+            f"cursor.used += {bits};",
+        ]
+        result = self.integer(bits, signed)
+        return self._function(result, bits, result.name[:-2], body)
+
+    def _integer(self, codec: Codec, bits: int, signed: bool, short: int) -> Field:
+        is_size = (bits, signed) == (self.size.bits, False)
+        result = self.size if is_size else self.integer(max(1, bits), signed)
+        if not bits:
+            return Field(result, "'0", 0)
+        long = self._bits(bits, signed).take
+        if not short:
+            return Field(result, long, bits)
+        body = [
+            f"if ({self._bits(1).take}) value = {long};",
+            f"else value = {result.name}'({self._bits(short, signed).take});",
+        ]
+        return self._function(result, bits + 1, codec.layout, body)
+
+    def _positive(self, codec: Codec, bits: int) -> Field:
+        body = [f"value = size_t'({self._bits(bits).take}) + 1'b1;"]
+        return self._function(self.size, bits, codec.layout, body)
+
+    def _float32(self, codec: Codec) -> Field:
+        def bits_of(value: float) -> int:
+            return int.from_bytes(FLOAT32.pack(value), "little")
+
+        result = self.integer(32, name="f32")._replace(bits_of=bits_of)
+        return Field(result, self._bits(32).take, 32)
+
+    def _one_of(self, codec: Codec, values: Sequence[Any]) -> Field:
+        first, bits = values[0], tag_width(len(values))
+        if not isinstance(first, Enum):
+            return self._bits(1)
+        result, names = self.enum_of(type(first)), [_member_name(value) for value in values]
+        if not bits:
+            return Field(result, names[0], 0)
+        cases = [f"{bits}'d{code}: value = {name};" for code, name in enumerate(names)]
+        cases.append("default: cursor.malformed = 1'b1;")
+        body = [f"{self.integer(bits).name} code = {self._bits(bits).take};", "case (code)"]
+        return self._function(result, bits, codec.layout, [*body, *indented(cases), "endcase"])
+
+    def _optional(self, codec: Codec, inner: Codec, default: Any) -> Field:
+        given, flag = self.field(inner), self._bits(1)
+        if default is None:
+            members = {"present": flag.type, "value": given.type}
+            result = self.struct(f"optional_{given.type.name[:-2]}", members)
+            body = [f"value.present = {flag.take};"]
+            body.append(f"if (value.present) value.value = {given.take};")
+        else:
+            result = given.type
+            body = [
+                f"if ({flag.take}) value = {given.take};",
+                f"else value = {result.name}'({result.bits}'h{result.bits_of(default):x});",
+            ]
+        return self._function(result, given.widest + 1, codec.layout, body)
+
+    def _listed(self, codec: Codec, inner: Codec, most: float) -> Field:
+        item, limit = self.field(inner), STEP_REGISTERS if most == inf else int(most)
+        result = self.list_of(item.type, limit)
+        body = self._items("value", item.take, limit)
+        return self._function(result, (item.widest + 1) * limit + 1, codec.layout, body)
+
+    def _items(self, name: str, take: str, most: int) -> list[str]:
+        flag = self._bits(1).take
+        return [
+            "begin",
+            f"  logic more = {flag};",
+            f"  for (int i = 0; i < {most}; i++) begin",
+            "    if (more) begin",
+            f"      {name}.items[i] = {take};",
+            f"      {name}.count += 1'b1;",
+            f"      more = {flag};",
+            "    end",
+            "  end",
+            "  cursor.malformed |= more;",
+            "end",
+        ]
+
+    def _joined(self, codec: Codec, codecs: dict[str, Codec]) -> Field:
+        fields = {name: self.field(inner) for name, inner in codecs.items()}
+        if codec.layout.startswith("("):
+            result = self.array(fields["item 0"].type, len(fields))
+            places = [f"value[{index}]" for index in range(len(fields))]
+        else:
+            result = self.struct(snake_case(codec.layout), {k: x.type for k, x in fields.items()})
+            places = [f"value.{identifier(name)}" for name in fields]
+        body = [f"{place} = {x.take};" for place, x in zip(places, fields.values(), strict=True)]
+        return self._function(result, sum(x.widest for x in fields.values()), codec.layout, body)
+
+    def _operand(self, codec: Codec, memories: Sequence[Memory], codecs: Sequence[Codec]) -> Field:
+        """Its scalar register goes to the cursor, for the decoder to add in."""
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for memory, inner in zip(memories, codecs, strict=True):
+            alike.setdefault(tuple(self._place(inner.form[1])), []).append(_member_name(memory))
+        body = [f"value.memory = {self._one_of(codec, memories).take};", "case (value.memory)"]
+        for lines, names in alike.items():
+            body += indented([f"{', '.join(names)}: begin", *indented(lines), "end"])
+        body += ["  default: ;", "endcase"]
+        return self._function(self.operand, int(codec.widest), codec.layout, body)
+
+    def _place(self, codecs: dict[str, Codec]) -> list[str]:
+        address, strides, window, register = codecs.values()
+        lines = [f"value.address = address_t'({self.field(address).take});"]
+        if strides.widest:
+            _, stride, most = strides.form
+            lines += self._items("value.strides", f"address_t'({self.field(stride).take})", most)
+        if window.widest:
+            start, size = map(self.field, window.form[1].form[1].values())
+            lines += [
+                f"if ({self._bits(1).take}) begin",
+                f"  value.window.start = size_t'({start.take});",
+                f"  value.window.size = {size.take};",
+                "end",
+            ]
+        return [*lines, f"cursor.register_ = {self.field(register).take};"]
+
+
+def _enum_name(kind: type[Enum]) -> str:
+    return snake_case(kind.__name__.replace("DType", "Dtype"))
+
+
+def _member_name(member: Enum) -> str:
+    return camel_case(_enum_name(type(member))) + camel_case(member.value)
