@@ -118,8 +118,8 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, default_backend: str
     )
 
 
-def add_import_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading the model")
+def add_import_arguments(parser: argparse.ArgumentParser, title: str = "reading the model") -> None:
+    group = parser.add_argument_group(title)
     group.add_argument(
         "--input-shape",
         action="append",

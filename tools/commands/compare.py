@@ -2,22 +2,26 @@
 
 Errors are signal-to-noise ratios, so lower is worse. `accumulated` is against the float model.
 `own` is what the layer alone adds. `saturated` counts values beyond the layer's INT8 range.
+Of an exported model, it shows the error of each output.
 """
 
 import argparse
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import Error
 from ...files import write_atomically
 from ...progress import track
-from ..arguments import REPEATED_DATA, positive, require_new_outputs
+from ..arguments import REPEATED_DATA, add_import_arguments, import_options, positive, require_new_outputs
 from ..outputs import npz_bytes
 from ..terminal import printable
 
 if TYPE_CHECKING:
     from ...compiler.compare import Comparison, LayerNoise
+    from ...compiler.exports import ExportComparison
     from ...dialects.arithmetic import Array
+    from ...dialects.manifest import Manifest
 
 BLAMED = 3
 
@@ -25,30 +29,25 @@ BLAMED = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.onnx")
-    add("loadable", metavar="MODEL.npu")
+    add("loadable", metavar="MODEL.npu", help="or an exported .tflite or .onnx file")
     add("--input", required=True, **REPEATED_DATA)
     add("--labels", metavar="LABELS.npy", help="each sample's class, to give top-1 of both models")
     add("--limit", type=positive, metavar="N", help="use only the first N samples")
     add("--save", metavar="TENSORS.npz", help="write each layer's values in the first pass")
+    add_import_arguments(parser, "reading the original of an export; a loadable records these")
 
 
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from ...backend.loadable import Loadable
-    from ...compiler.calibration.earlier import on_either_graph
-    from ...compiler.compare import Comparison, original_of
+    from ...compiler.compare import Comparison
     from ...samples import load_samples
 
     require_new_outputs([args.save], [args.model, args.loadable, *args.input, args.labels])
-    loadable = Loadable.load(args.loadable)
-    manifest = loadable.manifest
+    manifest, comparison = _open(args)
     samples = load_samples(args.input, manifest)
     labels = _read_labels(args.labels, samples.sample_count) if args.labels else None
     count = min(args.limit or samples.sample_count, samples.sample_count)
-    comparison = on_either_graph(
-        lambda: Comparison(original_of(args.model, loadable), loadable), has_table=True
-    )
     classes: list[list[Array]] = []
     starts = range(0, count, manifest.batch)
     for _, inputs in track(zip(starts, samples, strict=False), "Comparing", len(starts)):
@@ -57,7 +56,12 @@ def run(args: argparse.Namespace) -> None:
             classes.append([_classes(values.reshape(manifest.batch, -1)) for values in scores])
     if args.save:
         write_atomically(args.save, npz_bytes(comparison.first_tensors))
-    _print(comparison)
+    if isinstance(comparison, Comparison):
+        _print(comparison)
+    else:
+        print(f"The values of {printable(args.loadable)} are from {comparison.export.runner}.")
+    for name, distance in comparison.outputs.items():
+        print(f"output {printable(name)}: {distance.sqnr_db:.1f} dB")
     if labels is not None:
         theirs, ours = np.concatenate(classes, axis=1)[:, :count]
         right: list[float] = [np.mean(found == labels[:count]) for found in (theirs, ours)]
@@ -65,6 +69,28 @@ def run(args: argparse.Namespace) -> None:
             f"top-1 on {count} samples: float {right[0]:.1%}, compiled {right[1]:.1%}; "
             f"they agree on {np.mean(theirs == ours):.1%}"
         )
+
+
+def _open(args: argparse.Namespace) -> "tuple[Manifest, Comparison | ExportComparison]":
+    from ...backend.loadable import Loadable
+    from ...compiler.calibration.earlier import on_either_graph
+    from ...compiler.compare import Comparison, original_of
+
+    options = import_options(args)
+    try:
+        loadable = Loadable.load(args.loadable)  # which may have any name
+    except Error:
+        if Path(args.loadable).suffix.lower() not in (".tflite", ".onnx"):
+            raise
+        from ...compiler.exports import ExportComparison, open_export
+
+        comparison = ExportComparison(args.model, open_export(args.loadable), options)
+        return comparison.manifest, comparison
+    if any(options.values()):
+        raise Error(f"{args.loadable}: records how its model was read, so drop the flags for that")
+    return loadable.manifest, on_either_graph(
+        lambda: Comparison(original_of(args.model, loadable), loadable), has_table=True
+    )
 
 
 def _classes(scores: "Array") -> "Array":
@@ -106,5 +132,3 @@ def _print(comparison: "Comparison") -> None:
             f"{_nodes(layer)} -> {printable(layer.tensor)}"
         )
     print()
-    for name, distance in comparison.outputs.items():
-        print(f"output {printable(name)}: {distance.sqnr_db:.1f} dB")

@@ -20,6 +20,8 @@ from ..quantization_flags import add_quantization_arguments, quantization_option
 from ..terminal import counted, printable
 
 if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
     from ...backend.loadable import Loadable
 
 STAGES = ("float", "quantized", "planned", "tile", "npu")
@@ -28,7 +30,7 @@ HOST_NODES_NAMED = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
-    parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable")
+    parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable, or a .tflite or .onnx export")
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
     add_pipeline_arguments(parser, "by the output's suffix, or else edge")
     add_target_arguments(parser)
@@ -90,10 +92,24 @@ def run(args: argparse.Namespace) -> None:
         write_atomically(
             args.output, print_module(module).encode() if args.emit else cast(bytes, built)
         )
+        if not args.emit and Path(args.output).is_file():
+            _list_codes(module)
     else:
         built.save(args.output)
         if Path(args.output).is_file():  # and not standard output
             _summarize(built, args.output)
+
+
+def _list_codes(module: "ModuleOp") -> None:
+    """What the caller of a model with native inputs and outputs must know."""
+    from ...dialects.nn import constraints_of
+    from ...transforms.quantize.native_ports import native_grids
+
+    for tensor, grid in native_grids(module).items() if constraints_of(module).native_io else ():
+        print(
+            f"{printable(tensor.name)}: int8 {list(tensor.shape)}, "
+            f"scale {grid.scale:.9g}, zero point {grid.zero_point}"
+        )
 
 
 def _summarize(loadable: "Loadable", path: str) -> None:

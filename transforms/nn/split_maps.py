@@ -137,6 +137,12 @@ class _Splitter:
             dividend, divisor = term.operands
             inverse = self.add(Term(P.DIV, (self.add(Term(P.CONSTANT, value=1)), divisor)))
             return self.value(self.add(Term(P.MUL, (dividend, inverse))))
+        if not cut and term.primitive is P.SELECT and self.gates[term.operands[0]] is None:
+            condition, *choices = term.operands
+            bits = tuple(self.add(Term(P.CONSTANT, value=bit)) for bit in (1, 0))
+            masks = [self.add(Term(P.SELECT, (condition, *bits[::way]))) for way in (1, -1)]
+            parts = (self.add(Term(P.MUL, pair)) for pair in zip(choices, masks, strict=True))
+            return self.value(self.add(Term(P.ADD, tuple(parts))))
         cut = tuple(dict.fromkeys(cut or term.operands))
         operands = list(map(self.value, cut))
         if len(cut) == 1 and not self.form(top, cut) and (linear := self.linear(top, cut[0])):

@@ -101,18 +101,22 @@ def input_ports(module: ModuleOp) -> dict[SSAValue, Port]:
 
 
 def model_ports(module: ModuleOp) -> set[SSAValue]:
+    return {value for _, value in own_ports(module)}
+
+
+def own_ports(module: ModuleOp) -> list[tuple[Port, SSAValue]]:
     """The arguments and results that are the model's own inputs and outputs."""
     manifest, steps = manifest_of(module), npu_steps(module)
     names = {tensor.name for tensor in (*manifest.inputs, *manifest.outputs)} if manifest else ()
-    return {
-        value
+    return [
+        (port, value)
         for segment in segments(module)
         if (step := steps.get(segment.sym_name.data))
-        for value, port in zip(
-            (*segment.args, *results_of(segment)), (*step.inputs, *step.outputs), strict=True
+        for port, value in zip(
+            (*step.inputs, *step.outputs), (*segment.args, *results_of(segment)), strict=True
         )
         if port.tensor.name in names
-    }
+    ]
 
 
 def tensor_names(module: ModuleOp) -> dict[SSAValue, str]:

@@ -14,6 +14,7 @@ from ...dialects.module import manifest_of, segments, set_manifest
 from ...errors import Error
 from ..nn import strides
 from ..nn.parts import inverse
+from .graph import own_ports
 
 
 def channels_last(port: Port, stored: nn.Shape) -> Port:
@@ -35,6 +36,12 @@ def channels_last(port: Port, stored: nn.Shape) -> Port:
         split=tuple(sizes[axis] for axis in order),
         axes=inverse(order),
     )
+
+
+def native_grids(module: ModuleOp) -> dict[Signature, nn.Quantization]:
+    """Of the inputs and outputs that hold the layers' own codes."""
+    grids = {port.tensor: nn.Tensor.of(x).quantization for port, x in own_ports(module)}
+    return {tensor: grid for tensor, grid in grids.items() if grid and tensor.dtype == "int8"}
 
 
 @dataclass(frozen=True)
