@@ -135,9 +135,10 @@ class Check:
             else f"the quantized model reaches only {sqnr_db:.1f} dB on the calibration samples"
         )
         advice = "--precision mixed" if calibration else "--precision mixed, which scales tensors"
+        advice = f"npuc compare shows where, or try {advice}"
         if not nn.constraints_of(self._module).fp16:
-            advice = "--outputs, to end the model before that"
-        warnings.warn(f"{found}; npuc compare shows where, or try {advice}", stacklevel=1)
+            advice = "--outputs can end it before the layers that INT8 ruins"
+        warnings.warn(f"{found}; {advice}", stacklevel=1)
 
 
 def _outputs(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:

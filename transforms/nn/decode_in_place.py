@@ -239,4 +239,5 @@ class DecodeInPlace(ModulePass):
             return
         for boundary in boundaries(op):
             _decode_in_place(boundary)
-        apply_rules(op, expectation_on_array, once=True)
+        if nn.constraints_of(op).table:
+            apply_rules(op, expectation_on_array, once=True)

@@ -131,6 +131,13 @@ def crop(graph: Graph, x: Tensor, ranges: Sequence[range]) -> Tensor:
             shape = _resized(x.shape, axis, len(ranges[axis]))
             x = graph.reshape(_slice(graph, flat, 1, ranges[axis]), shape)
         return x
+    *_, channels = ranges
+    if channels.step > 1 and x.shape[-1] % channels.step == 0:  # NPUs stride over pixels only
+        x = crop(graph, x, [*ranges[:-1], range(x.shape[-1])])
+        first, phase = divmod(channels.start, channels.step)
+        x = graph.reshape(x, (prod(x.shape[:-1]), x.shape[-1] // channels.step, channels.step))
+        kept = [range(x.shape[0]), range(first, first + len(channels)), range(phase, phase + 1)]
+        return graph.reshape(crop(graph, x, kept), list(map(len, ranges)))
     ends = [taken[-1] + np.sign(taken.step) for taken in ranges]
     bounds = [r.start for r in ranges], np.maximum(ends, 0), [r.step for r in ranges]
     to_first = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
