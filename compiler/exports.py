@@ -1,11 +1,10 @@
 """Runs an exported model, and measures its outputs against those of its original."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -50,23 +49,28 @@ class Export:
 
 
 def open_export(path: str | os.PathLike[str]) -> Export:
-    """A TFLite file runs on LiteRT if that is installed, and anything else on onnxruntime."""
+    """A TFLite file runs on LiteRT, and any other on onnxruntime."""
     with naming(path := str(path)):
-        is_tflite = Path(path).suffix.lower() == ".tflite"
-        model = read_model(Path(path))  # which also names the damage in a file
-        try:
-            if is_tflite and find_spec("ai_edge_litert"):
-                return _on_litert(path)
-            return _on_onnxruntime(path, model, is_tflite)
-        except Exception as error:
-            raise Error(f"cannot be run: {error}") from None
+        return _on_litert(path) if Path(path).suffix.lower() == ".tflite" else _on_onnxruntime(path)
+
+
+@contextmanager
+def _loading(runner: str) -> Generator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Error(f"{runner} cannot load it: {error}") from None
 
 
 def _on_litert(path: str) -> Export:
-    litert = import_module("ai_edge_litert.interpreter")
+    try:
+        litert = import_module("ai_edge_litert.interpreter")
+    except ImportError:
+        raise Error("running a TFLite model needs LiteRT: pip install ai-edge-litert") from None
     kernels = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = litert.Interpreter(model_path=path, experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
+    with _loading("LiteRT"):
+        interpreter = litert.Interpreter(model_path=path, experimental_op_resolver_type=kernels)
+        interpreter.allocate_tensors()
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
 
     def compute(feeds: Tensors) -> list[Array]:
@@ -85,18 +89,19 @@ def _on_litert(path: str) -> Export:
     )
 
 
-def _on_onnxruntime(path: str, model: onnx.ModelProto, is_tflite: bool) -> Export:
-    session, known = open_session(model.SerializeToString()), model.graph.initializer
+def _on_onnxruntime(path: str) -> Export:
+    model = read_model(Path(path))
+    with _loading("onnxruntime"):
+        session = open_session(model.SerializeToString())
     names = [value.name for value in model.graph.output]
-    constants = {tensor.name for tensor in known}
+    constants = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: value_of(x.type) for x in model.graph.input if x.name not in constants}
-    runner = "onnxruntime, on npuc's reading of the file" if is_tflite else "onnxruntime"
     return Export(
         path,
         [Signature(name, x.shape, x.dtype.name) for name, x in inputs.items()],
         names,
         {name: grid for name in (*inputs, *names) if (grid := _grid(model.graph, name))},
-        runner,
+        "onnxruntime",
         lambda feeds: session.run(names, dict(feeds)),
     )
 
@@ -110,7 +115,9 @@ def _grid(graph: onnx.GraphProto, name: str) -> nn.Quantization | None:
             continue
         if node.op_type == ("DequantizeLinear" if is_input else "QuantizeLinear"):
             known = {x.name: x for x in graph.initializer if x.name in node.input[1:]}
-            numbers: list[Any] = [numpy_helper.to_array(known[k]) for k in node.input[1:] if k in known]
+            numbers: list[Any] = [
+                numpy_helper.to_array(known[k]) for k in node.input[1:] if k in known
+            ]
             is_one = numbers and all(x.size == 1 for x in numbers)
             return nn.Quantization(*(x.item() for x in numbers)) if is_one else None
         name = far[0]
@@ -131,14 +138,16 @@ def _original(model: str, export: Export, options: Mapping[str, Any]) -> ModuleO
     options = {**options, "outputs": options.get("outputs") or export.outputs}
     own = {x.name: x.shape for x in export.inputs}
     channels_first = {name: (*s[:1], *s[1:][-1:], *s[1:-1]) for name, s in own.items()}
-    for shapes in () if options.get("input_shapes") or options.get("batch") else (own, channels_first):
+    is_sized = options.get("input_shapes") or options.get("batch")
+    for shapes in () if is_sized else (own, channels_first):
+        sized: dict[str, Any] = {**options, "input_shapes": shapes}
         with suppress(Error):
-            return load_model(model, **options | {"input_shapes": shapes})
+            return load_model(model, **sized)
     return load_model(model, **options)
 
 
 class ExportComparison:
-    """`options` are those for reading the original. An export may have native inputs and outputs."""
+    """`options` are those for reading the original. An export's ports may be native."""
 
     def __init__(self, model: str, export: Export, options: Mapping[str, Any]) -> None:
         self.export, self._module = export, _original(model, export, options)
@@ -154,7 +163,7 @@ class ExportComparison:
         self.first_tensors: dict[str, Array] = {}
 
     def add(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        """Compares one more pass. Returns the original's outputs, and the export's in their form."""
+        """Compares one more pass. Gives the original's outputs, and the export's in their form."""
         reference = interpret(self._module, inputs)
         given = self.export.run({x.name: self._fed(inputs[x.name], x) for x in self.export.inputs})
         outputs = {name: self._read(name, given[name], y) for name, y in reference.items()}
@@ -182,7 +191,7 @@ class ExportComparison:
         return shape == _moved(shape) and channels_last(port, stored) != port
 
     def _affine(self, name: str, dtype: str) -> tuple[float, float]:
-        """The codes of a native tensor are the original's values over the first, plus the second."""
+        """A native tensor's codes are the original's values over the first, plus the second."""
         grid = self.export.grids.get(name)
         if dtype != "int8" or not (grid and grid.scale) or name not in self._imported:
             raise self._mismatch(f"{name!r} has the type {dtype}")

@@ -35,6 +35,7 @@ from npuc.errors import Error
 from npuc.tools import cli
 from npuc.tools.opt import DESCRIPTION
 from npuc.tools.opt.tool import NpuOpt
+from npuc.transforms.tflite import TO_TFLITE
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent
@@ -296,7 +297,30 @@ def commands_page():
     return [*parts, "## npu-opt", DESCRIPTION, flags_table(actions)]
 
 
-PAGES = {"passes.md": passes_page, "dialects.md": dialects_page, "commands.md": commands_page}
+EXPORTS = {"tflite": TO_TFLITE}
+
+
+def export_page():
+    """It is written by hand, but for the table that follows each marker."""
+    text = (DOCS / "export.md").read_text(encoding="utf-8")
+    for name, patterns in EXPORTS.items():
+        ops = defaultdict(list)
+        for op, pattern in patterns.table.items():
+            if op in nn.NN.operations:
+                ops[" ".join(pattern.__doc__.split())].append(f"`{op.name}`")
+        rows = table(["Op", "Becomes"], [(", ".join(names), doc) for doc, names in ops.items()])
+        marker = f"<!-- The table is written by `python docs/generate.py`: {name} -->\n\n"
+        before, after = text.split(marker)
+        text = before + marker + rows + "\n" + re.sub(r"\A(\|.*\n)*", "", after)
+    return [text.rstrip()]
+
+
+PAGES = {
+    "passes.md": passes_page,
+    "dialects.md": dialects_page,
+    "commands.md": commands_page,
+    "export.md": export_page,
+}
 
 
 def render(name):

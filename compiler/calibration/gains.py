@@ -14,6 +14,7 @@ from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
 from ...transforms.quantize.sharing import channel_classes, range_groups
 from ...transforms.quantize.storage import Storage
 from ...transforms.quantize.weights import LARGEST_CODE, filters_of
+from ...transforms.quantize.widen_outputs import RUINOUS, may_be_widened
 
 COMFORTABLE = (2.0**-6, 2.0**13)  # gains bring a tensor's largest value here, for FP16's sake
 LIVE = 0.1  # of its tensor's largest value, that a channel reaches to have a say in the weights
@@ -91,6 +92,8 @@ def _with_even_filters(claimed: Array, live: Array, conv: nn.Conv, input_gains: 
 def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list[SSAValue]:
     """The operands of joins whose other readers would suffer from the range of the join.
 
+    So do the parts of an output that `nn-widen-outputs` will take out of the join.
+
     `largest` is each computed tensor's largest value, after its gains.
     """
     unlike: list[SSAValue] = []
@@ -105,6 +108,8 @@ def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list
             readers = {use.operation for use in value.uses}
             if len(readers) > 1 or not shared.isdisjoint(moved):
                 shared.add(value)
-                if 0 < sizes[value] * UNLIKE < widest and any(map(is_join, readers)):
+            if sizes[value] > 0 and any(map(is_join, readers)):
+                is_ruined = sizes[value] * RUINOUS < widest and may_be_widened(value)
+                if is_ruined or (value in shared and sizes[value] * UNLIKE < widest):
                     unlike.append(value)
     return unlike

@@ -63,7 +63,7 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("name", ["passes.md", "dialects.md", "commands.md"])
+@pytest.mark.parametrize("name", ["passes.md", "dialects.md", "commands.md", "export.md"])
 def test_a_generated_page_is_current(name):
     render = runpy.run_path(str(ROOT / "docs" / "generate.py"))["render"]
     is_current = render(name) == (ROOT / "docs" / name).read_text(encoding="utf-8")

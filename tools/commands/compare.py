@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING
 from ...errors import Error
 from ...files import write_atomically
 from ...progress import track
-from ..arguments import REPEATED_DATA, add_import_arguments, import_options, positive, require_new_outputs
+from ..arguments import (
+    REPEATED_DATA,
+    add_import_arguments,
+    import_options,
+    positive,
+    require_new_outputs,
+)
 from ..outputs import npz_bytes
 from ..terminal import printable
 

@@ -30,7 +30,13 @@ HOST_NODES_NAMED = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
-    parser.add_argument("-o", "--output", required=True, metavar="MODEL.npu", help="the loadable, or a .tflite or .onnx export")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="MODEL.npu",
+        help="the loadable, or a .tflite or .onnx export",
+    )
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
     add_pipeline_arguments(parser, "by the output's suffix, or else edge")
     add_target_arguments(parser)

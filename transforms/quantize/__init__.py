@@ -8,6 +8,7 @@ from .native_ports import NativePorts
 from .quantize import Quantize
 from .store_lookups import StoreLookups
 from .tabulate import Tabulate
+from .widen_outputs import WidenOutputs
 
 PASSES = (
     AbsorbRounding,
@@ -18,5 +19,6 @@ PASSES = (
     NativePorts,
     StoreLookups,
     NarrowMaps,
+    WidenOutputs,
 )
 QUANTIZE = (Quantize(),)

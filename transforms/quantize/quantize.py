@@ -34,6 +34,7 @@ from .sharing import carries_gains
 from .storage import Storage, calibrated_storage, given_storage
 from .tabulate import Tabulate
 from .wide import allows_wide, can_be_wide, in_two_rows
+from .widen_outputs import WidenOutputs
 from .width import overflows_fp16
 
 K = TypeVar("K", bound=nn.Kernel)
@@ -57,8 +58,8 @@ class Quantize(ModulePass):
     The ports of the manifest take over the conversion of inputs and outputs.
 
     The pass starts with `nn-absorb-rounding`, and ends with `nn-tabulate`,
-    `nn-tabulate-exponentials`, `nn-fuse-write-back` and `nn-narrow-maps`. It leaves a quantized
-    module alone.
+    `nn-tabulate-exponentials`, `nn-fuse-write-back`, `nn-narrow-maps` and `nn-widen-outputs`. It
+    leaves a quantized module alone.
     """
 
     name = "nn-quantize"
@@ -83,6 +84,8 @@ class Quantize(ModulePass):
         FuseWriteBack().apply(ctx, op)
         if (wanted := nn.constraints_of(op)).typed_maps or wanted.backend == nn.Constraints.backend:
             NarrowMaps(exact=not recipe.calibration).apply(ctx, op)
+        if recipe.calibration:
+            WidenOutputs().apply(ctx, op)
         op.attributes.pop(CALIBRATION, None)
         packed = zlib.compress(format_record(recipe).encode(), 1)
         add_sections(op, {RECIPE: packed})

@@ -16,6 +16,7 @@ from ...dialects.arithmetic import Array
 Grid = nn.Quantization
 Clamp = tuple[float, float]
 
+FLOAT = "float32"
 # Each operator that is ever written: the table of its options, and its first version with INT8.
 OPERATORS = {
     "ABS": ("AbsOptions", 2),

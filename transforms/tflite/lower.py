@@ -15,11 +15,9 @@ from ...dialects.nn.ports import stored_manifest
 from ...errors import Error
 from ..nn.parts import inverse
 from ..quantize.graph import kernel_ops, results_of
-from .graph import Graph, Grid, codes, grid_of, shaped
+from .graph import FLOAT, Graph, Grid, codes, grid_of, shaped
 from .moves import transpose
 from .patterns import TO_TFLITE, WAY_OUT
-
-FLOAT = "float32"
 
 
 def require_no_host(module: ModuleOp) -> None:
@@ -124,12 +122,13 @@ def _enter(graph: Graph, x: Tensor, port: Port, grid: Grid) -> Tensor:
 
 def _leave(graph: Graph, y: Tensor, port: Port) -> Tensor:
     """From codes to the host's values."""
-    grid, dtype = grid_of(y), port.tensor.dtype
-    if own := _host_grid(port, grid):
+    is_widened, dtype = y.dtype == FLOAT, port.tensor.dtype
+    grid = Grid(1.0) if is_widened else grid_of(y)
+    if not is_widened and (own := _host_grid(port, grid)):
         if dtype == "int8" and own.zero_point == grid.zero_point and isclose(own.scale, grid.scale):
             return y
         return graph.add("QUANTIZE", [y], Tensor("", y.shape, dtype, [own.scale], [own.zero_point]))
-    y = graph.add("DEQUANTIZE", [y], Tensor("", y.shape, FLOAT))
+    y = y if is_widened else graph.add("DEQUANTIZE", [y], Tensor("", y.shape, FLOAT))
     scale, shift = np.array(port.scale) / grid.scale, np.subtract(grid.zero_point, port.offset)
     y = _affine(graph, y, port, ("ADD", 0, shift * grid.scale), ("MUL", 1, scale))
     return y if dtype == FLOAT else graph.add("CAST", [y], Tensor("", y.shape, dtype))

@@ -16,11 +16,14 @@ from ...dialects.locations import refusal
 from ...dialects.nn.base import parameter
 from ...dialects.nn.rewriting import users
 from ...dialects.syntax import plain
+from ...dialects.windows import Window
 from ..conversion import Patterns
 from ..nn.forms import PAIRWISE, Form, form_of_op
+from ..nn.linear import Linear, linear_form
+from ..quantize.graph import computing_readers
 from ..quantize.tabulate import CODES
 from . import moves, windows
-from .graph import FIXED, Graph, Grid, Unsupported, codes, grid_of, integers, limits, shaped
+from .graph import FIXED, FLOAT, Graph, Grid, Unsupported, codes, grid_of, integers, limits, shaped
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Tensor])
 
@@ -32,6 +35,8 @@ MOST_BROADCAST_AXES = 5
 def stored(value: SSAValue) -> Tensor:
     """A new tensor of the type of `value`."""
     tensor = nn.Tensor.of(value)
+    if tensor.dtype is DType.F32 and not computing_readers(value):  # part of a widened output
+        return Tensor("", tensor.shape, FLOAT)
     if tensor.dtype is not DType.I8 or not tensor.quantization:
         raise Unsupported("every tensor is INT8, and the model leaves one here without a scale")
     return codes(tensor.shape, tensor.quantization)
@@ -147,10 +152,18 @@ def table(graph: Graph, op: nn.KernelOp, result: Tensor, x: Tensor) -> Tensor:
 @lowers(nn.MapOp)
 def elementwise(graph: Graph, op: nn.MapOp, result: Tensor, *inputs: Tensor) -> Tensor:
     """Of two tensors: `ADD`, `SUB`, `MUL`, `MAXIMUM`, `MINIMUM`. Along an axis: `SOFTMAX`, `MEAN`,
-    `SUM`, `REDUCE_MAX`, `REDUCE_MIN`. Of one value: `QUANTIZE`, `RELU`, `RELU6`, `LEAKY_RELU`,
-    `ELU`, `HARD_SWISH`, `LOGISTIC`, `TANH`, `ABS`, `RSQRT`, or else as `nn.lookup`."""
+    `SUM`, `REDUCE_MAX`, `REDUCE_MIN`. Of one value: `QUANTIZE`, `DEQUANTIZE`, `RELU`, `RELU6`,
+    `LEAKY_RELU`, `ELU`, `HARD_SWISH`, `LOGISTIC`, `TANH`, `ABS`, `RSQRT`; a scale and shift is a
+    `DEPTHWISE_CONV_2D`; any other function goes as `nn.lookup`.
+    """
     form, x, axis = form_of_op(op), inputs[0], op.kernel.axis
+    if result.dtype == FLOAT:
+        if form != Form("copy"):
+            raise Unsupported("no operator computes in float32")
+        return graph.add("DEQUANTIZE", [x], result)
     if axis is None and len(set(inputs)) == 1:
+        if not form and not _is_rescaled(op) and (linear := linear_form(op.kernel, op.inputs)):
+            return _scale_and_shift(graph, linear, x, result)
         is_undefined = form and form.name == "rsqrt" and x.zero_points[0] > -128  # below zero
         if not form or is_undefined or _is_rescaled(op):
             return table(graph, op, result, x)
@@ -166,6 +179,25 @@ def elementwise(graph: Graph, op: nn.MapOp, result: Tensor, *inputs: Tensor) -> 
     )
     grid = grid_of(result)
     return graph.clamp(graph.requantize(made, grid), limits(form.clamp, grid))
+
+
+def _scale_and_shift(graph: Graph, linear: Linear, x: Tensor, result: Tensor) -> Tensor:
+    """Large weights give the bias a fine step."""
+    grid, factor = grid_of(result), sum(linear.scales.values(), np.zeros(1)).item()
+    unit = max(abs(factor) * x.scales[0], grid.scale / 256) / 127
+    *pixels, channels = (1, *x.shape)
+    image = x.shape if len(x.shape) == 4 else (1, 1, prod(pixels), channels)
+    weights = np.full((channels, 1, 1, 1), round(factor * x.scales[0] / unit), np.int8)
+    bias = np.full(channels, round(linear.shift.item() / unit))
+    operands = (
+        graph.reshape(x, image),
+        Window(),
+        weights,
+        bias,
+        np.full(channels, unit / grid.scale),
+    )
+    y = windows.convolve(graph, *operands, shaped(result, image), limits(linear.clamp, grid))
+    return graph.reshape(y, result.shape)
 
 
 def _function(graph: Graph, form: Form, x: Tensor, result: Tensor) -> Tensor:
