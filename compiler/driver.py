@@ -59,7 +59,7 @@ def compile_model(
     backend: str = "edge",
     native_io: bool = False,
 ) -> Any:
-    """Compiles an ONNX model, or finishes a `.mlir` file from any stage, into a verified program.
+    """Compiles an ONNX or TFLite model, or a `.mlir` file of any stage, into a verified program.
 
     `calib` is samples or a calibration table. `target` is edge32 unless a `.mlir` file names its
     own. The keywords are the flags of `npuc compile`. The result is a `Loadable` or, from another
@@ -127,7 +127,7 @@ def load_model(
     bgr: bool = False,
     uint8_input: bool = False,
 ) -> ModuleOp:
-    """An ONNX model as `nn` ops, or the IR of a `.mlir` file."""
+    """An ONNX or TFLite model as `nn` ops, or the IR of a `.mlir` file."""
     if isinstance(model, str | Path) and is_ir_file(model):
         images = (mean, std, bgr, uint8_input)
         if any((input_shapes, input_values, states, batch, outputs, no_host, *images)):

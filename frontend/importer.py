@@ -55,8 +55,9 @@ def import_model(
     label = source if isinstance(source, Path) else "model"
     batch = 1 if batch is None else batch
     try:
-        graph = tidy(proto := read_model(source), outputs)
-        values = settle_inputs(graph.inputs, input_shapes or {}, fixed := input_values or {})
+        shapes, fixed = input_shapes or {}, input_values or {}
+        graph = tidy(proto := read_model(source, shapes, fixed, outputs), outputs)
+        values = settle_inputs(graph.inputs, shapes, fixed)
         inputs = {name: value for name, value in values.items() if name not in fixed}
         pairs = tuple(State(*pair) for pair in (states or {}).items())
         copies = copies_for(batch, {k: x for k, x in inputs.items() if k not in (states or ())})

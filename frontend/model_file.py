@@ -1,30 +1,37 @@
-"""Reads an ONNX file with its external weights, and says what a file that is no model is."""
+"""Reads an ONNX file with its external weights, or a TFLite file, and says what any other is."""
 
 import os
+from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from ..dialects.host import stored_tensors
 from ..dialects.metadata import ModelMetadata
 from ..errors import Error
 from .functions import check_node_count
+from .signature import Shapes
 
-# What people pass for a model: an offset, the bytes found there, and the way out.
+# What people pass for a model: the bytes that it starts with, and the way out.
 _OTHER_FORMATS = [
-    (0, b"version https://git-lfs", "is a Git LFS pointer, not a model; run `git lfs pull`"),
-    (4, b"TFL3", "is a TFLite model; convert it to ONNX first, for example with tf2onnx"),
-    (0, b"PK\x03\x04", "is a zip archive, such as a PyTorch checkpoint; export it to ONNX first"),
+    (b"version https://git-lfs", "is a Git LFS pointer, not a model; run `git lfs pull`"),
+    (b"PK\x03\x04", "is a zip archive, such as a PyTorch checkpoint; export it to ONNX first"),
 ]
 
 
-def read_model(source: Path | onnx.ModelProto) -> onnx.ModelProto:
-    """A model that holds all its weights."""
-    model = _parse(source) if isinstance(source, Path) else source
+def read_model(
+    source: Path | onnx.ModelProto,
+    shapes: Shapes | None = None,
+    fixed: Mapping[str, ArrayLike] | None = None,
+    cut: Sequence[str] | None = None,
+) -> onnx.ModelProto:
+    """A model that holds all its weights. That of a TFLite file is for these inputs and outputs."""
+    model = _parse(source, shapes or {}, fixed or {}, cut) if isinstance(source, Path) else source
     if not model.graph.output or not model.opset_import:
         raise Error("has no outputs or no opset: it is truncated, or not an ONNX model")
     check_node_count(len(model.graph.node))
@@ -51,14 +58,22 @@ def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     )
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(
+    path: Path, shapes: Shapes, fixed: Mapping[str, ArrayLike], cut: Sequence[str] | None
+) -> onnx.ModelProto:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise Error(f"cannot be read: {error.strerror}") from None
-    for offset, magic, message in _OTHER_FORMATS:
-        if data.startswith(magic, offset):
+    for magic, message in _OTHER_FORMATS:
+        if data.startswith(magic):
             raise Error(message)
+    if data.startswith(b"TFL3", 4):
+        from .tflite import as_onnx
+
+        return as_onnx(data, shapes, fixed, cut)
+    if path.suffix.lower() == ".tflite":
+        raise Error("is truncated, or not a TFLite model; export or download it again")
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError:

@@ -17,7 +17,7 @@ COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path_
 def build_parser(names: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="npuc",
-        description="Compiles ONNX models for an edge NPU, and runs them on its simulator.",
+        description="Compiles ONNX and TFLite models for an edge NPU, and simulates them.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"npuc {__version__}")

@@ -49,6 +49,16 @@ def flip_code_and_seal(data, rng):
     return sealed(flip_bit(data, rng, at, at + 1))
 
 
+def change_word(data, rng):
+    """A flatbuffer's offsets, lengths, indices and options are aligned words."""
+    at = 4 * rng.randrange(len(data) // 4)
+    old = int.from_bytes(data[at : at + 4], "little")
+    new = rng.choice(
+        [0, 1, 2, -1, 2**15, 2**31 - 1, 0x7FC00000, old - 1, old + 1, old + 4, old * 2]
+    )
+    return data[:at] + (new % 2**32).to_bytes(4, "little") + data[at + 4 :]
+
+
 def change_descriptor(data, rng):
     def places(parent):
         for key in parent if isinstance(parent, dict) else range(len(parent)):
@@ -109,6 +119,7 @@ def change_several(data, rng):
 
 
 OF_LOADABLES = (truncate, flip_bit, flip_bit_and_seal, flip_code_and_seal, *[change_descriptor] * 3)
+OF_FLATBUFFERS = (truncate, flip_bit, change_word, change_word)
 OF_TEXT = (
     truncate,
     flip_bit,

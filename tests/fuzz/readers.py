@@ -19,15 +19,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from onnx_graphs import Graph, random_feeds
+from tflite_files import classifier
 
 from npuc import Error, Loadable, Session, compile_model, load_target
 from npuc.backend.listing import listing
 from npuc.backend.verifier import verify
 from npuc.compiler import driver, pipelines
 from npuc.compiler.calibration.table import format_table
+from npuc.compiler.checking import random_inputs
 from npuc.compiler.ir import print_module
-from npuc.compiler.quantization import calibrate, quantize
+from npuc.compiler.quantization import Uncalibrated, calibrate, quantize
 from npuc.dialects.module import set_target
+from npuc.simulator.interpreter import interpret, manifest_for
 from npuc.targets import BUILT_IN, to_toml
 from npuc.tools.report.findings import findings
 from npuc.tools.report.profile import Profile
@@ -99,6 +102,11 @@ def ir():
     return [text.encode() for text in texts]
 
 
+@cache
+def tflite_models():
+    return [classifier(kind)[0] for kind in ("int8", "uint8", "float16 weights")]
+
+
 def run(loadable):
     feeds = {x.name: np.zeros(x.shape, x.dtype) for x in loadable.manifest.inputs}
     with Session(loadable) as session:
@@ -129,6 +137,15 @@ def use_target(path):
     run(driver.build(module))
 
 
+def use_tflite(path):
+    """The back end has a fuzzer of its own, so the model is only interpreted."""
+    try:
+        module = driver.quantize_model(path)
+    except Uncalibrated:
+        module = driver.quantize_model(path, precision="fp16")
+    interpret(module, random_inputs(manifest_for(module)))
+
+
 def use_ir(path):
     run(compile_model(path, precision="fp16"))
 
@@ -139,6 +156,7 @@ READERS = {
     "table": ("table.toml", tables, damage.OF_TEXT, use_table),
     "target": ("target.toml", targets, damage.OF_TEXT, use_target),
     "ir": ("model.mlir", ir, damage.OF_TEXT, use_ir),
+    "tflite": ("model.tflite", tflite_models, damage.OF_FLATBUFFERS, use_tflite),
 }
 
 

@@ -18,7 +18,7 @@ from ..quantization_flags import add_quantization_arguments, quantization_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.onnx")
+    parser.add_argument("model", metavar="MODEL.onnx", help="or .tflite")
     parser.add_argument("--calib", required=True, **REPEATED_DATA)
     parser.add_argument("-o", "--output", required=True, metavar="TABLE.toml")
     parser.add_argument("--precision", choices=("int8", "mixed"), default="int8")

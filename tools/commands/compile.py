@@ -1,4 +1,4 @@
-"""Compile an ONNX model, or finish a .mlir file, into a verified program."""
+"""Compile an ONNX or TFLite model, or finish a .mlir file, into a verified program."""
 
 import argparse
 import warnings
@@ -29,7 +29,7 @@ HOST_NODES_NAMED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.onnx", help="or a .mlir file from any stage")
+    parser.add_argument("model", metavar="MODEL.onnx", help="or .tflite, or .mlir from any stage")
     parser.add_argument(
         "-o",
         "--output",

@@ -25,7 +25,7 @@ def _axis(text: str) -> tuple[str, list[object]]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("models", nargs="+", metavar="MODEL.onnx", help="or quantized .mlir files")
+    add("models", nargs="+", metavar="MODEL.onnx", help="or .tflite, or quantized .mlir files")
     add(
         "--vary",
         action="append",

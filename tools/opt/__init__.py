@@ -1,10 +1,10 @@
-"""`npu-opt`: an `xdsl-opt` with our passes and named pipelines, that also reads ONNX."""
+"""`npu-opt`: an `xdsl-opt` with our passes and named pipelines, that also reads models."""
 
 from collections.abc import Sequence
 
 from ..terminal import exit_status
 
-DESCRIPTION = "Run passes on a .mlir file, on standard input, or on an imported ONNX model."
+DESCRIPTION = "Run passes on a .mlir file, on standard input, or on an ONNX or TFLite model."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -78,7 +78,7 @@ class NpuOpt(xDSLOptMain):
         if self.args.shrink:
             raise Error("--shrink works only in xdsl-opt")
         path: str | None = self.args.input_file
-        if path and Path(path).suffix.lower() == ".onnx":
+        if path and Path(path).suffix.lower() in (".onnx", ".tflite"):
             require_new_outputs([self.args.output_file], [path])
             output = self._transform(load_model(path, **import_options(self.args)))
         else:
