@@ -13,7 +13,7 @@ from ...dialects.expressions import Primitive
 
 HUGE = 1e60  # stands for no limit, so that no bound is ever NaN
 ROUNDING = 2.0**-11  # of FP16, relative to a normal value
-LEAST_NORMAL = 2.0**-14
+LEAST, LEAST_NORMAL = 2.0**-24, 2.0**-14
 OVERFLOW = 65520.0  # the least that FP16 rounds to infinity
 
 

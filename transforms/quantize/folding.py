@@ -12,7 +12,7 @@ from ...dialects.arithmetic import DType, Rescale, to_float32
 from ...dialects.expressions import REDUCTIONS, Primitive, Term, constant
 from ...dialects.terms import Terms
 from . import bounds
-from .bounds import OVERFLOW, Bounds
+from .bounds import LEAST, LEAST_NORMAL, OVERFLOW, Bounds
 
 F16, F32 = DType.F16, DType.F32
 ROWS, COLUMNS, LANES = range(3)  # a map reduces the last, or else the one before
@@ -55,6 +55,7 @@ class Value:
     floor: Floor | None = None
     inverse: Floor | None = None  # the floor of its reciprocal
     is_reduced: bool = False
+    is_stored: bool = False  # an operand, or no more rounded than if it had been one
 
 
 def _as_share(quotient: Value, x: Value, divisor: Floor | None) -> Value:
@@ -113,6 +114,8 @@ class Folding:
                 return self._times(b, factor)
             case Primitive.DIV if factor:
                 return self._times(a, 1 / factor)
+            case Primitive.MUL if narrow and not is_last and self._is_weighed(a, b):
+                return self._weighed(a, b)
             case Primitive.MUL:
                 return self._product(a, b, narrow, is_last)
             case Primitive.DIV:
@@ -139,6 +142,7 @@ class Folding:
             source.multiplier,
             is_whole=dtype.is_integer,
             is_half=dtype is DType.I8 or (dtype is F16 and not zero),
+            is_stored=True,
         )
 
     def _constant(self, number: float) -> Value:
@@ -164,7 +168,8 @@ class Folding:
         if unit != 1 and x.bounds.size > abs(unit) * MODEST**3:
             raise Unsafe
         term = self._converted(x, unit, F32)
-        return replace(x, term=term, unit=unit, is_whole=False, is_half=False, is_coarse=False)
+        value = replace(x, term=term, unit=unit, is_stored=False)
+        return replace(value, is_whole=False, is_half=False, is_coarse=False)
 
     def _in_fp16(self, x: Value, unit: float) -> Value:
         size = (x.bounds.size + x.bounds.error) / abs(unit)
@@ -183,6 +188,10 @@ class Folding:
         term, ratio = self.terms[x.term], x.unit / unit
         if term.primitive is Primitive.CONSTANT:
             return self.terms.constant(float(constant(term.value * ratio, dtype)), dtype)
+        if (term.primitive, dtype) == (Primitive.DIV, F32):
+            dividend = self.terms[term.operands[0]]
+            if (dividend.primitive, dividend.dtype, dividend.value) == (Primitive.CONSTANT, F32, 1):
+                return self.terms.apply(Primitive.DIV, self.terms.constant(ratio), term.operands[1])
         return self.terms.convert(x.term, dtype, ratio)
 
     def _apply(self, primitive: Primitive, unit: float, *operands: Value) -> Value:
@@ -213,9 +222,34 @@ class Folding:
             value = replace(value, term=self.terms.scale(x.term, factor.term, F32))
         return _as_share(value, a, b.inverse)
 
+    def _is_weighed(self, x: Value, weights: Value) -> bool:
+        """Whether a map over the channels reads an operand only times a constant for each."""
+        uses = sum(term.operands.count(x.position) for term in self.old.body)
+        is_operand = self.old.body[x.position].primitive is Primitive.INPUT and x.is_half
+        is_constant = weights.is_stored and [*weights.axes] == [LANES]
+        is_even = weights.bounds.least > 4 * LEAST_NORMAL * weights.bounds.size > 0
+        return self.old.axis == LANES and uses == 1 and is_operand and is_constant and is_even
+
+    def _weighed(self, x: Value, weights: Value) -> Value:
+        """The product in FP16, which is exact for an operand that is two roundings away.
+
+        No factor exceeds a half, so that the row can be centred without an overflow. So a subnormal
+        product is twice as coarse as the operand is in its heaviest channel.
+        """
+        self.moves_operand = True
+        factor = self._in_fp16(weights, 2 * weights.bounds.size)
+        term = self.terms.scale(self._in_fp16(x, x.unit).term, factor.term, F16)
+        exact, unit = bounds.product(x.bounds, weights.bounds), x.unit * factor.unit
+        widened = self.terms.convert(term, F32)
+        return Value(widened, exact, x.axes | weights.axes, unit, is_half=True, is_stored=True)
+
     def _quotient(self, a: Value, b: Value, narrow: bool, is_last: bool) -> Value:
-        if b.axes < a.axes and b.bounds.gap > MODEST**-2:
+        """A divisor of 0 gives the same infinity or NaN through its reciprocal."""
+        if b.axes < a.axes and (b.bounds.gap > MODEST**-2 or (b.is_stored and b.is_half)):
             inverse = self._apply(Primitive.DIV, 1 / b.unit, self._constant(1), b)
+            if not b.bounds.gap:
+                most = 1 / (LEAST * abs(b.unit))
+                inverse = replace(inverse, bounds=Bounds(-most, most))
             return self._product(a, replace(inverse, inverse=b.floor), narrow, is_last)
         x, y = self._in(a, a.unit, narrow), self._in(b, b.unit, narrow)
         value = _as_share(self._apply(Primitive.DIV, a.unit / b.unit, x, y), a, b.floor)
@@ -225,12 +259,11 @@ class Folding:
         """Both in the unit of the one that it costs more to convert."""
 
         def stiffness(x: Value) -> tuple[int, bool]:
-            is_stored = self.terms[x.term].primitive is Primitive.INPUT
-            return len(x.axes), not (is_stored and x.is_whole)
+            return len(x.axes), not (x.is_stored and x.is_whole)
 
         lead = max(a, b, key=stiffness)
         unit = 1 if lead.is_reduced else abs(lead.unit)
-        is_stored = self.terms[a.term].primitive is Primitive.INPUT and a.is_half
+        is_stored = a.is_stored and a.is_half
         centres = primitive is Primitive.SUB and is_stored and b.is_reduced and not b.is_half
         centres = (
             centres and narrow and b.bounds.size < 1.001 * a.bounds.size and not b.bounds.error
@@ -257,7 +290,7 @@ class Folding:
         taken = self._in(x, x.unit if is_sum else abs(x.unit), narrow)
         term = self.terms.convert(self.terms.apply(primitive, taken.term), F32)
         value = replace(taken, term=term, axes=x.axes - self.reduced, is_reduced=True)
-        value = replace(value, floor=None, inverse=None)
+        value = replace(value, floor=None, inverse=None, is_stored=False)
         if not is_sum:
             return replace(value, bounds=replace(taken.bounds, peak=-bounds.HUGE))
         found = bounds.row_total(taken.bounds, self.length if self.reduced <= x.axes else 1)

@@ -14,16 +14,17 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale
-from ...dialects.expressions import Expression, Primitive
+from ...dialects.expressions import Expression, Primitive, Term
 from ...dialects.nn.rewriting import Builder, apply_rules, constant_of, producer, rule, shape_of
 from ...dialects.npu.vector import FUNCTIONS
-from ...dialects.terms import Terms
+from ...dialects.terms import Terms, live
 from ..nn.bodies import domain
 from ..vector.dataflow import Node, build_graph, used_operands
 from .bounds import HUGE, OVERFLOW, ROUNDING, Bounds
 from .folding import COLUMNS, LANES, ROWS, Folding, Operand, Unsafe
+from .width import EXACT_READERS
 
-STEPWISE = (Primitive.ROUND, Primitive.LESS, Primitive.EQUAL, Primitive.SELECT)  # a last bit shows
+SENSITIVE = (*EXACT_READERS, Primitive.ROUND, Primitive.SELECT)  # a last bit shows
 MOST_TERMS = 64
 WEIGHTS = {Primitive.POW: 12, **dict.fromkeys(FUNCTIONS, 4)}  # fixed, since they decide values
 SELDOM = 1 / 32  # the cost of a step outside the innermost loop
@@ -69,7 +70,8 @@ def _is_close(folding: Folding, dtype: DType, exact: bool) -> bool:
     if not exact and dtype is DType.I8:
         reach = min(error.size, 128 + abs(result.zero_point))  # beyond it, both saturate
         return error.absolute <= 1 / 4 and error.relative * reach + error.absolute <= 1
-    if not exact and folding.old.axis is not None and error.size < OVERFLOW:  # a normalization
+    normalizes = folding.old.axis is not None and folding.reduced <= folding.result.axes
+    if not exact and normalizes and error.size < OVERFLOW:
         return error.relative <= 8 * ROUNDING and error.absolute <= ROUNDING * error.size
     return not (error.relative or error.absolute or folding.moves_operand)
 
@@ -81,7 +83,7 @@ def _narrowed(
     """A cheaper kernel if there is one, and the range of its stored results.
 
     From the result backwards, each term takes FP16 operands if the whole then stays close. One
-    may need an earlier one, so that is done twice. Then those that save nothing give them up.
+    may need an earlier one, so that repeats. Then those that save nothing give them up.
     """
     plain = replace(kernel, body=_without_powers(kernel.body))
 
@@ -99,8 +101,11 @@ def _narrowed(
     if not (folded := close(none)):
         return None, Bounds()
     positions = [len(plain.body), *reversed([k for k, t in enumerate(plain.body) if t.operands])]
-    for position in positions * 2 if dtype.bytes <= 2 else ():
-        narrow |= {position} if close(narrow | {position}) else none
+    before = None
+    while dtype.bytes <= 2 and narrow != before:
+        before = narrow
+        for position in positions:
+            narrow |= {position} if close(narrow | {position}) else none
     for position in positions:
         narrow = min(narrow - {position}, narrow, key=cost)
     narrow = min(none, narrow, key=cost)
@@ -134,20 +139,49 @@ def _axes(value: SSAValue, sizes: nn.Shape, axis: int | None) -> frozenset[int]:
     return frozenset({*roles.values(), *[ROWS] * (constant_of(value) is None)} - repeated)
 
 
+def _with_constants_ready(
+    kernel: nn.Map, inputs: Sequence[SSAValue], build: Builder
+) -> tuple[nn.Map, list[SSAValue]]:
+    """Stores a constant operand as the body converts it, unless it would grow."""
+    body, operands = list(kernel.body), list(zip(inputs, kernel.sources, strict=True))
+    for position, term in enumerate(kernel.body):
+        read = [kernel.body[k] for k in term.operands]
+        if term.primitive is not Primitive.CONVERT or read[1].primitive is not Primitive.CONSTANT:
+            continue
+        index = int(read[0].value)
+        known = constant_of(inputs[index]) if read[0].primitive is Primitive.INPUT else None
+        if known is not None and term.dtype.bytes <= known.itemsize:
+            tensor = nn.Tensor(known.shape, term.dtype)
+            alone = replace(kernel, body=live(kernel.body, position), result=Rescale())
+            ready = nn.Constant(alone.evaluate([known] * len(inputs), tensor))
+            body[position] = Term(Primitive.INPUT, value=len(operands), dtype=term.dtype)
+            operands.append((build.op(ready, [], tensor), Rescale()))
+    kept = live(body, len(body) - 1)
+    used = used_operands(replace(kernel, body=kept))
+    kept = tuple(
+        replace(t, value=used.index(int(t.value))) if t.primitive is Primitive.INPUT else t
+        for t in kept
+    )
+    values, sources = zip(*(operands[index] for index in used), strict=True)
+    sources = sources if set(sources) != {Rescale()} else ()
+    return replace(kernel, body=kept, sources=sources), list(values)
+
+
 @dataclass(frozen=True)
 class NarrowMaps(ModulePass):
     """Makes the float32 body of each quantized map cheaper, for a back end with narrow lanes.
 
     Constant factors and scales are folded into one, a quotient by a constant or by a row's value
     becomes a product, and so does a small power. That moves a value by float32's last places.
+    A constant operand is stored in the type and the unit in which it is used.
 
     Terms then take FP16 operands, where bounds that hold for any input show that nothing overflows,
     and that an INT8 result moves by at most a quarter of a step near zero and one step at its ends.
-    An FP16 normalization may move by 8 roundings. A row's mean may be rounded to FP16, which is
-    no coarser than the operand that it centres. With `exact`, and for any other FP16 result, FP16
-    is used only where it rounds nothing.
+    An FP16 normalization may move by 8 roundings. Two values may be rounded to FP16 besides, since
+    that is no coarser than the operand was: a row's mean, and the operand times a constant for each
+    channel. With `exact`, and for any other FP16 result, FP16 is used only where it rounds nothing.
 
-    A map that rounds, compares or selects, or that gives float32, stays as it is.
+    A map that rounds, compares, selects or takes a sine, or that gives float32, stays as it is.
     """
 
     name = "nn-narrow-maps"
@@ -160,8 +194,8 @@ class NarrowMaps(ModulePass):
         @rule(nn.Map)
         def narrow(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
             body, axis, dtype, sizes = kernel.body, kernel.axis, op.tensor.dtype, domain(op)
-            is_stepwise = any(term.primitive in STEPWISE for term in body)
-            if kernel.is_typed or is_stepwise or len(body) > MOST_TERMS:
+            is_sensitive = any(term.primitive in SENSITIVE for term in body)
+            if kernel.is_typed or is_sensitive or len(body) > MOST_TERMS:
                 return None
             operands = tuple(
                 Operand(nn.Tensor.of(x).dtype, _axes(x, sizes, axis), _stored_bounds(x, known))
@@ -173,9 +207,8 @@ class NarrowMaps(ModulePass):
             found, known[op.result] = _narrowed(kernel, operands, length, dtype, self.exact)
             if not found:
                 return None
-            sources = found.sources if set(found.sources) != {Rescale()} else ()
-            found = replace(found, axis=axis, sources=sources)
-            value = build.op(found, op.inputs, op.tensor, op.origin)
+            found, inputs = _with_constants_ready(replace(found, axis=axis), op.inputs, build)
+            value = build.op(found, inputs, op.tensor, op.origin)
             known[value] = known[op.result]
             return value
 
