@@ -31,7 +31,7 @@ from .calibration.earlier import on_either_graph, tables_in
 from .ir import is_ir_file, read_module, verify_module
 from .pipelines import Optimizations, optimize, run_passes, stage_of
 from .quantization import QuantizationOptions, Uncalibrated, is_quantized, quantize
-from .tuning import fastest
+from .tuning import best
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -56,6 +56,7 @@ def compile_model(
     quantization: QuantizationOptions = QuantizationOptions(),
     disable: str | Iterable[str] = (),
     tune: bool = False,
+    objective: str = "cycles",
     backend: str = "edge",
     native_io: bool = False,
 ) -> Any:
@@ -65,7 +66,8 @@ def compile_model(
     own. The keywords are the flags of `npuc compile`. The result is a `Loadable` or, from another
     `backend`, the bytes of its file.
     """
-    optimizations = Optimizations(frozenset([disable] if isinstance(disable, str) else disable))
+    disabled = frozenset([disable] if isinstance(disable, str) else disable)
+    optimizations = Optimizations(disabled, objective=objective)
     writer = find_backend(backend)
     module = quantize_model(
         model,
@@ -256,12 +258,13 @@ def finish(
     tune: bool = False,
 ) -> Loadable | bytes:
     """Takes a quantized module, from any stage, through a back end."""
-    if tune and not isinstance(backend, Edge):
+    if (tune or optimizations.objective != "cycles") and not isinstance(backend, Edge):
+        flag = "--tune" if tune else "--objective"
         raise Error(
-            f"--tune times schedules on the simulator, and the {backend.name} back end has none"
+            f"{flag} times schedules on the simulator, and the {backend.name} back end has none"
         )
     run_passes(module, [NativePorts()])
-    run_passes(module, backend.passes(fastest(module, optimizations) if tune else optimizations))
+    run_passes(module, backend.passes(best(module, optimizations, tune)))
     built = backend.write(module)
     if isinstance(built, Loadable) and not built.programs:
         warnings.warn(_nothing_on_npu(built.manifest), stacklevel=1)

@@ -15,6 +15,7 @@ from ..dialects.npu import programs
 from ..errors import Error
 from ..transforms import nn, npu, quantize, tile, vector
 from ..transforms.quantize.graph import is_quantized
+from ..transforms.tile.planning.graph import OBJECTIVES
 from .ir import verify_module
 
 P = TypeVar("P", bound=type[ModulePass])
@@ -72,8 +73,11 @@ class Optimizations:
     dataflow: str = "auto"
     variant: int = 0  # which of the cost model's candidates to take
     turn: int = 0  # rows; by default the planner chooses
+    objective: str = "cycles"
 
     def __post_init__(self) -> None:
+        if self.objective not in OBJECTIVES:
+            raise Error(f"the objective is {' or '.join(OBJECTIVES)}, not {self.objective!r}")
         if unknown := self.disabled - OPTIMIZATIONS.keys():
             known = [*OPTIMIZATIONS, *(kind.name for kind in plug_in_passes())]
             for name in unknown.difference(known):
@@ -105,7 +109,11 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
         *chosen.unless("aliasing", tile.StackJoinsPass()),
         tile.SplitJoinsPass(),
         tile.PlanPass(
-            **allowed, dataflow=chosen.dataflow, variant=chosen.variant, turn=chosen.turn
+            **allowed,
+            dataflow=chosen.dataflow,
+            variant=chosen.variant,
+            turn=chosen.turn,
+            objective=chosen.objective,
         ),
     ]
 
@@ -137,7 +145,7 @@ def to_machine(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
     return [*to_tile(chosen), *to_npu(chosen), *to_bundles(chosen)]
 
 
-PIPELINES: dict[str, Callable[[], Iterable[ModulePass]]] = {
+PIPELINES: dict[str, Callable[..., Iterable[ModulePass]]] = {
     "nn-optimize": optimize,
     "nn-to-planned": plan,
     "nn-to-tile": to_tile,

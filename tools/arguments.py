@@ -118,6 +118,15 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, default_backend: str
     )
 
 
+def add_objective(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--objective",
+        choices=("cycles", "energy"),
+        default="cycles",
+        help="what the planner minimizes (default: cycles)",
+    )
+
+
 def add_import_arguments(parser: argparse.ArgumentParser, title: str = "reading the model") -> None:
     group = parser.add_argument_group(title)
     group.add_argument(

@@ -9,6 +9,7 @@ from ...errors import Error
 from ...files import write_atomically
 from ..arguments import (
     add_import_arguments,
+    add_objective,
     add_pipeline_arguments,
     add_precision_arguments,
     add_target_arguments,
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--emit", choices=STAGES, help="stop at this stage, and write its IR")
     add_pipeline_arguments(parser, "by the output's suffix, or else edge")
+    add_objective(parser)
     add_target_arguments(parser)
     add_import_arguments(parser)
     add_precision_arguments(parser)
@@ -53,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="-O0 runs each layer alone, through DRAM, with nothing overlapped",
     )
     group.add_argument(
-        "--tune", action="store_true", help="time several schedules, and keep the fastest"
+        "--tune", action="store_true", help="time several schedules, and keep the best"
     )
 
 
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"{args.output}: name a loadable .npu, and the IR that --emit writes .mlir")
     disabled = (*args.disable, *(pipelines.OPTIMIZATIONS if args.level == 0 else ()))
     chosen, backend = (
-        pipelines.Optimizations(frozenset(disabled)),
+        pipelines.Optimizations(frozenset(disabled), objective=args.objective),
         find_backend(args.backend, args.output),
     )
     if args.emit in STAGES[2:] and not isinstance(backend, Edge):
@@ -88,9 +90,7 @@ def run(args: argparse.Namespace) -> None:
             warnings.warn(message, stacklevel=1)
     with driver.naming(args.model):
         if stage := {"planned": pipelines.plan, "tile": pipelines.to_tile}.get(args.emit):
-            pipelines.run_passes(
-                module, stage(tuning.fastest(module, chosen) if args.tune else chosen)
-            )
+            pipelines.run_passes(module, stage(tuning.best(module, chosen, args.tune)))
         built = (
             driver.finish(module, backend, chosen, args.tune) if args.emit in ("npu", None) else b""
         )

@@ -14,13 +14,19 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ...compiler.driver import load_model, naming
 from ...compiler.ir import Unreadable, as_text, parse_text, print_module, verify_module
-from ...compiler.pipelines import PIPELINES, all_passes, plug_in_passes
+from ...compiler.pipelines import PIPELINES, Optimizations, all_passes, plug_in_passes
 from ...dialects.nn.rewriting import watching_pins
 from ...dialects.records import elided_constants
 from ...dialects.text import wrapped
 from ...errors import Error
 from ...files import read_bytes
-from ..arguments import DATA_HELP, add_import_arguments, import_options, require_new_outputs
+from ..arguments import (
+    DATA_HELP,
+    add_import_arguments,
+    add_objective,
+    import_options,
+    require_new_outputs,
+)
 from ..outputs import write_text
 from .listing import describe_passes
 
@@ -53,6 +59,7 @@ class NpuOpt(xDSLOptMain):
             help="interpret the IR after every pass, and name the first that changes the result",
         )
         add("--input", metavar="DATA", help=f"for --check-results (default: random): {DATA_HELP}")
+        add_objective(arg_parser)
         add_import_arguments(arg_parser)
 
     def setup_pipeline(self) -> None:
@@ -62,7 +69,7 @@ class NpuOpt(xDSLOptMain):
                 if spec.name in PIPELINES and spec.parameters:
                     raise Error(f"{spec.name} is a pipeline; give options to one of its passes")
                 if spec.name in PIPELINES:
-                    passes += PIPELINES[spec.name]()
+                    passes += PIPELINES[spec.name](Optimizations(objective=self.args.objective))
                 elif spec.name in self.available_passes:
                     passes.append(self.available_passes[spec.name]().from_spec(spec))
                 else:

@@ -20,7 +20,7 @@ from ...errors import Error
 from ..conversion import require_lowered
 from .group import GroupPass, awaits_tiling, channel_stacks, layer_ops, stored_parts
 from .planning.explain import explained
-from .planning.graph import Graph, Options
+from .planning.graph import OBJECTIVES, Graph, Options
 from .planning.model import Model
 from .planning.pinned import check_fields
 from .planning.search import plan
@@ -81,6 +81,7 @@ class PlanPass(ModulePass, Options):
     What a schedule already says is kept, or refused with the reason. Each Boolean option allows one
     optimization. `dataflow` forces `weight`, `input` or `output` stationary order wherever that
     fits, and `turn` turns of that many rows. `variant` picks one of the cost model's settings.
+    `objective` is what the search minimizes by its estimates: `cycles` or `energy`.
 
     A long group is cut into turns, so that it compiles to a loop, if by the cost model that takes
     under 1.5% more cycles.
@@ -91,6 +92,8 @@ class PlanPass(ModulePass, Options):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.dataflow not in ("auto", *Dataflow):
             raise Error(f"{self.name}: dataflow must be auto, {', '.join(Dataflow)}")
+        if self.objective not in OBJECTIVES:
+            raise Error(f"{self.name}: objective must be {' or '.join(OBJECTIVES)}")
         is_pinned = False
         for segment in filter(awaits_tiling, segments(op)):
             require_lowered(

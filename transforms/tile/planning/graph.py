@@ -7,6 +7,8 @@ from ....dialects import nn
 from ....dialects.tile.layers import Layer, MatMulLayer
 from ....dialects.tile.schedule import Dataflow, Schedule
 
+OBJECTIVES = ("cycles", "energy")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -21,6 +23,7 @@ class Options:
     dataflow: str = "auto"
     variant: int = 0
     turn: int = 0
+    objective: str = "cycles"
 
 
 @dataclass(frozen=True)

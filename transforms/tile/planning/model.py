@@ -11,9 +11,11 @@ from ....dialects.tile.layers import Layer
 from ....dialects.tile.unrolling import kept_granule
 from ....targets import Target
 from ....targets.cost import round_up
+from .energy import Prices
 from .graph import Graph, Options
 from .layouts import Layouts
 from .mapping import Mapper, Work, scratch_bytes
+from .sketch import Sketch
 
 
 class Tuning(NamedTuple):
@@ -49,8 +51,11 @@ class Model:
         firsts: dict[Hashable, Layer] = {}
         layers = tuple(firsts.setdefault(self.mapper.form(x), x) for x in graph.layers)
         graph = replace(graph, layers=layers)
+        if options.objective == "energy":  # a fold saves time with more weights and more MACs
+            options = replace(options, folding=False)
         self.graph, self.target, self.options = graph, target, options
         self.layouts = Layouts(graph, target, options.layout)
+        self.prices = Prices(target) if options.objective == "energy" else None
         self.work = cache(self._work)
         self.extents = [extent_of(tensor) for tensor in graph.tensors]
         types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))
@@ -60,6 +65,12 @@ class Model:
         self.alignments = [dram_granule(target, *kind) for kind in types]
         self.kept = [kept_granule(target, *kind) for kind in types]
         self.scratch = [self.padded(scratch_bytes(layer, target)) for layer in graph.layers]
+
+    def cost(self, sketch: Sketch, resident: frozenset[int], level: int) -> float:
+        """What the search minimizes."""
+        if self.prices:
+            return self.prices.of(sketch, resident, level)
+        return sketch.cycles(resident, level, self.tuning.traffic)
 
     def padded(self, size: int) -> int:
         return round_up(size, self.target.dram.beat_bytes)

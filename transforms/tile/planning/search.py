@@ -113,7 +113,7 @@ class _Search:
             is_exact = sketch.dataflow is Dataflow.OUTPUT and room == self.capacity
             for level in (ALL, ENGINES, NONE):
                 if sketch.sram_needed(resident, level) + (0 if is_exact else margin) <= room:
-                    cost = sketch.cycles(resident, level, self.model.tuning.traffic)
+                    cost = self.model.cost(sketch, resident, level)
                     if not best or cost < best.cost:
                         best = Choice(cost, sketch, resident, level)
                     break

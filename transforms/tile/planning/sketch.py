@@ -72,6 +72,10 @@ class Sketch:
         stores = (traffic for t, traffic in self.stores.items() if t not in resident)
         return self.fill + self.cores * sum(traffic.exposed for traffic in stores)
 
+    def bus_cycles(self, resident: frozenset[int]) -> float:
+        crossing = (*self.loads.items(), *self.stores.items())
+        return self.weight_bus + sum(traffic.bus for t, traffic in crossing if t not in resident)
+
     def cycles(self, resident: frozenset[int], level: int, traffic_price: float = 0) -> float:
         loads = [traffic for t, traffic in self.loads.items() if t not in resident]
         stores = [traffic for t, traffic in self.stores.items() if t not in resident]

@@ -2,6 +2,7 @@
 // RUN: npu-opt %s -p 'nn-plan{fusion=false folding=false},nn-lower' | filecheck %s --check-prefix APART
 // RUN: npu-opt %s -p 'tile-group{fusion=false residency=false}' | filecheck %s --check-prefix SPILLED
 // RUN: npu-opt %s -p 'tile-group{dataflow=output}' --check-results | filecheck %s --check-prefix OUTPUT
+// RUN: npu-opt %s -p nn-to-tile --objective energy | filecheck %s --check-prefix ENERGY
 
 func.func @main(%x: tensor<1x64x64x2xi8>) -> tensor<1x32x32x2xi8> {
   %w = nn.constant dense<[[[[1, 2]]], [[[3, -4]]]]> : tensor<2x1x1x2xi8>
@@ -29,6 +30,10 @@ func.func @main(%x: tensor<1x64x64x2xi8>) -> tensor<1x32x32x2xi8> {
 // APART-NEXT: tile.loop
 // APART-NOT:  fold
 // APART:      tile.loop
+
+// Folding would save cycles, with more MACs.
+// ENERGY:     tile.compute %conv
+// ENERGY-NOT: fold
 
 // SPILLED:      goes through DRAM: fusion is off
 // SPILLED:      tile.alloc : !tile.buffer<space = dram, extent = [64, 64, 2], dtype = i8>
