@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ....dialects.tile.boxes import Extent
-from ....dialects.tile.layers import ConvLayer, MatMulLayer, ProductLayer
+from ....dialects.tile.layers import ConvLayer, MatMulLayer, ProductLayer, WindowLayer
 from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div
 from .bands import Cutting, Grain, Sketcher
@@ -70,22 +70,34 @@ class Candidates:
         has_heads = any(isinstance(x, MatMulLayer) for x in self.graph.layers[first : last + 1])
         if not (by_channel or has_heads) and self._has_too_many_weights(first, last):
             return []
-        rows, columns, _ = self.graph.layers[last].extent
-        down = cores if rows >= cores else 1
+        down = cores if self.graph.layers[last].extent[0] >= cores else 1
         found = self._grains(first, last, (down, cores // down, 1), cores)
         if by_channel:
             found += list(self._channel_slabs(first, last, cores, found if cores == 1 else []))
         if has_heads:
             return found + list(self._query_slabs(first, last, cores, found))
+        return found + list(self._column_slabs(first, last, cores, found))
+
+    def _column_slabs(
+        self, first: int, last: int, cores: int, coarser: list[Sketch]
+    ) -> Iterator[Sketch]:
+        layers = self.graph.layers[first : last + 1]
+        rows, columns, _ = layers[-1].extent
+        down = cores if rows >= cores else 1
         one_band = rows < 4 and columns >= 256  # only slabs let the engines overlap
-        if last - first < LONGEST_NARROWED_GROUP or one_band:
-            for count in FEW_SLABS if one_band and first < last else COUNTS[1:]:
-                is_enough = self._is_roomy(found) and not (one_band and count in FEW_SLABS)
-                narrowest = NARROWEST_SLAB if first == last or count in FEW_SLABS else WIDE_SLAB
-                if is_enough or columns < count * narrowest:
-                    break
-                found += self._grains(first, last, (down, count * cores // down, 1), cores)
-        return found
+        if len(layers) > LONGEST_NARROWED_GROUP and not one_band:
+            return
+        halos = first < last and any(
+            isinstance(x, WindowLayer) and x.window.kernel[1] > 1 for x in layers
+        )
+        for count in FEW_SLABS if one_band and halos else COUNTS[1:]:
+            is_enough = self._is_roomy(coarser) and not (one_band and count in FEW_SLABS)
+            narrowest = WIDE_SLAB if halos and count not in FEW_SLABS else NARROWEST_SLAB
+            if is_enough or columns < count * narrowest:
+                return
+            found = self._grains(first, last, (down, count * cores // down, 1), cores)
+            coarser = coarser + found
+            yield from found
 
     def _query_slabs(
         self, first: int, last: int, cores: int, coarser: list[Sketch]

@@ -148,7 +148,7 @@ class _Search:
             later = range(first, len(graph.layers))
             yield max(takewhile(lambda index: graph.pins[index].group == group, later))
             return
-        yield first
+        yield (longest := first)
         if not self.options.fusion:
             return
         for last in range(first + 1, min(first + LONGEST_GROUP, len(graph.layers))):
@@ -156,9 +156,10 @@ class _Search:
             starts = pin.loop or pin.group is not None or graph.pins[last - 1].resident
             if first <= graph.awaited[last] or starts:
                 return
-            if not self.sketches(*self.spans.of(first, last).original, False):
+            if self.sketches(*self.spans.of(first, last).original, False):
+                yield (longest := last)
+            elif last > longest + 1:  # the next layer may be one that joins two unlike results
                 return
-            yield last
 
     def _steps(
         self, first: int, last: int, states: tuple[State, ...], margin: int
