@@ -30,6 +30,7 @@ from .gains import choose_gains, unlike_operands
 from .outliers import choose_remedies, matrix_readers
 from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
 from .rounding import correct, must_keep_zero
+from .scores import Peaks
 from .statistics import Extremes, Histogram, Levels, Moments, Spread, observe
 
 Passes = Sequence[Mapping[str, Array]]
@@ -66,7 +67,7 @@ class _Learner:
         inputs = (v for v in self.storage.int8_tensors() if isinstance(v, BlockArgument))
         self.levels: dict[SSAValue, Levels] = {value: Levels() for value in inputs}
         self.classes = channel_classes(module)
-        self.fixed = fixed_grids(module)
+        self.fixed, self.peaks = fixed_grids(module), Peaks(module)
         self.gains: dict[SSAValue, Array] = {}
         self.requantized: list[SSAValue] = []
 
@@ -99,7 +100,13 @@ class _Learner:
             requantized=tuple(self.names[value] for value in self.requantized),
             ranges=tuple(map(self._range, track(groups, "Choosing ranges"), histograms)),
         )
-        return replace(found, corrections=self._corrections(found, moments))
+        scores = (
+            Range(self.names[value], *_rounded(limits, ESTIMATE_DIGITS))
+            for value, limits in self.peaks.ranges(self.gains, self.scheme.symmetric)
+        )
+        # A table that is cut short must lack a range that is needed.
+        ranges = (*scores, *found.ranges)
+        return replace(found, ranges=ranges, corrections=self._corrections(found, moments))
 
     def _find_extremes(self, passes: Passes) -> dict[int, Tensors]:
         """Gives, for some passes, the tensors that `_gather` needs."""
@@ -111,6 +118,7 @@ class _Learner:
 
         def see(index: int, value: SSAValue, values: Array) -> None:
             self._see_extremes(value, values)
+            self.peaks.see(value, values)
             if is_few and index < room and value in needed:
                 kept.setdefault(index, {})[value] = values
 

@@ -24,7 +24,7 @@ def norm(g, x, width):
     return g.LayerNormalization(x, g.rng.uniform(0.5, 2, width), g.rng.normal(size=width))
 
 
-def attention(g, x, tokens, heads, depth, mask=None, spelling="separate"):
+def attention(g, x, tokens, heads, depth, mask=None, spelling="separate", heat=2):
     width = heads * depth
     if spelling == "joined":  # one projection, as in timm
         parts = g.Reshape(dense(g, x, width, 3 * width), [1, tokens, 3, heads, depth])
@@ -37,7 +37,7 @@ def attention(g, x, tokens, heads, depth, mask=None, spelling="separate"):
     if spelling == "stacked":  # heads as the samples of rank 3, as in PyTorch's own module
         q, v = (g.Reshape(part, [heads, tokens, depth]) for part in (q, v))
         keys = g.Reshape(keys, [heads, depth, tokens])
-    scores = g.Mul(g.MatMul(q, keys), 2 / depth**0.5)
+    scores = g.Mul(g.MatMul(q, keys), heat / depth**0.5)
     mixed = g.MatMul(g.Softmax(g.Add(scores, mask) if mask else scores, axis=-1), v)
     mixed = g.Transpose(g.Reshape(mixed, [1, heads, tokens, depth]), perm=[0, 2, 1, 3])
     return dense(g, g.Reshape(mixed, [1, tokens, width]), width, width)
@@ -100,16 +100,36 @@ def test_a_stream_that_is_an_output_keeps_its_mean():
     optimized(g.model(y, norm(g, y, 16)), {"x": noise(1, 8, 16)})
 
 
+def score_types(module):
+    maps = (op for op in module.walk() if isinstance(op, nn.MapOp))
+    powers = (op for op in maps if count(op.kernel, Primitive.LOOKUP))
+    return [nn.Tensor.of(op.inputs[0]).dtype for op in powers]
+
+
+@pytest.mark.parametrize(
+    ("heat", "slope", "dtype"), [(1, 0, DType.I8), (6, 0, DType.F16), (1, 0.1, DType.F16)]
+)
+def test_scores_are_int8_if_their_peaks_lie_close_and_have_no_bias(heat, slope, dtype):
+    g, distances = Graph(), np.abs(np.arange(40) - np.arange(40)[:, None])
+    bias = g.constant(np.float32(-slope * distances)) if slope else None
+    model = g.model(attention(g, g.input(1, 40, 64), 40, 2, 32, bias, heat=heat))
+    samples = noise(9, 40, 64)
+    module, feeds = quantize_model(model, samples[:8]), {"x": samples[8:]}
+    assert score_types(module) == [dtype]
+    assert sqnr_db(reference(model, feeds), interpret(module, feeds)) > (28 if heat == 1 else 20)
+
+
+@pytest.mark.parametrize(("heat", "dtype"), [(1, DType.I8), (3.5, DType.F16)])
 @pytest.mark.parametrize("hidden", [-1e4, -1e9, LOWEST])
-def test_masked_rows_stay_as_in_float32(hidden):
+def test_masked_rows_stay_as_in_float32(hidden, heat, dtype):
     """Padding on the left hides all keys from the first queries."""
     g = Graph()
     x, mask = g.input(1, 40, 64), g.input(1, 1, 40, 40)
-    model = g.model(attention(g, x, 40, 2, 32, mask))
+    model = g.model(attention(g, x, 40, 2, 32, mask, heat=heat))
     visible = np.tri(40, dtype=bool) & (np.arange(40) >= np.arange(8).reshape(8, 1, 1, 1) * 3)
     samples = {"x": noise(8, 40, 64), "x1": np.where(visible, 0, hidden).astype(np.float32)}
     module = quantize_model(model, samples)
-    assert any(count(kernel, Primitive.LOOKUP) for kernel in kernels(module, nn.MapOp))
+    assert score_types(module) == [dtype]
     feeds = {name: values[7:] for name, values in samples.items()}
     (expected,), (found,) = reference(model, feeds).values(), interpret(module, feeds).values()
     for rows in (slice(21), slice(21, None)):

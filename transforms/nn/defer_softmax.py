@@ -77,9 +77,21 @@ def is_levelled(mask: SSAValue) -> bool:
     """Whether each row has a largest value of 0, unless all of it absorbs the scores."""
     mask = reshape_source(mask)
     if (known := constant_of(mask)) is not None:
-        peaks = known.max(-1)
+        peaks = known.max(-1).astype(np.float32)
         return bool(((peaks == 0) | (peaks < ABSORBING)).all())
     return bool(kernel := kernel_of(mask, nn.Map)) and kernel.body == LEVELLED
+
+
+def scores_of(op: nn.KernelOp) -> list[SSAValue]:
+    """The scores and any levelled mask, if `op` is the exponentials of no more than their sum."""
+    body = op.kernel.body if isinstance(op.kernel, nn.Map) else ()
+    if not body or (exponent := exponent_of(body)) is None:
+        return []
+    leaves = [body[k] for k in _operands(body, exponent, Primitive.ADD) or (exponent,)]
+    if any(leaf.primitive is not Primitive.INPUT for leaf in leaves):
+        return []
+    found = sorted((op.inputs[int(x.value)] for x in leaves), key=lambda x: -nn.Tensor.of(x).size)
+    return found if all(map(is_levelled, found[1:])) else []
 
 
 def _without_division(value: SSAValue) -> tuple[nn.KernelOp, Expression] | None:

@@ -10,9 +10,10 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale, convert
 from ...dialects.calibration import Calibration
+from ...dialects.nn.rewriting import producer
 from ...errors import Error
-from ..nn.defer_softmax import is_exponentials
-from .graph import tensor_names
+from ..nn.defer_softmax import is_exponentials, scores_of
+from .graph import kernel_ops, tensor_names
 from .sharing import channel_classes, range_groups
 from .storage import Storage, calibrated_storage
 
@@ -92,6 +93,15 @@ def needs_symmetry(group: list[SSAValue]) -> bool:
     )
 
 
+def attentions(module: ModuleOp) -> list[nn.KernelOp]:
+    """The exponentials of a matrix product. Its result is FP16, unless it is given a range."""
+    return [
+        op
+        for op in kernel_ops(module)
+        if (found := scores_of(op)) and producer(found[0], nn.MatMul) and found[0].has_one_use()
+    ]
+
+
 def given_encodings(storage: Storage) -> dict[SSAValue, Encoding]:
     return {
         value: Encoding(dtype, nn.Tensor.of(value).quantization)
@@ -122,6 +132,12 @@ def calibrated_encodings(
         grid = grid_for(entry.low, entry.high, symmetric)
         for value in group:
             encodings[value] = replace(encodings[value], grid=grid, saturation=entry.saturation)
+    for op in attentions(module) if ranges else ():
+        scores = scores_of(op)[0]
+        entry = ranges.pop(names[scores], None)
+        if entry and scores.owner in storage.integer and storage.dtypes[op.result] is DType.I8:
+            grid = grid_for(entry.low, entry.high, calibration.scheme.symmetric)
+            encodings[scores] = Encoding(DType.I8, grid, gains[scores])
     if ranges:
         raise Error(f"the calibration has a range for {min(ranges)!r}, which has no scale to set")
     return encodings

@@ -13,38 +13,41 @@ from ...dialects.arithmetic import DType, Rescale, convert
 from ...dialects.expressions import Primitive
 from ...dialects.nn.rewriting import Builder, apply_rules, constant_of, rule
 from ...dialects.terms import Terms
-from ..nn.defer_softmax import exponent_of, is_levelled
+from ..nn.defer_softmax import exponent_of, scores_of
 
 STEPS = np.arange(256, dtype=np.float32)  # below a row's largest score, for each entry of the table
 
 
-def _in_fp16(
-    op: nn.KernelOp, kernel: nn.Map, exponent: int, build: Builder
+def _scaled(
+    mask: SSAValue, factor: float, dtype: DType, op: nn.KernelOp, build: Builder
+) -> SSAValue:
+    """What the type cannot hold becomes its least value."""
+    given = nn.Tensor.of(mask)
+    tensor = nn.Tensor(given.shape, dtype)
+    if (known := constant_of(mask)) is not None:
+        with np.errstate(over="ignore"):
+            return build.op(nn.Constant(convert(known * np.float32(factor), dtype)), [], tensor)
+    terms = Terms()
+    terms.convert(terms.input(0, given.dtype), dtype, factor)
+    return build.op(nn.Map(terms.expression()), [mask], tensor, nn.Origin(op.origin.nodes))
+
+
+def _in_own_type(
+    op: nn.KernelOp, kernel: nn.Map, build: Builder
 ) -> tuple[Terms, int, list[SSAValue], float] | None:
-    """FP16 scores plus any levelled mask: the terms, their result, the operands and their unit."""
-    top, terms = kernel.body[exponent], Terms()
-    leaves = [kernel.body[k] for k in top.operands] if top.primitive is Primitive.ADD else [top]
-    if any(leaf.primitive is not Primitive.INPUT for leaf in leaves):
+    """FP16 or INT8 scores plus any mask: the terms, their result, the operands and their unit."""
+    found, terms = scores_of(op), Terms()
+    dtype, *types = [nn.Tensor.of(x).dtype for x in found] or [DType.F32]
+    if dtype is DType.F32 or DType.I8 in types:
         return None
-    places = sorted((int(x.value) for x in leaves), key=lambda k: -nn.Tensor.of(op.inputs[k]).size)
-    scores, *masks = operands = [op.inputs[k] for k in places]
+    places = map(op.inputs.index, found)
     unit, *units = (kernel.sources[k].multiplier if kernel.sources else 1 for k in places)
-    types = [nn.Tensor.of(x).dtype for x in operands]
-    if types[0] is not DType.F16 or DType.I8 in types or not all(map(is_levelled, masks)):
-        return None
-    x = terms.input(0, DType.F16)
-    for mask in masks:  # what FP16 cannot hold becomes minus infinity
-        if (known := constant_of(mask)) is None:
-            own = terms.convert(terms.input(1, types[1]), DType.F16, units[0] / unit)
-        else:
-            with np.errstate(over="ignore"):
-                half = (known * np.float32(units[0] / unit)).astype(np.float16)
-            tensor = nn.Tensor(half.shape, DType.F16)
-            operands, own = (
-                [scores, build.op(nn.Constant(half), [], tensor)],
-                terms.input(1, DType.F16),
-            )
-        x = terms.apply(Primitive.ADD, x, own)
+    x, operands = terms.input(0, dtype), found[:1]
+    if types:
+        parts = 2 if dtype is DType.I8 else 1  # one INT8 addend cannot hide the largest score
+        operands.append(_scaled(found[1], units[0] / unit / parts, dtype, op, build))
+        for _ in range(parts):
+            x = terms.apply(Primitive.ADD, x, terms.input(1, dtype))
     return terms, x, operands, unit
 
 
@@ -54,7 +57,7 @@ def look_up_powers(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue 
     is_float32 = all(term.dtype is DType.F32 for term in kernel.body)
     if exponent is None or op.tensor.dtype is not DType.I8 or not is_float32 or codes < 1:
         return None
-    if found := _in_fp16(op, kernel, exponent, build):
+    if found := _in_own_type(op, kernel, build):
         (terms, x, operands, unit), sources = found, ()
     else:
         terms, operands, unit, sources = Terms(), list(op.inputs), 1, kernel.sources
@@ -64,10 +67,15 @@ def look_up_powers(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue 
                 terms.add(replace(term, operands=tuple(places[k] for k in term.operands)))
             )
         x = places[-1]
-    step = functions.log(np.array(2 * codes)) / STEPS[-2]  # so that the last entry rounds to 0
-    table = convert(functions.exp(-STEPS * step) * codes, DType.I8, kernel.result.zero_point)
-    below = terms.apply(Primitive.SUB, terms.apply(Primitive.REDUCE_MAX, x), x)
-    terms.lookup(terms.convert(below, DType.I8, unit / float(step), (0, -128)), table)
+    peak = terms.apply(Primitive.REDUCE_MAX, x)
+    if terms[x].dtype is DType.I8:
+        step, below = np.float32(unit), terms.apply(Primitive.DISTANCE, peak, x)
+    else:
+        step = functions.log(np.array(2 * codes)) / STEPS[-2]  # so that the last entry rounds to 0
+        below = terms.apply(Primitive.SUB, peak, x)
+        below = terms.convert(below, DType.I8, unit / float(step), (0, -128))
+    powers = functions.exp(-STEPS * step) * codes
+    terms.lookup(below, convert(powers, DType.I8, kernel.result.zero_point))
     typed = nn.Map(terms.expression(), kernel.axis, sources, Rescale())
     return build.op(typed, operands, op.tensor, op.origin)
 
@@ -76,9 +84,10 @@ def look_up_powers(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue 
 class TabulateExponentials(ModulePass):
     """Turns `exp(x - max(x))` with an INT8 result into a table of the distance below the maximum.
 
-    The 256 entries span the distances whose exponential does not round to zero, so rounding the
-    distance changes a result by 1.2% at most. FP16 scores stay in FP16, with a mask that
-    `nn-defer-softmax` has shifted. A row that is all masked gives equal results, as in float32.
+    FP16 and INT8 scores stay in their type, with a mask that `nn-defer-softmax` has shifted. The
+    distance between INT8 scores is exact. For others, the 256 entries span the distances whose
+    exponential does not round to zero, so rounding the distance changes a result by 1.2% at most.
+    A row that is all masked gives equal results, as in float32.
     """
 
     name = "nn-tabulate-exponentials"

@@ -24,3 +24,25 @@ func.func @with_a_constant_mask(%x: !scores) -> !powers {
 // CHECK-NEXT:   arith.constant 40.767
 // CHECK-NEXT:   by convert zero_points [0, -128] : i8
 // CHECK-NEXT:   by lookup table
+
+!codes = tensor<1x1x2x4xi8, #nn.format<quantization = <scale = 0.125>>>
+
+func.func @of_int8_scores(%x: !codes) -> !powers {
+  %mask = nn.constant dense<[[[[0.0, 0.0, -1.0, -1.0e+30]]]]> : tensor<1x1x1x4xf32>
+  %e = nn.map %x, %mask axis 3 {
+  ^bb0(%a: f32, %m: f32):
+    %s = arith.addf %a, %m : f32
+    %top = nn.reduce %s by max : f32
+    %below = arith.subf %s, %top : f32
+    %r = math.exp %below : f32
+    nn.yield %r
+  } : !powers
+  func.return %e : !powers
+}
+// CHECK-LABEL: @of_int8_scores
+// CHECK-NEXT: nn.constant dense<{{.*}}0, 0, -4, -128{{.*}}> : tensor<1x1x1x4xi8>
+// CHECK:        by add : i8
+// CHECK-NEXT:   by add : i8
+// CHECK-NEXT:   by max : i8
+// CHECK-NEXT:   by distance : i8
+// CHECK-NEXT:   by lookup table
