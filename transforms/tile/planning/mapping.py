@@ -1,6 +1,7 @@
 """Maps one band of a layer onto its engine, and says what that costs."""
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 from itertools import product
 from math import lcm, prod
@@ -11,7 +12,7 @@ from ....dialects.nn import Shape, op_type
 from ....dialects.npu import Engine, Memory, Operand
 from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES
 from ....dialects.tile import weights
-from ....dialects.tile.boxes import Extent, extent_of, whole
+from ....dialects.tile.boxes import Extent, extent_of, size_of, whole
 from ....dialects.tile.buffers import Buffer, Space, dram_granule
 from ....dialects.tile.layers import (
     ConvLayer,
@@ -30,6 +31,7 @@ from ..selection import SELECTIONS, Place, Tile
 
 WEIGHT_TILES = 3  # in the ring at once: one in use, one arriving, and room for unequal sizes
 SMALL_TILES = 12  # for layers with few pixels, which wait for each tile and should start early
+STORE_SHARE = 0.5  # of a write-back's time, which the array's work hides in part
 FOLDS = range(2, 33)
 FOLD_GAIN = 0.95  # folding multiplies the weights, so it must save more than this
 
@@ -62,6 +64,22 @@ def _counted(size: int, step: int) -> Iterator[tuple[int, int]]:
     """`size` in steps, as pairs of a count and a length: the full steps, then any rest."""
     full, rest = divmod(size, step)
     return ((count, part) for count, part in ((full, step), (1, rest)) if count and part)
+
+
+def _group_width(layer: ProductLayer) -> int | None:
+    """The filters in each group, if they read only some of the channels and more than one."""
+    if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
+        return layer.extent[2] // layer.kernel.groups
+    return None
+
+
+def _chunks(layer: ProductLayer, size: int, step: int) -> Iterable[tuple[int, int, Extent]]:
+    """`size` filters in steps, as a count, a length and the sum's size. That follows the groups."""
+    if not _group_width(layer):
+        return ((count, part, layer.depth_size(part)) for count, part in _counted(size, step))
+    spans = ((low, min(low + step, size)) for low in range(0, size, step))
+    kinds = Counter((high - low, size_of(layer.depth((low, high)))) for low, high in spans)
+    return ((count, *kind) for kind, count in kinds.items())
 
 
 class Mapper:
@@ -115,7 +133,7 @@ class Mapper:
 
     def depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
         """The largest part of the sum whose weights make one tile."""
-        rows, taps, depth = layer.depth_size(channels)
+        rows, taps, depth = max(size for *_, size in _chunks(layer, layer.extent[2], channels))
         if fold > 1:
             return rows, taps, depth
         item = layer.operands[0].dtype.bytes
@@ -130,8 +148,13 @@ class Mapper:
         taps = balanced(taps, room // depth, 1)
         return balanced(rows, room // (depth * taps), 1), taps, depth
 
-    def _piece(self, layer: ProductLayer, band: Extent, to_dram: bool, fold: int) -> Extent:
-        """As many pixels as the accumulators take, since each pass costs the same up to a point."""
+    def _pieces(
+        self, layer: ProductLayer, band: Extent, to_dram: bool, fold: int
+    ) -> Iterator[Extent]:
+        """As many pixels as the accumulators take, since each pass costs the same up to a point.
+
+        A piece that spans groups multiplies zeros, so a grouped layer has several widths to try.
+        """
         rows, columns, channels = band
         target, item = self.target, layer.operands[0].dtype.bytes
         unit, column_unit = target.array.width, fold
@@ -142,25 +165,45 @@ class Mapper:
             column_unit = lcm(fold, dram_granule(target, layer.extent, layer.result.dtype)[1])
         # A store to DRAM holds up the write-back of later pieces, so it should be short.
         sums = self.sums // 2 if to_dram else self.sums
-        least = channels if fold > 1 else min(unit, channels)
-        columns = balanced(columns, sums // least, column_unit)
-        rows = balanced(min(rows, layer.seam or rows), sums // least // columns, 1)
-        if isinstance(layer, ConvLayer) and layer.kernel.groups > 1 and not layer.is_channelwise:
-            return rows, columns, least  # more groups at once would only add zeros
+        most_filters = (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES
+
+        def filled(width: int) -> Extent:
+            across = balanced(columns, sums // width, column_unit)
+            return (
+                balanced(min(rows, layer.seam or rows), sums // width // across, 1),
+                across,
+                width,
+            )
+
+        least = filled(channels if fold > 1 else min(unit, channels))
+        if fold == 1 and (group := _group_width(layer)):
+            yield least
+            most = min(most_filters, sums // max(column_unit, target.array.depth))
+            whole_groups = () if to_dram else (group * max(1, unit // group),)
+            widths = (balanced(group, most, unit), 2 * unit, 4 * unit, channels, *whole_groups)
+            for width in sorted({min(width, channels) for width in widths} - {least[2]}):
+                if width <= most and (not to_dram or width % unit == 0 or width == channels):
+                    yield filled(width)
+            return
+        pixels = least[0] * least[1]
         each = weights.weight_count(layer, (0, 1), layer.depth((0, 1)), 1) * item
-        weight_tiles = WEIGHT_TILES if rows * columns >= target.array.depth else SMALL_TILES
-        most = min(
-            sums // (rows * columns),
-            self.weight_ring // weight_tiles // each,
-            (self.parameter_ring // 2 - TABLE_BYTES) // PARAMETER_BYTES,
-        )
-        return rows, columns, max(least, balanced(channels, most, unit))
+        weight_tiles = WEIGHT_TILES if pixels >= target.array.depth else SMALL_TILES
+        most = min(sums // pixels, self.weight_ring // weight_tiles // each, most_filters)
+        yield least[0], least[1], max(least[2], balanced(channels, most, unit))
 
     def _in_pieces(
         self, layer: ProductLayer, band: Extent, source: Buffer, to_dram: bool, fold: int
     ) -> Work:
-        piece = self._piece(layer, band, to_dram, fold)
-        return self.product(layer, band, source, piece, self.depth(layer, piece[2], fold), fold)
+        def time(work: Work) -> float:
+            stores = work.store + to_dram * work.pieces * self.target.dram.latency
+            loads = cost.bus_cycles(self.target, work.weight_bytes) * band[0] / layer.extent[0]
+            return work.cycles + STORE_SHARE * stores + loads
+
+        works = (
+            self.product(layer, band, source, piece, self.depth(layer, piece[2], fold), fold)
+            for piece in self._pieces(layer, band, to_dram, fold)
+        )
+        return min(works, key=time)
 
     def product(
         self,
@@ -181,8 +224,7 @@ class Mapper:
         window = weights.folded_window(layer.window, fold)
         dilation = window.dilation[1]
         cycles = store = pieces = weight_bytes = parameter_bytes = 0
-        for chunks, channels in _counted(band[2], piece[2]):
-            everything = layer.depth_size(channels)
+        for chunks, channels, everything in _chunks(layer, band[2], piece[2]):
             for kinds in product(*map(_counted, everything, depth)):
                 (row_parts, rows), (tap_parts, taps), (deep_parts, deep) = kinds
                 kernel = (rows, window.kernel[1] if fold > 1 else taps)
