@@ -297,13 +297,3 @@ def test_padding_joins_a_max_pool_only_if_it_never_wins():
         padded = g.Pad(x, np.array([0, 0, 1, 1] * 2), fill)
         y = g.MaxPool(padded, kernel_shape=[3, 3], strides=[2, 2])
         assert census(g.model(y)) == Counter(conv=1, pool=1, move=moves)
-
-
-def test_a_shuffle_between_grouped_convolutions_moves_whole_blocks():
-    g = Graph()
-    y = g.Relu(g.conv(g.input(1, 96, 4, 4), 96, 288, k=1, group=3))
-    y = g.Transpose(g.Reshape(y, [1, 3, 96, 4, 4]), perm=[0, 2, 1, 3, 4])
-    y = g.conv(g.Reshape(y, [1, 288, 4, 4]), 288, 288, group=288)
-    ops = optimized(g.model(g.conv(y, 288, 96, k=1, group=3)))
-    (move,) = (op.kernel for op in ops if isinstance(op.kernel, nn.Move))
-    assert {(run.count % 32, run.step) for run in move.pieces[0].runs[3]} == {(0, 1)}

@@ -14,6 +14,7 @@ from .fuse_products import FuseProducts
 from .hoist_over_joins import HoistOverJoins
 from .label_layouts import LabelLayouts
 from .legalize import Legalize
+from .merge_groups import MergeGroups
 from .order_channels import OrderChannels
 from .order_ops import OrderOps
 from .pool_reductions import PoolReductions
@@ -37,6 +38,7 @@ OPTIMIZE: tuple[ModulePass, ...] = (
     ScaleOnArray(),
     SplitMaps(),
     PoolReductions(),
+    MergeGroups(),
     OrderChannels(),
     Canonicalize(),
     FoldPorts(),

@@ -1,6 +1,6 @@
 """Reorders channels, so that shuffles disappear into the weights of convolutions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -21,6 +21,11 @@ from .fold_moves import with_outputs
 from .parts import Part
 
 
+def cells_of(channels: int, groups: Iterable[int]) -> Array:
+    """A rising number for each channel, which changes wherever some convolution's group does."""
+    return np.sum([np.arange(channels) * count // channels for count in {1, *groups}], axis=0)
+
+
 @dataclass(eq=False)
 class Web:
     """Values that must keep their channels in one order, and whether that order is given."""
@@ -33,20 +38,22 @@ class Web:
         near = (op for value in self.values for op in (value.owner, *users(value)))
         return [op for op in dict.fromkeys(near) if isinstance(op, nn.KernelOp)]
 
+    @property
+    def groups(self) -> dict[nn.KernelOp, int]:
+        """The convolutions that keep each channel within its group, and their numbers of groups."""
+        convs = ((op, op.kernel) for op in self.ops if isinstance(op.kernel, nn.Conv))
+        return {op: conv.groups for op, conv in convs if conv.groups > 1 and not conv.is_depthwise}
+
     @cached_property
     def cells(self) -> Array:
-        """A rising number for each channel. The groups of convolutions keep it in its cell."""
-        channels = shape_of(next(iter(self.values)))[-1]
-        convs = (op.kernel for op in self.ops if isinstance(op.kernel, nn.Conv))
-        counts = {1, *(conv.groups for conv in convs if not conv.is_depthwise)}
-        return np.sum([np.arange(channels) * count // channels for count in counts], axis=0)
+        return cells_of(shape_of(next(iter(self.values)))[-1], self.groups.values())
 
     def allowed(self, order: Array) -> Array:
         """The same order within each cell."""
         return order[np.argsort(self.cells[order], kind="stable")]
 
 
-def _picks_channels(op: nn.KernelOp) -> bool:
+def picks_channels(op: nn.KernelOp) -> bool:
     if not isinstance(op.kernel, nn.Move):
         return False
     channels = op.tensor.shape[-1]
@@ -73,12 +80,12 @@ def _tied_operands(op: Operation) -> list[SSAValue] | None:
         case nn.Reshape() if shape_of(operands[0])[-1:] == shape[-1:]:
             return operands
         case nn.Move() if not any(part.permutes for part in parts.of(op)):
-            return [] if _picks_channels(op) else operands
+            return [] if picks_channels(op) else operands
         case _:
             return None
 
 
-def _find_webs(block: Block) -> dict[SSAValue, Web]:
+def find_webs(block: Block) -> dict[SSAValue, Web]:
     webs: dict[SSAValue, Web] = {x: Web({x: None}, is_fixed=True) for x in block.args}
     for op in block.ops:
         webs |= {result: Web({result: None}) for result in op.results}
@@ -127,7 +134,7 @@ def _best_order(web: Web, webs: dict[SSAValue, Web]) -> Array | None:
     moves = {
         op: [p for p in parts.of(op) if op.result in web.values or p.source in web.values]
         for op in web.ops
-        if _picks_channels(op)
+        if picks_channels(op)
     }
 
     def runs(order: Array) -> int:
@@ -150,7 +157,7 @@ def _reorder(op: nn.KernelOp, web: Web, order: Array) -> None:
     """Adapts `op`, in place, to the new `order` of the channels of `web`."""
     kernel, inputs, tied = op.kernel, list(op.inputs), _tied_operands(op) or []
     build = Builder(PatternRewriter(op))
-    if isinstance(kernel, nn.Move) and _picks_channels(op):
+    if isinstance(kernel, nn.Move) and picks_channels(op):
         kernel, inputs = parts.to_move(_reordered(op, parts.of(op), web, order), kernel.fill)
     if isinstance(kernel, nn.Conv) and not kernel.is_depthwise and op.inputs[0] in web.values:
         shares = zip(*(np.split(x, kernel.groups) for x in (kernel.weights, order)), strict=True)
@@ -179,7 +186,7 @@ class OrderChannels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for segment in nn_segments(op):
-            webs = _find_webs(segment.body.block)
+            webs = find_webs(segment.body.block)
             for web in dict.fromkeys(webs.values()):
                 if not web.is_fixed and (order := _best_order(web, webs)) is not None:
                     for member in web.ops:
