@@ -126,6 +126,7 @@ class TFLite(Backend):
             expressions=False,
             scaling=False,
             rescaling_pools=False,
+            symmetric_factors=False,
             fixed=tuple(FixedGrid(*entry) for entry in tflite.FIXED.items()),
         )
 

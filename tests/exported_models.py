@@ -55,7 +55,8 @@ def steps_apart(module, file, feeds):
 
     def see(op, operands, ours):
         name = op.origin.tensor
-        scales[name] = op.tensor.quantization.scale
+        if grid := op.tensor.quantization:
+            scales[name] = grid.scale
         if name and name in details and name not in outputs and name not in feeds:
             theirs = litert.get_tensor(details[name]["index"])
             apart[name] = np.abs(theirs.astype(int) - ours).max()

@@ -33,7 +33,8 @@ class Constraints:
     Without `expressions`, a map is one of the simple forms that `nn-split-maps` leaves. Without
     `scaling`, only weights can undo a gain. Without `rescaling_pools`, the mean of a window has
     its input's scale. The results of the functions in `fixed` always have one grid. Maps get typed
-    bodies only for `edge`, and with `typed_maps`.
+    bodies only for `edge`, and with `typed_maps`. Without `symmetric_factors`, both factors of a
+    product of activations may have a zero point.
     """
 
     backend: str = "edge"
@@ -48,6 +49,7 @@ class Constraints:
     rescaling_pools: bool = True
     fixed: tuple[FixedGrid, ...] = ()
     typed_maps: bool = False
+    symmetric_factors: bool = True
 
 
 @irdl_attr_definition

@@ -1,7 +1,8 @@
 """Splits maps into the simple forms that other formats have operators for."""
 
 from dataclasses import dataclass, replace
-from math import inf, prod
+from math import inf, log, prod
+from typing import cast
 
 import numpy as np
 from xdsl.context import Context
@@ -19,10 +20,17 @@ from . import bodies
 from .forms import PAIRWISE, Form, form_of, form_of_op
 from .fuse_products import absorb
 from .linear import Linear, linear_form
+from .selections import Selections
 
 MOST_STEPS = 3  # each rounds, so a function that needs more is better as one table
+HIDDEN = 100  # what a mask takes from a score at least; exporters use anything up to infinity
+UNSEEN = 1 / 512  # of a row's weight: half a step of an INT8 softmax
 
 Cut = tuple[int, ...]  # positions of terms
+
+
+def _pairwise(primitive: P) -> nn.Map:
+    return nn.Map((Term(P.INPUT), Term(P.INPUT, value=1), Term(primitive, (0, 1))))
 
 
 class _Splitter:
@@ -35,7 +43,12 @@ class _Splitter:
         # The earlier terms that every way from an operand passes, farthest first; None if constant.
         self.gates: list[Cut | None] = []
         self.values: dict[int, SSAValue] = {}
-        for term in kernel.body:
+        spelled = Selections(kernel.body, list(map(constant_of, op.inputs)))
+        self.inputs, self.top = (
+            [*op.inputs, *map(self._any_constant, spelled.constants)],
+            spelled.top,
+        )
+        for term in spelled.body:
             self.add(term)
 
     def add(self, term: Term) -> int:
@@ -45,7 +58,7 @@ class _Splitter:
         ways = [(*gates, k) for k in term.operands if (gates := self.gates[k]) is not None]
         gates = tuple(k for k in ways[0] if all(k in way for way in ways)) if ways else None
         if term.primitive is P.INPUT:
-            operand = self.op.inputs[int(term.value)]
+            operand = self.inputs[int(term.value)]
             shape, gates = shape_of(operand), () if constant_of(operand) is None else None
         elif term.primitive in REDUCTIONS:
             shape = tuple(1 if axis == self.axis else size for axis, size in enumerate(shape))
@@ -64,7 +77,7 @@ class _Splitter:
                 if k in cut:
                     term = Term(P.INPUT, value=cut.index(k))
                 elif term.primitive is P.INPUT:
-                    constants.append(self.op.inputs[int(term.value)])
+                    constants.append(self.inputs[int(term.value)])
                     term = Term(P.INPUT, value=len(cut) + len(constants) - 1)
                 terms.append(replace(term, operands=tuple(map(place, term.operands))))
                 places[k] = len(terms) - 1
@@ -126,13 +139,13 @@ class _Splitter:
     def _build(self, top: int) -> SSAValue:
         term, shape = self.body[top], self.shapes[top]
         if term.primitive is P.INPUT:
-            operand = self.op.inputs[int(term.value)]
+            operand = self.inputs[int(term.value)]
             return operand if (known := constant_of(operand)) is None else self._constant(known)
         if self.gates[top] is None:
-            kernel, constants = self.between(top, ())
-            known = [value for x in constants if (value := constant_of(x)) is not None]
-            return self._constant(evaluate(kernel.body, known, self.axis))
+            return self._constant(self._known(top))
         cut = self.cut(top)
+        if cut and self.form(top, cut) == "softmax" and (scores := self._masked(cut[0])):
+            return self._op(self.between(top, cut)[0], [scores], shape)
         if not cut and term.primitive is P.DIV:
             dividend, divisor = term.operands
             inverse = self.add(Term(P.DIV, (self.add(Term(P.CONSTANT, value=1)), divisor)))
@@ -150,6 +163,51 @@ class _Splitter:
         kernel = self.between(top, cut)[0]
         return operands[0] if form_of(kernel) == Form("copy") else self._op(kernel, operands, shape)
 
+    def _known(self, top: int) -> Array:
+        kernel, constants = self.between(top, ())
+        known = [value for x in constants if (value := constant_of(x)) is not None]
+        return np.array(evaluate(kernel.body, known, self.axis), ndmin=len(self.shapes[top]))
+
+    def _mask(self, top: int) -> tuple[int, Array] | None:
+        """The scores that `top` is made of, and what a constant mask in effect adds to them."""
+        term = self.body[top]
+        varying = [k for k in term.operands if self.gates[k] is not None]
+        known = [self._known(k) for k in term.operands if k not in varying]
+        if len(varying) != 1 or self.shapes[varying[0]] != self.shapes[top]:
+            return None
+        if term.primitive is P.ADD:
+            return varying[0], known[0]
+        if term.primitive is P.SUB and varying[0] == term.operands[0]:
+            return varying[0], -known[0]
+        if term.primitive is P.SELECT and varying[0] != term.operands[0]:
+            is_kept = (known[0] != 0) == (varying[0] == term.operands[1])
+            if (is_kept | (known[1] <= -HIDDEN)).all():
+                return varying[0], np.where(is_kept, 0, -inf)
+        return None
+
+    def _masked(self, top: int) -> SSAValue | None:
+        """A softmax's masked scores, in a range that INT8 can hold.
+
+        A row may move as a whole. So it is lifted well above zero, and the mask is a factor.
+        """
+        if self.axis is None or not (found := self._mask(top)):
+            return None
+        (scores, mask), shape = found, self.shapes[top]
+        kept = mask > mask.max(self.axis, keepdims=True).astype(np.float64) - HIDDEN
+        if kept.all() or not kept.any(self.axis).all():
+            return None
+
+        def pair(primitive: P, a: SSAValue, b: SSAValue) -> SSAValue:
+            return self._op(_pairwise(primitive), [a, b], shape)
+
+        x, rows = self.value(scores), (*shape[: self.axis], 1, *shape[self.axis + 1 :])
+        if (bias := np.where(kept, mask - mask.max(self.axis, keepdims=True), 0)).any():
+            x = pair(P.ADD, x, self._constant(bias))
+        least = self._op(nn.Map((Term(P.INPUT), Term(P.REDUCE_MIN, (0,))), self.axis), [x], rows)
+        depth = Linear(np.array(-log(shape[self.axis] / UNSEEN)))
+        floor = self._affine(least, np.array(1.0), depth, rows)
+        return pair(P.MUL, pair(P.SUB, x, floor), self._constant(kept))
+
     def _op(self, kernel: nn.Kernel, operands: list[SSAValue], shape: nn.Shape) -> SSAValue:
         origin = replace(self.op.origin, tensor="")
         return self.build.op(kernel, operands, nn.Tensor(shape), origin)
@@ -158,6 +216,9 @@ class _Splitter:
         if not np.isfinite(values).all():
             cause = "its constant is not finite, as that of a mask or a Where, and so has no INT8"
             raise refusal(self.op, f"{cause}; end the model before it with --outputs")
+        return self._any_constant(values)
+
+    def _any_constant(self, values: Array) -> SSAValue:
         values = np.array(values, np.float32, order="C", ndmin=len(self.op.tensor.shape))
         return self._op(nn.Constant(values), [], values.shape)
 
@@ -173,7 +234,7 @@ class _Splitter:
         steps = [(P.MUL, scale)] * bool((scale != 1).any() or not rest.shift.any())
         steps += [(P.ADD, rest.shift)] * bool(rest.shift.any())
         for index, (primitive, values) in enumerate(steps, 1):
-            body = [Term(P.INPUT), Term(P.INPUT, value=1), Term(primitive, (0, 1))]
+            body = list(_pairwise(primitive).body)
             for limiter, limit in zip((P.MAX, P.MIN), rest.clamp, strict=True):
                 if index == len(steps) and abs(limit) < inf:
                     last = len(body) - 1
@@ -190,7 +251,10 @@ def split(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     has_constants = any(constant_of(value) is not None for value in op.inputs)
     if not bodies.is_plain(op) or (form_of_op(op) and not has_constants):
         return None
-    return _Splitter(op, kernel, build).value(len(kernel.body) - 1)
+    splitter = _Splitter(op, kernel, build)
+    result = splitter.value(splitter.top)
+    build.erase_unused([cast(nn.KernelOp, x.owner) for x in splitter.inputs[len(op.inputs) :]])
+    return result
 
 
 @dataclass(frozen=True)
@@ -200,8 +264,9 @@ class SplitMaps(ModulePass):
     Those are a softmax; a sum, mean, maximum or minimum along an axis; one operation on two
     tensors, with a clamp; and a function of one value. A scale and shift for each channel become a
     depthwise convolution. A function is split further only if up to three well-known ones make it,
-    as in `x * sigmoid(x)`. So calibration sees every tensor that will be rounded. A pre-quantized
-    model keeps its maps, since it has no scales for more tensors.
+    as in `x * sigmoid(x)`. So calibration sees every tensor that will be rounded. A softmax's
+    constant mask becomes a factor of 0 or 1, since its own values would ruin the scores' scale.
+    A pre-quantized model keeps its maps, since it has no scales for more tensors.
     """
 
     name = "nn-split-maps"

@@ -85,7 +85,7 @@ def needs_symmetry(group: list[SSAValue]) -> bool:
 
     A second pass can for the first factor, which is worth it for a softmax's exponentials.
     """
-    return any(
+    return nn.constraints_of(group[0]).symmetric_factors and any(
         isinstance(use.operation, nn.MatMulOp)
         and use.index in ((1,) if is_exponentials(value) else (0, 1))
         for value in group

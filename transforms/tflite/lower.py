@@ -15,9 +15,9 @@ from ...dialects.nn.ports import stored_manifest
 from ...errors import Error
 from ..nn.parts import inverse
 from ..quantize.graph import kernel_ops, results_of
-from .graph import FLOAT, Graph, Grid, codes, grid_of, shaped
+from .graph import FLOAT, ORIGINAL, WAY_OUT, Graph, Grid, codes, grid_of, shaped
 from .moves import transpose
-from .patterns import TO_TFLITE, WAY_OUT
+from .patterns import TO_TFLITE
 
 
 def require_no_host(module: ModuleOp) -> None:
@@ -46,7 +46,8 @@ def lower(module: ModuleOp) -> tuple[list[Tensor], list[Tensor], list[Operator]]
         tensor, graph.stem = nn.Tensor.of(argument), port.tensor.name
         if tensor.dtype is not DType.I8 or not tensor.quantization:
             raise Error(
-                f"the model leaves {graph.stem!r} a float, and in TFLite every tensor is INT8"
+                f"the model leaves {graph.stem!r} a float, and in TFLite every tensor is INT8; "
+                + ORIGINAL
             )
         x = _enter(graph, ends[port.tensor.name], port, tensor.quantization)
         x = _permute(graph, x, port.split, port.axes) if port.axes else x

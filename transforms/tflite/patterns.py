@@ -23,12 +23,23 @@ from ..nn.linear import Linear, linear_form
 from ..quantize.graph import computing_readers
 from ..quantize.tabulate import CODES
 from . import moves, windows
-from .graph import FIXED, FLOAT, Graph, Grid, Unsupported, codes, grid_of, integers, limits, shaped
+from .graph import (
+    FIXED,
+    FLOAT,
+    ORIGINAL,
+    Graph,
+    Grid,
+    Unsupported,
+    codes,
+    grid_of,
+    integers,
+    limits,
+    shaped,
+)
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Tensor])
 
 TO_TFLITE = Patterns[Graph]()
-WAY_OUT = "end the model before it with --outputs"
 MOST_BROADCAST_AXES = 5
 
 
@@ -38,7 +49,9 @@ def stored(value: SSAValue) -> Tensor:
     if tensor.dtype is DType.F32 and not computing_readers(value):  # part of a widened output
         return Tensor("", tensor.shape, FLOAT)
     if tensor.dtype is not DType.I8 or not tensor.quantization:
-        raise Unsupported("every tensor is INT8, and the model leaves one here without a scale")
+        raise Unsupported(
+            "every tensor is INT8, and the model leaves one here without a scale", ORIGINAL
+        )
     return codes(tensor.shape, tensor.quantization)
 
 
@@ -55,7 +68,7 @@ def lowers(*kinds: type[nn.KernelOp]) -> Callable[[Pattern], Pattern]:
                 made = build(graph, op, result, *(graph.values[x] for x in op.inputs))
                 graph.define(op.result, made, origin.tensor)
             except Unsupported as rule:
-                raise refusal(_with_node(op), f"in TFLite {rule}; {WAY_OUT}") from None
+                raise refusal(_with_node(op), f"in TFLite {rule.cause}; {rule.way_out}") from None
 
         pattern.__doc__ = build.__doc__
         return build
@@ -75,7 +88,7 @@ def _is_rescaled(op: nn.KernelOp) -> bool:
 
 def _require_own_scales(op: nn.KernelOp) -> None:
     if _is_rescaled(op):
-        raise Unsupported("only weights can undo a gain, so calibrate with --backend tflite")
+        raise Unsupported("only weights can undo a gain", "calibrate with --backend tflite")
 
 
 @lowers(nn.ConstantOp)
