@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import onnx
@@ -6,12 +7,15 @@ import pytest
 from onnx_graphs import Graph
 
 import npuc
+from npuc.compiler import driver, ir
 from npuc.compiler.calibration import sources
 from npuc.tools.outputs import csv_bytes
 from npuc.tools.sweep.points import Point, Work
-from npuc.tools.sweep.table import best_points
+from npuc.tools.sweep.ranking import Limits, best_points, pick
+from npuc.tools.sweep.workers import dask_workers
 
 SWEEP = ("sweep", "model.onnx", "--calib", "calib.npz", "--jobs", 1)
+QUICK = ("sweep", "model.onnx", "--precision", "fp16", "--jobs", 1)
 GRID = ("--vary", "array.width=3,16,32", "--vary", "dram.bytes_per_cycle=4,17")
 
 
@@ -53,6 +57,23 @@ def test_dask_gives_the_same_table(digits, npuc_command):
     assert rows("dask.csv") == rows("local.csv")
 
 
+def test_losing_a_dask_worker_loses_no_point(digits):
+    distributed = pytest.importorskip("distributed")
+    model = ir.print_module(driver.quantize_model("model.onnx", precision="fp16")).encode()
+    first, *others = (Work(model, npuc.load_target("edge32", {"clock_mhz": n})) for n in (1, 2, 3))
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": digits}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, processes=False, protocol="tcp", **local
+        ) as cluster,
+        dask_workers(cluster.scheduler_address) as submit,
+    ):
+        cycles, scheduler = submit(first).result()["cycles"], cluster.scheduler
+        holder = max(scheduler.workers.values(), key=lambda worker: worker.nbytes)  # of the model
+        cluster.sync(scheduler.remove_worker, holder.address, stimulus_id="lost")
+        assert [submit(work).result()["cycles"] for work in others] == [cycles] * 2
+
+
 def test_names_stay_text(digits, npuc_command):
     g = Graph()
     onnx.save(g.model(g.conv(g.input(1, 1, 8, 8), 1, 8, name="<b>[red]=1+1")), "=$x$.onnx")
@@ -68,14 +89,70 @@ def test_a_cell_is_never_a_formula():
     assert csv_bytes("abcde", [cells]).splitlines()[1] == rb"""'=1+1,' @x,-1,"1,\n2","""
 
 
-def test_the_best_points_are_those_that_nothing_beats():
-    def point(model, bandwidth, cycles):
-        target = npuc.load_target("edge32", {"dram.bytes_per_cycle": bandwidth})
-        return Point(model, {}, Work(b"", target), {"cycles": cycles})
+def point(model, machine, rate, energy, area):
+    figures = {"frames_per_second": rate, "energy_uj": energy, "area_mm2": area}
+    return Point(model, {"machine": machine}, figures=figures)
 
-    cheap, fast, other_model = point("a", 4, 90), point("a", 8, 50), point("b", 32, 99)
-    points = [point("a", 16, 50), cheap, point("a", 8, 60), fast, other_model]
-    assert best_points(points) == [fast, cheap, other_model]
+
+def test_the_best_points_are_those_that_nothing_beats():
+    fast, frugal = point("a", 0, 90, 7, 3), point("a", 1, 50, 5, 3)
+    small, other_model = point("a", 2, 20, 9, 1), point("b", 0, 10, 99, 3)
+    beaten = [point("a", 3, 90, 7, 4), point("a", 4, 49, 5, 3), Point("a", {}, error="failed")]
+    found = best_points([*beaten, small, other_model, frugal, fast])
+    assert found == [fast, frugal, small, other_model]
+
+
+def test_the_chosen_machine_meets_the_limits_on_every_model():
+    machines = {  # frames a second on two models, energy and area
+        "too large": (90, 90, 1, 2.5),
+        "too slow for one": (90, 29, 2, 1),
+        "frugal": (30, 40, 3, 2),
+        "small": (40, 40, 4, 1.5),
+        "fast": (50, 50, 5, 1.9),
+    }
+    points = [
+        point(model, name, rate, energy, area)
+        for name, (*rates, energy, area) in machines.items()
+        for model, rate in zip("ab", rates, strict=True)
+    ]
+    points += [point("a", "fails", 99, 1, 1), Point("b", {"machine": "fails"}, error="no room")]
+    limits = Limits(min_fps=30, max_area=2)
+    for goal, name in (("energy", "frugal"), ("area", "small"), ("fps", "fast")):
+        assert [p.fields["machine"] for p in pick(points, limits, goal)] == [name] * 2
+    with pytest.raises(npuc.Error, match=r"fastest gives 90\.0 .* 1\.00 uJ, .* 1\.00 mm2"):
+        pick(points, limits._replace(max_energy=2.9), "energy")
+
+
+def test_a_sweep_honours_the_clock_and_picks_one_machine(digits, npuc_command):
+    sweep = (*QUICK, "--vary", "clock_mhz=400,800", "--vary", "array.width=16,32", "-o", "t.csv")
+    npuc_command(*sweep)
+    table = rows("t.csv")
+    for row in table:
+        rate = int(row["clock_mhz"]) * 1e6 / int(row["cycles"])
+        assert float(row["frames_per_second"]) == pytest.approx(rate)
+    assert [row["best"] for row in table] == ["", "", "yes", "yes"]
+    assert re.search(r">1 +800 +32<.*>2 +800 +16<", Path("t.svg").read_text(), re.DOTALL)
+
+    narrow = ("--max-area", table[0]["area_mm2"])
+    chosen = npuc_command(*sweep, *narrow, "--min-fps", 30).out.partition("Chosen")[2]
+    assert chosen.endswith("clock_mhz=800 array.width=16\n")
+    assert [row["chosen"] for row in rows("t.csv")] == ["", "", "yes", ""]
+    both = (*narrow, "--min-fps", table[3]["frames_per_second"])
+    assert "no machine of the grid meets the limits" in npuc_command(*sweep, *both, status=1).err
+
+
+def test_rows_of_the_first_release_or_of_another_objective_are_measured_again(digits, npuc_command):
+    Path("t.csv").write_text(
+        "model,cores,sram_kib,array_macs,dram_bytes_per_cycle,cycles,mac_utilization,dram_bytes,"
+        "arena_bytes,program_bytes,slowest_layer,best,error,fingerprint\n"
+        "model.onnx,1,288,1024,17,2774,0.2678,17000,0,1600,conv,yes,,p0123456789abcdef\n"
+    )
+    energies = []
+    for objective in ("cycles", "energy"):
+        flags = ("--vary", "cores=1", "--objective", objective, "-o", "t.csv")
+        assert "0 kept from before, 0 failed" in npuc_command(*QUICK, *flags).out
+        energies.append(float(rows("t.csv")[0]["energy_uj"]))
+    assert energies[1] < energies[0]
 
 
 @pytest.mark.parametrize(

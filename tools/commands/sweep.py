@@ -5,7 +5,9 @@ Run it again with the same table to resume: points that the table already holds 
 
 import argparse
 import math
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...errors import Error
 from ...files import write_atomically
@@ -14,7 +16,18 @@ from .. import arguments
 from ..quantization_flags import add_quantization_arguments, quantization_options
 from ..terminal import printable
 
+if TYPE_CHECKING:
+    from ..sweep.points import Point
+
 PLOT_FORMATS = ("svg", "png", "pdf")
+GOALS = {"energy": "least energy", "area": "least area", "fps": "most frames a second"}
+
+
+def _limit(text: str) -> float:
+    with suppress(ValueError):
+        if (value := float(text)) > 0:
+            return value
+    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
 
 
 def _axis(text: str) -> tuple[str, list[object]]:
@@ -38,6 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", metavar="PLOT.svg", help="svg, png or pdf (default: the table's name, as .svg)")
     add("--jobs", type=arguments.positive, metavar="N", help="processes (default: one a core)")
     add("--scheduler", metavar="ADDRESS", help="use this Dask cluster instead of local processes")
+    arguments.add_objective(parser)
+    add = parser.add_argument_group("choosing one machine").add_argument
+    add("--min-fps", type=_limit, metavar="N", help="frames a second, on every model")
+    add("--max-energy", type=_limit, metavar="UJ", help="microjoules for a pass of any model")
+    add("--max-area", type=_limit, metavar="MM2", help="square millimetres")
+    add("--pick", choices=GOALS, help="what decides among those within limits (default: energy)")
     arguments.add_target_arguments(parser)
     arguments.add_import_arguments(parser)
     arguments.add_precision_arguments(parser)
@@ -47,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ...compiler import driver, ir
     from ...targets import Target, load_target
-    from ..sweep import plot, table, workers
+    from ..sweep import plot, ranking, table, workers
     from ..sweep.points import MAX_POINTS, plan
 
     def quantized_ir(model: str, target: Target) -> bytes:
@@ -68,7 +87,8 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"the grid has {count:,} points, and the limit is {MAX_POINTS:,}; vary less")
 
     known = table.read_figures(args.output)
-    points = plan(args.models, arguments.chosen_target(args) or load_target(), grid, quantized_ir)
+    base = arguments.chosen_target(args) or load_target()
+    points = plan(args.models, base, grid, quantized_ir, args.objective)
     if not any(point.work for point in points):
         raise Error(f"no point of the grid is a valid target: {points[0].error}")
     for point in points:
@@ -85,10 +105,28 @@ def run(args: argparse.Namespace) -> None:
     failed = [point for point in points if point.error]
     if len(failed) == count:
         raise Error(f"{args.output}: every point failed, the first with: {failed[0].error}")
-    write_atomically(plot_path, plot.plot(points, plot_format))
     kept = sum(bool(point.work) for point in points) - len(waiting)
     print(f"{count} points: {kept} kept from before, {len(failed)} failed. The best trade-offs:")
-    for point in sorted(table.best_points(points), key=lambda point: point.model):
-        fields = " ".join(f"{key}={value}" for key, value in point.fields.items())
-        cycles = (point.figures or {})["cycles"]
-        print(printable(f"{cycles:>12,} cycles  {point.model}  {fields}"))
+    best = ranking.best_points(points)
+    for model in dict.fromkeys(args.models):
+        for rank, point in enumerate((point for point in best if point.model == model), 1):
+            _print_point(point, rank)
+    limits = {key: value for key in ranking.Limits._fields if (value := getattr(args, key))}
+    chosen: list[Point] = []
+    try:
+        if limits or args.pick:
+            goal = args.pick or "energy"
+            chosen = ranking.pick(points, ranking.Limits(**limits), goal)
+            print(f"Chosen, with the {GOALS[goal]}{' within the limits' if limits else ''}:")
+            for point in chosen:
+                _print_point(point)
+            table.write_table(args.output, points, chosen)
+    finally:  # the plot also shows why no machine meets the limits
+        write_atomically(plot_path, plot.plot(points, chosen, plot_format))
+
+
+def _print_point(point: "Point", rank: int | str = "") -> None:
+    rate, energy, area = map(point.figure, ("frames_per_second", "energy_uj", "area_mm2"))
+    figures = f"{rate:>11,.1f} frames/s {energy:>10,.2f} uJ {area:>6,.2f} mm2"
+    cycles = f"{point.figure('cycles'):>12,.0f} cycles"
+    print(printable(f"{rank:>3} {figures} {cycles}  {point.model}  {point.settings}"))

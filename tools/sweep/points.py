@@ -10,6 +10,7 @@ from itertools import product
 from ... import __version__
 from ...compiler import driver
 from ...compiler.ir import parse_module
+from ...compiler.pipelines import Optimizations
 from ...dialects.module import set_target
 from ...errors import Error
 from ...simulator.report import report
@@ -18,7 +19,8 @@ from ...targets import Target, load_target
 Figures = dict[str, int | float | str]
 Grid = Mapping[str, Sequence[object]]
 
-MEASURED = ("cycles", "mac_utilization", "dram_bytes", "arena_bytes", "program_bytes")
+RANKED = ("frames_per_second", "energy_uj", "area_mm2")
+MEASURED = (*RANKED, "cycles", "mac_utilization", "dram_bytes", "arena_bytes", "program_bytes")
 MAX_POINTS = 10_000
 
 
@@ -28,17 +30,18 @@ class Work:
 
     ir: bytes
     target: Target
+    objective: str = "cycles"
 
     @cached_property
     def fingerprint(self) -> str:
         """Tells whether an earlier row still holds. The letter keeps it text in a spreadsheet."""
         digest = hashlib.sha256(self.ir)
         machine = json.dumps(self.target.model_dump(), ensure_ascii=False, separators=(",", ":"))
-        digest.update(f"{__version__} {machine}".encode())
+        digest.update(f"{__version__} {self.objective} {machine}".encode())
         return f"p{digest.hexdigest()[:16]}"
 
 
-@dataclass
+@dataclass(eq=False)
 class Point:
     """One row of the table: waiting, measured, or failed with an `error`."""
 
@@ -48,9 +51,21 @@ class Point:
     figures: Figures | None = None
     error: str = ""
 
+    @property
+    def settings(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.fields.items())
+
+    def figure(self, name: str) -> float:
+        """Of a point that is measured."""
+        return float((self.figures or {})[name])
+
 
 def plan(
-    models: Sequence[str], base: Target, grid: Grid, quantized_ir: Callable[[str, Target], bytes]
+    models: Sequence[str],
+    base: Target,
+    grid: Grid,
+    quantized_ir: Callable[[str, Target], bytes],
+    objective: str,
 ) -> list[Point]:
     """Quantizes each model once for each quantization scheme in the grid."""
     points: list[Point] = []
@@ -65,14 +80,14 @@ def plan(
                 continue
             if (scheme := target.quantization) not in by_scheme:
                 by_scheme[scheme] = quantized_ir(model, load_target(base, {"quantization": scheme}))
-            point.work = Work(by_scheme[scheme], target)
+            point.work = Work(by_scheme[scheme], target, objective)
     return points
 
 
-def measure(ir: bytes, target: Target) -> Figures:
+def measure(ir: bytes, target: Target, objective: str) -> Figures:
     module = parse_module(ir)
     set_target(module, target)
-    found = report(driver.build(module))
+    found = report(driver.build(module, Optimizations(objective=objective)))
     slowest = max(found["layers"], key=lambda layer: layer["cycles"], default={"nodes": ()})
     figures: Figures = {key: round(found[key], 4) for key in MEASURED}
     return figures | {"slowest_layer": ", ".join(slowest["nodes"])}

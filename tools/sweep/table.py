@@ -9,45 +9,30 @@ from ...files import read_bytes, write_atomically
 from ...targets import Target
 from ..outputs import csv_bytes
 from .points import MEASURED, Figures, Point
+from .ranking import best_points
 
 COSTS = ("sram_kib", "array_macs", "dram_bytes_per_cycle")
-RESULTS = (*COSTS, *MEASURED, "slowest_layer", "best", "error", "fingerprint")
+RESULTS = (*COSTS, *MEASURED, "slowest_layer", "best", "chosen", "error", "fingerprint")
 
 
 def costs(target: Target) -> tuple[int, ...]:
-    """What a machine costs to build, in the order of `COSTS`."""
+    """The size of a machine, in the order of `COSTS`."""
     sram = target.sram.activation_bytes + target.sram.weight_bytes + target.sram.accumulator_bytes
     macs = target.array.depth * target.array.width
     return target.cores * sram // 1024, target.cores * macs, target.dram.bytes_per_cycle
 
 
-def best_points(points: Sequence[Point]) -> list[Point]:
-    """Those that no other point of the same model equals or beats in cycles and in every cost."""
-    scored = [
-        (point, (int(point.figures["cycles"]), *costs(point.work.target)))
-        for point in points
-        if point.figures and point.work
-    ]
-    best: list[tuple[Point, tuple[int, ...]]] = []
-    for point, score in sorted(scored, key=lambda pair: pair[1]):  # a better point comes first
-        if not any(
-            rival.model == point.model and theirs != score and all(map(int.__le__, theirs, score))
-            for rival, theirs in best
-        ):
-            best.append((point, score))
-    return [point for point, _ in best]
-
-
-def write_table(path: str, points: Sequence[Point]) -> None:
+def write_table(path: str, points: Sequence[Point], chosen: Sequence[Point] = ()) -> None:
     """Writes the points that have ended, in the grid's order."""
-    best = set(map(id, best_points(points)))
+    best = set(best_points(points))
     rows: list[dict[str, object]] = []
     for point in points:
         row = {"model": point.model, **point.fields, **(point.figures or {}), "error": point.error}
         if point.work:
             row |= zip(COSTS, costs(point.work.target), strict=True)
             row |= {
-                "best": "yes" if id(point) in best else "",
+                "best": "yes" if point in best else "",
+                "chosen": "yes" if point in chosen else "",
                 "fingerprint": point.work.fingerprint,
             }
         if point.figures or point.error:
@@ -67,7 +52,7 @@ def read_figures(path: str) -> dict[str, Figures]:
             row["fingerprint"]: {key: _number(row[key]) for key in MEASURED}
             | {"slowest_layer": row["slowest_layer"]}
             for row in rows
-            if row["cycles"]
+            if row["cycles"] and "energy_uj" in row  # which the first release did not measure
         }
     except (KeyError, TypeError, ValueError, csv.Error):
         raise Error(

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -40,7 +41,7 @@ def local_workers(jobs: int | None) -> Generator[Submit]:
 
     def submit(work: Work) -> Future[Figures]:
         with holding_interrupts():  # or a worker that is starting would print a traceback
-            return pool.submit(measure, work.ir, work.target)
+            return pool.submit(measure, work.ir, work.target, work.objective)
 
     try:
         yield submit
@@ -76,8 +77,11 @@ def dask_workers(address: str) -> Generator[Submit]:
 
     @cache
     def sent_once(ir: bytes) -> object:
-        return client.scatter(ir, hash=False)
+        """As a task, which the scheduler can run again. Scattered data dies with its worker."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return client.submit(bytes, ir, pure=False)
 
     with client:
         executor = client.get_executor()
-        yield lambda work: executor.submit(measure, sent_once(work.ir), work.target)
+        yield lambda work: executor.submit(measure, sent_once(work.ir), work.target, work.objective)
