@@ -146,6 +146,22 @@ def test_a_normalization_undoes_its_operand_s_gains_in_fp16(dtype):
     assert differences(given, found)[:, :, ::4].mean() < 0.02
 
 
+@pytest.mark.parametrize(("largest", "halves"), [(32_000, False), (34_000, True)])
+def test_a_row_is_centred_without_halving_if_its_product_cannot_overflow(largest, halves):
+    x, y = nn.Tensor((1, 1, ROWS, 4), I8), nn.Tensor(SHAPE, F16)
+    segment = func.FuncOp("main", ([x.type], [nn.Tensor(SHAPE, I8).type]))
+    scales = np.full(WIDTH, largest / (4 * 100 * 128), np.float32)
+    conv = nn.Conv(weights=np.full((WIDTH, 1, 1, 4), -100, np.int8), multipliers=scales)
+    constants, product = nn.ops_for(conv, segment.args, y, nn.Origin())
+    kernel = nn.Map(normalization(True, False), 3, (), RESULT)
+    norm = nn.build(kernel, [product.result], nn.Tensor(SHAPE, I8))
+    segment.body.block.add_ops([*constants, product, norm, func.ReturnOp(norm.result)])
+    NarrowMaps().apply(Context(), ModuleOp([segment]))
+    found = segment.body.block.last_op.operands[0].owner
+    # Load 2, sum 4, centre 2, square 4, sum 4, scale 2, store 1; and 2 for the work of each row.
+    assert cycles(Map(found.kernel, [y], found.tensor)) == 21 + 2 * halves
+
+
 @pytest.mark.parametrize(("exact", "expected"), [(False, 1 + 2 + 1), (True, 1 + 4 + 1)])
 def test_a_gate_is_a_load_a_scale_and_a_store(exact, expected):
     kernel = nn.Map(MULTIPLY, None, (GRID, Rescale(1 / 255, -128)), Rescale(21.7, -7))
@@ -153,6 +169,16 @@ def test_a_gate_is_a_load_a_scale_and_a_store(exact, expected):
     found = narrowed(given, exact)
     assert cycles(found) == expected
     assert differences(given, found).mean() < (1e-4 if exact else 0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("mul", 2 + 2 + 2 + 1), ("add", 2 + 2 * 2 + 2 + 2 + 1)]
+)
+def test_two_int8_tensors_meet_in_fp16(name, expected):
+    scales = GRID, Rescale(0.05, 1)
+    kernel = nn.Map(body(("input", 0), ("input", 1), (name, 0, 1)), None, scales, Rescale(2.2))
+    given = Map(kernel, [nn.Tensor(SHAPE, I8), nn.Tensor(SHAPE, I8)], nn.Tensor(SHAPE, I8))
+    assert cycles(narrowed(given)) == expected
 
 
 def test_a_factor_that_may_overflow_stays_in_float32():

@@ -123,10 +123,22 @@ def _stored_bounds(value: SSAValue, known: dict[SSAValue, Bounds]) -> Bounds:
         return Bounds(float(np.iinfo(dtype.numpy).min), float(np.iinfo(dtype.numpy).max), 1)
     if op := producer(value, nn.Reshape):
         return _stored_bounds(op.inputs[0], known)
-    found, limit = known.get(value, Bounds()), min(float(np.finfo(dtype.numpy).max), HUGE)
-    if (op := producer(value, nn.Product)) and isinstance(op.kernel, nn.Product):
-        found = found.within(*op.kernel.write_back.clamp)
-    return found.within(-limit, limit)
+    limit = min(float(np.finfo(dtype.numpy).max), HUGE)
+    return known.get(value, Bounds()).within(-limit, limit)
+
+
+def _product_bounds(op: nn.KernelOp, kernel: nn.Product, known: dict[SSAValue, Bounds]) -> Bounds:
+    """INT8 factors limit each sum, and so may a clamp."""
+    size, steps = HUGE, kernel.write_back
+    if isinstance(kernel, nn.Conv) and DType.of(kernel.weights).is_integer:
+        bias, scales = kernel.parameters(len(kernel.weights), DType.I8)
+        sums = 128 * np.abs(kernel.weights, dtype=np.int16).sum((1, 2, 3), float) + np.abs(bias)
+        size = float((sums * np.abs(scales)).max())
+    if added := steps.residual:
+        residual = _stored_bounds(op.inputs[-1], known)
+        size += (residual.size + abs(added.zero_point)) * abs(added.multiplier)
+    size *= 1 + 2 * ROUNDING
+    return Bounds(*np.clip((-size, size), *steps.clamp).tolist())
 
 
 def _axes(value: SSAValue, sizes: nn.Shape, axis: int | None) -> frozenset[int]:
@@ -191,6 +203,11 @@ class NarrowMaps(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         known: dict[SSAValue, Bounds] = {}
 
+        @rule(nn.Product)
+        def bound(op: nn.KernelOp, kernel: nn.Product, build: Builder) -> None:
+            if not op.tensor.dtype.is_integer:
+                known[op.result] = _product_bounds(op, kernel, known)
+
         @rule(nn.Map)
         def narrow(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
             body, axis, dtype, sizes = kernel.body, kernel.axis, op.tensor.dtype, domain(op)
@@ -212,4 +229,4 @@ class NarrowMaps(ModulePass):
             known[value] = known[op.result]
             return value
 
-        apply_rules(op, narrow, once=True)
+        apply_rules(op, bound, narrow, once=True)
