@@ -73,3 +73,14 @@ def test_the_export_of_another_model_is_refused(cube, npuc_command):
     g = Graph()
     onnx.save(g.model(g.conv(g.input(1, 4, 4, 4), 4, 5)), "model.onnx")
     assert "its own original" in npuc_command(*COMPARE, status=1).err
+
+
+def test_a_table_serves_the_back_end_that_it_was_made_for(cube, npuc_command):
+    calibrate = ("calibrate", "model.onnx", "--calib", "data.npz", "-o", "table.toml")
+    from_table = ("compile", "model.onnx", "--calib", "table.toml", "-o", "other.tflite")
+    npuc_command(*calibrate)
+    assert "--backend tflite" in npuc_command(*from_table, status=1).err
+    npuc_command(*calibrate, "--backend", "tflite")
+    npuc_command(*from_table)
+    npuc_command(*COMPILE)
+    assert Path("other.tflite").read_bytes() == Path("model.tflite").read_bytes()

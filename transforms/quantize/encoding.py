@@ -127,7 +127,10 @@ def calibrated_encodings(
     for group in range_groups(calibrated_storage(module), requantized):
         entry = ranges.pop(names[group[0]], None)
         if entry is None:
-            raise Error(f"the calibration has no range for the tensor {names[group[0]]!r}")
+            raise Error(
+                f"the calibration has no range for the tensor {names[group[0]]!r}; "
+                f"make it with npuc calibrate --backend {nn.constraints_of(module).backend}"
+            )
         symmetric = calibration.scheme.symmetric or needs_symmetry(group)
         grid = grid_for(entry.low, entry.high, symmetric)
         for value in group:
