@@ -186,7 +186,7 @@ class FunctionOp(KernelOp):
     input = operand_def(TensorType)
 
 
-def _bytes_of(value: Array) -> bytes:
+def bytes_of(value: Array) -> bytes:
     """Weights that pass unchanged from one op to the next keep their bytes."""
     base: Any = value
     while isinstance(base, np.ndarray):
@@ -197,12 +197,12 @@ def _bytes_of(value: Array) -> bytes:
 
 def frozen(value: Array) -> Array:
     """The same values, in memory that a constant will share."""
-    return np.frombuffer(_bytes_of(value), value.dtype).reshape(value.shape)
+    return np.frombuffer(bytes_of(value), value.dtype).reshape(value.shape)
 
 
 def _dense(value: Array) -> DenseIntOrFPElementsAttr[Any]:
     kind = cast(TensorType[Any], Tensor(value.shape, DType.of(value)).type)
-    return DenseIntOrFPElementsAttr(kind, BytesAttr(_bytes_of(value)))
+    return DenseIntOrFPElementsAttr(kind, BytesAttr(bytes_of(value)))
 
 
 @irdl_op_definition

@@ -15,6 +15,7 @@ import numpy as np
 from ...targets.schema import LONGEST_BEAT
 from .. import nn
 from ..arithmetic import Array, DType
+from ..nn.base import bytes_of
 from ..nn.products import by_head
 from ..nn.tensors import require
 from ..windows import Window
@@ -268,6 +269,12 @@ class ConvLayer(ProductLayer):
         filters, *_, depth = self.kernel.weights.shape
         per_group = filters // self.kernel.groups
         return channels[0] // per_group * depth, -(-channels[1] // per_group) * depth
+
+    @cached_property
+    def filters(self) -> Hashable:
+        """Equal for layers whose weight tiles are, as in the time steps of a recurrence."""
+        weights = self.kernel.weights
+        return bytes_of(weights), weights.shape, weights.dtype, self.kernel.groups, self.window
 
     @cached_property
     def _exceeds_int8(self) -> list[bool]:

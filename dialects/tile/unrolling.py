@@ -1,7 +1,7 @@
 """What a `tile.loop` means: the tiles that it runs, in order."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache, partial, reduce
 from itertools import product
 from math import lcm
@@ -104,10 +104,16 @@ class Ring:
     def __init__(self, target: Target, parameters: bool) -> None:
         self.start, self.capacity = weights.ring_of(target, parameters)
         self.alignment, self.head = target.dram.beat_bytes, 0
+        self._positions: dict[Hashable, int] = {}
 
-    def put(self, size: int) -> int:
+    def put(self, size: int, content: Hashable | None = None) -> int:
+        """A `content` that the ring still holds keeps its position."""
+        if (position := self._positions.get(content)) is not None and self.holds(position):
+            return position
         position = self.head
         self.head += round_up(size, self.alignment)
+        if content is not None:
+            self._positions[content] = position
         return position
 
     def holds(self, position: int) -> bool:
@@ -130,6 +136,7 @@ class _Core:
         self.views: dict[SSAValue, SSAValue] = {}
         self.made: dict[tuple[SSAValue, Extent], SSAValue] = {}  # views, by their origins
         self.loaded: dict[tuple[object, ...], tuple[SSAValue, int]] = {}
+        self.in_turn = False
 
     def add(self, step: _Step, op: Operation) -> SSAValue:
         op.location = step.op.location
@@ -178,7 +185,11 @@ class _Core:
         else:
             count = weights.parameter_size(layer, channels, step.fold)
             dtype, build = DType.I8, partial(ops.ParametersOp.of, step.owner)
-        position = ring.put(count * dtype.bytes)
+        is_shared = part and isinstance(layer, ConvLayer) and not self.in_turn
+        content = (cast(ConvLayer, layer).filters, step.fold, *key[1:]) if is_shared else None
+        head, position = ring.head, ring.put(count * dtype.bytes, content)
+        if position < head:  # this load takes over another layer's
+            self.loaded = {k: x for k, x in self.loaded.items() if not k[2] or x[1] != position}
         address = integer(ring.start + position % ring.capacity)
         result, fold = _type(Space.WEIGHT, (1, 1, count), dtype), integer(step.fold)
         op = build(result=result, channels=integers(*channels), fold=fold, address=address)
@@ -276,7 +287,9 @@ class _Core:
         before, heads, lasting = self.ops, [ring.head for ring in self.rings], self.loaded
         while True:
             self.ops, self.loaded = [], dict(lasting)
+            self.in_turn = True
             self.run(bands)
+            self.in_turn = False
             body = Region(Block(self.ops))
             is_quiet = [ring.head == head for ring, head in zip(self.rings, heads, strict=True)]
             kept = {key: load for key, load in lasting.items() if is_quiet[key[2] is None]}

@@ -72,7 +72,7 @@ def lower_load(
     else:
         source, shape = memory.stored(op), (buffer.size(memory.target),)
     load = npu.LoadWeight(source, destination, shape, layer=memory.numbers[op.layer])
-    _replace(op, rewriter, [load])
+    _replace(op, rewriter, [] if op in memory.needless_loads else [load])
 
 
 @TO_NPU.of(ops.MultiplyOp)
@@ -170,7 +170,8 @@ class LowerPass(ModulePass):
     It packs the weights, rewrites each tile to instructions by one pattern for each op, and puts a
     barrier between groups where one core depends on another. All sums still lie at the start of the
     accumulators, and there are no events yet. The types are gone afterwards, so the manifest's
-    ports take over their scales.
+    ports take over their scales. Layers with the same weights share their bytes, and a load of
+    bytes that are still in place is left out.
     """
 
     name = "tile-lower"

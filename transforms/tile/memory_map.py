@@ -1,6 +1,6 @@
 """Where a segment's buffers and constants lie, for the patterns that lower it to instructions."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -83,6 +83,7 @@ class MemoryMap:
                 start = self.place(op.inside).at((0, 0, plain(op.channel)))
                 self._places[op.result] = Place(buffer_of(op.result), start)
         self._add_weights()
+        self.needless_loads = set(self._needless_loads())
 
     def _place(self, op: Operation) -> None:
         target = self.target
@@ -127,6 +128,7 @@ class MemoryMap:
         loads = {
             _content(x): x for x in tiles if isinstance(x, ops.LoadOp) and len(x.operands) == 1
         }
+        first: dict[Hashable, Hashable] = {}
         for key, op in sorted(loads.items(), key=lambda x: isinstance(x[1], ops.ParametersOp)):
             layer, channels, fold = self.layers[op.operands[0]], plain(op.channels), plain(op.fold)
             if isinstance(op, ops.WeightsOp):
@@ -135,7 +137,33 @@ class MemoryMap:
                 ).tobytes()
             else:
                 image = weights.parameter_image(layer, channels, fold)
-            self._constants.add(key, image)
+            twin = (layer.filters, op.name, image) if isinstance(layer, ConvLayer) else key
+            if (earlier := first.setdefault(twin, key)) is key:
+                self._constants.add(key, image)
+            self._constants.known[key] = self._constants.known[earlier]
+
+    def _needless_loads(self) -> Iterator[Operation]:
+        """Those whose bytes lie where they would put them, from a layer with the same weights."""
+        numbers: dict[Hashable, int] = {}
+        start, capacity = self._rings[0]
+        held = np.zeros((self.target.cores, capacity), np.int32)  # for each byte, a load's number
+        for group in self.groups:
+            for ring, region in zip(held, group.regions, strict=False):
+                for op in region.ops:
+                    if isinstance(op, ops.RepeatOp):
+                        ring[:] = 0
+                    elif isinstance(op, ops.WeightsOp):
+                        first, size = (
+                            plain(op.address) - start,
+                            buffer_of(op.result).size(self.target),
+                        )
+                        load = op if op.source else (self.stored(op), first)
+                        number = numbers.setdefault(load, len(numbers) + 1)
+                        spans = ring[first : first + size], ring[: max(first + size - capacity, 0)]
+                        if all((span == number).all() for span in spans):
+                            yield op
+                        for span in spans:
+                            span[:] = number
 
     def move_with(self, registers: Mapping[SSAValue, int]) -> None:
         """From now on, each of these buffers has its register added to its address."""

@@ -18,7 +18,8 @@ class UnrollPass(ModulePass):
     """Replaces each `tile.loop` by its line buffers and the tiles that it runs, for each core.
 
     Weights and parameters get explicit loads into their rings in weight SRAM, and are loaded again
-    only once the ring has overwritten them.
+    only once the ring has overwritten them. Weights that another layer has left there keep their
+    address.
     """
 
     name = "tile-unroll"
