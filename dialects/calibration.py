@@ -66,7 +66,8 @@ class Calibration:
 
     The `requantized` tensors are too narrow to share the range of a join that reads them.
     The maps that make the `equalized` tensors give each channel a gain of its own. The layers that
-    make the `wide` ones take their input in two INT8 rows.
+    make the `wide` ones take their input in two INT8 rows. The `carried` ones go from one time step
+    to the next, and are never INT8.
     """
 
     model: str = ""
@@ -78,6 +79,7 @@ class Calibration:
     corrections: tuple[Correction, ...] = ()
     equalized: tuple[str, ...] = ()
     wide: tuple[str, ...] = ()
+    carried: tuple[str, ...] = ()
 
 
 @irdl_attr_definition

@@ -11,6 +11,7 @@ from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Gains
 from ...transforms.quantize.demands import without_gains
 from ...transforms.quantize.graph import is_join, keeps_values, tensor_names
+from ...transforms.quantize.recurrence import states
 from ...transforms.quantize.sharing import channel_classes, range_groups
 from ...transforms.quantize.storage import Storage
 from ...transforms.quantize.weights import LARGEST_CODE, filters_of
@@ -60,6 +61,9 @@ def choose_gains(
             np.maximum.at(needs, labels if need > 1 else labels[free[labels]], need)
             # It may share its gains with a far smaller INT8 tensor, such as its residual.
             np.maximum.at(needs, labels, size / COMFORTABLE[1])
+    for pair in states(module):  # under two gains, each pass would round it anew
+        labels = np.concatenate([classes[value] for value in pair])
+        needs[labels] = needs[labels].max()
     for value in without_gains(module, classes):
         needs[classes[value]] = 1
     gains = _gains(needs)

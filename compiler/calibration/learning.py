@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, groupby
+from typing import cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -22,12 +24,13 @@ from ...progress import track
 from ...transforms.quantize import graph, weights
 from ...transforms.quantize.demands import fixed_grids, joined_apart, span
 from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
+from ...transforms.quantize.recurrence import recurrences
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
-from ...transforms.quantize.storage import calibrated_storage
+from ...transforms.quantize.storage import calibrated_storage, carried_values
 from .digest import model_digest
 from .finite import warn_if_not_finite
 from .gains import choose_gains, unlike_operands
-from .outliers import choose_remedies, matrix_readers
+from .outliers import choose_remedies, matrix_readers, state_feeders
 from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
 from .rounding import correct, must_keep_zero
 from .scores import Peaks
@@ -79,11 +82,13 @@ class _Learner:
         choose = partial(
             choose_gains, self.module, self.storage, magnitudes, headrooms, self.scheme.per_tensor
         )
-        found = replace(found, gains=choose({}))
+        carried = carried_values(self.module, self.storage)
+        names = tuple(name for value, name in self.names.items() if value in carried)
+        found = replace(found, gains=choose({}), carried=names)
         self.gains = channel_gains(self.module, found)
         peaks = {value: self._expected(value) for value in self.spreads}
         remedies = choose_remedies(self.module, self.spreads, peaks, self.gains)
-        wide = {op for remedy in remedies for op in remedy.wide}
+        wide = {op for remedy in remedies for op in remedy.wide} | state_feeders(self.module)
         found = replace(found, wide=tuple(n for v, n in self.names.items() if v.owner in wide))
         if equalized := {r.tensor: r.gains for r in remedies if r.gains is not None}:
             names = tuple(name for value, name in self.names.items() if value in equalized)
@@ -92,13 +97,18 @@ class _Learner:
         largest = {v: float((size * self.gains[v]).max()) for v, size in magnitudes.items()}
         unlike = unlike_operands(self.storage, largest)
         self.requantized = list(dict.fromkeys([*unlike, *joined_apart(self.fixed)]))
-        groups = range_groups(self.storage, set(self.requantized))
+        layers = self._layers()
+        pools = _pooled(range_groups(self.storage, set(self.requantized)), layers)
+        groups = [list(chain(*pool)) for pool in pools]
         histograms = [self._empty_histogram(group) for group in groups]
-        moments = self._gather(passes, kept, groups, histograms)
+        moments = self._gather(passes, kept, groups, histograms, layers)
+        ranges = zip(
+            pools, map(self._range, track(groups, "Choosing ranges"), histograms), strict=True
+        )
         found = replace(
             found,
             requantized=tuple(self.names[value] for value in self.requantized),
-            ranges=tuple(map(self._range, track(groups, "Choosing ranges"), histograms)),
+            ranges=tuple(replace(r, tensor=self.names[g[0]]) for pool, r in ranges for g in pool),
         )
         scores = (
             Range(self.names[value], *_rounded(limits, ESTIMATE_DIGITS))
@@ -107,6 +117,18 @@ class _Learner:
         # A table that is cut short must lack a range that is needed.
         ranges = (*scores, *found.ranges)
         return replace(found, ranges=ranges, corrections=self._corrections(found, moments))
+
+    def _layers(self) -> list[list[nn.KernelOp]]:
+        """The convolutions. Time steps under equal gains are one, so that they share weights."""
+
+        def gains(op: nn.KernelOp) -> tuple[bytes, bytes]:
+            return self.gains[op.inputs[0]].tobytes(), self.gains[op.result].tobytes()
+
+        ops = graph.kernel_ops(self.module)
+        runs = [list(run) for steps in recurrences(ops) for _, run in groupby(steps, gains)]
+        layer = {op: run for run in runs for op in run}
+        layers = (layer.get(op, [op]) for op in ops if isinstance(op.kernel, nn.Conv))
+        return list({steps[0]: steps for steps in layers}.values())
 
     def _find_extremes(self, passes: Passes) -> dict[int, Tensors]:
         """Gives, for some passes, the tensors that `_gather` needs."""
@@ -179,17 +201,17 @@ class _Learner:
         kept: dict[int, Tensors],
         groups: list[list[SSAValue]],
         histograms: list[Histogram],
+        layers: list[list[nn.KernelOp]],
     ) -> dict[nn.KernelOp, Moments]:
-        """Fills the histograms, and gives the moments of each convolution's input."""
+        """Fills the histograms, and gives the moments of each layer's input, by its first op."""
         ops = graph.kernel_ops(self.module)
         affordable = int(SECOND_PASS_MACS / max(sum(op.origin.macs for op in ops), 1))
         chosen = spread(len(passes), max(SECOND_PASS_SAMPLES, affordable))
         counted = {v: h for g, h in zip(groups, histograms, strict=True) for v in self._sources(g)}
-        moments = {
-            op: Moments(op.kernel, op.tensor, len(chosen))
-            for op in ops
-            if isinstance(op.kernel, nn.Conv)
-        }
+        moments: dict[nn.KernelOp, Moments] = {}
+        for steps in layers:
+            conv, count = cast(nn.Conv, steps[0].kernel), len(chosen) * len(steps)
+            moments |= dict.fromkeys(steps, Moments(conv, steps[0].tensor, count))
 
         def see(value: SSAValue, values: Array) -> None:
             if value in counted:
@@ -203,7 +225,7 @@ class _Learner:
                 observe(self.module, passes[index], see)
             for value, values in kept.pop(index, {}).items():
                 see(value, values)
-        return moments
+        return {first: moments[first] for first, *_ in layers}
 
     def _range(self, group: list[SSAValue], histogram: Histogram) -> Range:
         name = self.names[group[0]]
@@ -257,6 +279,21 @@ class _Learner:
                 name, per_tensor = self.names[op.result], self.scheme.per_tensor
                 corrections.append(correct(name, filters, seen, x, per_tensor, must_keep_zero(op)))
         return tuple(corrections)
+
+
+def _pooled(
+    groups: list[list[SSAValue]], layers: list[list[nn.KernelOp]]
+) -> list[list[list[SSAValue]]]:
+    """The groups that get one range: those that the steps of a layer hand to each other."""
+    home = {value: index for index, group in enumerate(groups) for value in group}
+    leaders: dict[int, int] = {}
+    for _, *steps in layers:
+        read = [home[op.inputs[0]] for op in steps if op.inputs[0] in home]
+        leaders |= {index: read[0] for index in read}
+    pools: dict[int, list[list[SSAValue]]] = {}
+    for index, group in enumerate(groups):
+        pools.setdefault(leaders.get(index, index), []).append(group)
+    return list(pools.values())
 
 
 def _rounded(limits: Limits, digits: int) -> Limits:

@@ -8,6 +8,7 @@ share of its products' signal, against the share of the model's cycles that it a
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -19,9 +20,10 @@ from ...dialects.arithmetic import Array, DType
 from ...dialects.nn.rewriting import producer, users
 from ...transforms.quantize.equalize import factors_of
 from ...transforms.quantize.graph import is_one_input_chain, kernel_ops
+from ...transforms.quantize.recurrence import is_only_moved, recurrences, states
 from ...transforms.quantize.sharing import channel_count
 from ...transforms.quantize.weights import LARGEST_CODE
-from ...transforms.quantize.wide import allows_wide, can_be_wide
+from ...transforms.quantize.wide import allows_wide, can_be_wide, is_matrix_product
 from .rounding import must_keep_zero
 from .statistics import Spread
 
@@ -54,14 +56,39 @@ class Remedy:
 
 
 def matrix_readers(module: ModuleOp) -> dict[SSAValue, list[nn.KernelOp]]:
-    """The products with a constant matrix, by the tensor whose channels they read."""
+    """Products with a constant matrix, and a state's feeders, by the tensor that they read."""
     found = defaultdict[SSAValue, list[nn.KernelOp]](list)
-    for op in filter(can_be_wide, kernel_ops(module)):
+    ops, feeders = _outside_recurrences(kernel_ops(module)), state_feeders(module)
+    for op in (op for op in ops if is_matrix_product(op) or op in feeders):
         source = op.inputs[0]
         while isinstance(move := source.owner, nn.KernelOp) and _keeps_channels(move):
             source = move.inputs[0]
         found[source].append(op)
     return found
+
+
+def state_feeders(module: ModuleOp) -> set[nn.KernelOp]:
+    """The products of few rows that a recurrent state is computed from.
+
+    They are wide whatever their noise in one pass, since the state adds that up over many.
+    """
+    ops = kernel_ops(module)
+    sources = {result for x, result in states(module) if not is_only_moved(x, result)}
+    if not sources or not allows_wide(nn.constraints_of(module)):
+        return set()
+    for op in reversed(ops):
+        sources.update(op.inputs if op.result in sources else ())
+    return {
+        op
+        for op in _outside_recurrences(ops)
+        if op.result in sources and can_be_wide(op) and _cycles(op, 2) == _cycles(op)
+    }
+
+
+def _outside_recurrences(ops: Sequence[nn.KernelOp]) -> list[nn.KernelOp]:
+    """Unrolled steps get no remedy, so that they keep sharing their weights."""
+    steps = {op for recurrence in recurrences(ops) for op in recurrence}
+    return [op for op in ops if op not in steps]
 
 
 def _keeps_channels(op: nn.KernelOp) -> bool:
@@ -81,7 +108,7 @@ def choose_remedies(
     gains: Mapping[SSAValue, Array],
 ) -> list[Remedy]:
     """`peaks` are as `Extremes.seen`. `gains` are those of the tensors without a remedy."""
-    total = max(sum(map(_cycles, kernel_ops(module))), 1)
+    total, feeders = max(sum(map(_cycles, kernel_ops(module))), 1), state_feeders(module)
 
     def worth(remedy: Remedy) -> float:
         return remedy.noise - max(PRICE * remedy.cycles / total, LEAST_NOISE)
@@ -89,7 +116,14 @@ def choose_remedies(
     offers = [
         remedy
         for tensor, readers in matrix_readers(module).items()
-        for remedy in _remedies(tensor, readers, spreads[tensor], peaks[tensor], gains[tensor])
+        for remedy in _remedies(
+            tensor,
+            readers,
+            spreads[tensor],
+            peaks[tensor],
+            gains[tensor],
+            feeders.issuperset(readers),
+        )
         if worth(remedy) > 0
     ]
     chosen, left = dict[SSAValue, Remedy](), BUDGET * total
@@ -110,12 +144,22 @@ def _cycles(op: nn.KernelOp, rows: int = 1) -> float:
 
 
 def _remedies(
-    tensor: SSAValue, readers: Sequence[nn.KernelOp], spread: Spread, peaks: Array, gains: Array
+    tensor: SSAValue,
+    readers: Sequence[nn.KernelOp],
+    spread: Spread,
+    peaks: Array,
+    gains: Array,
+    feeds_state: bool,
 ) -> Iterator[Remedy]:
     if not peaks.any() or not np.isfinite(spread.variance).all():
         return
     noise = _Noise(tensor, readers, spread, peaks)
     before, scaling = noise.of(gains), _scaling_cycles(tensor)
+    if feeds_state:  # its readers are wide already, which leaves the noise of their weights
+        if scaling is not None:
+            best = min(map(noise.gains, SHARES), key=partial(noise.of, wide=True))
+            yield Remedy(tensor, best, (), noise.of(gains, True) - noise.of(best, True), 0)
+        return
     sides = (op.tensor.size + nn.Tensor.of(op.inputs[0]).size for op in readers)
     widening = sum(_cycles(op, 2) - _cycles(op) + LATENCY for op in readers)
     widening += ROW_CYCLES * sum(sides)
@@ -168,8 +212,8 @@ class _Noise:
         for op in readers:
             conv = cast(nn.Conv, op.kernel)
             some = slice(None, None, -(-len(conv.weights) // FILTERS))
-            scales = conv.parameters(len(conv.weights), DType.F32)[1][some, None]
-            sizes = np.abs(conv.weights[some, 0, 0] * scales.astype(np.float64))
+            scales = conv.parameters(len(conv.weights), DType.F32)[1][some, None, None, None]
+            sizes = np.abs(conv.weights[some] * scales.astype(np.float64)).max((1, 2))
             if signal := (sizes**2).sum(0) @ typical:
                 sizes /= np.sqrt(signal)
                 self._importance += (sizes**2).sum(0)

@@ -50,6 +50,7 @@ class _Table(_Section):
     requantized: list[str] = []
     equalized: list[str] = []
     wide: list[str] = []
+    carried: list[str] = []
     ranges: dict[str, _Range]
     gains: dict[str, Base64Bytes]
     corrections: dict[str, _Correction]
@@ -83,6 +84,8 @@ def format_table(calibration: Calibration) -> str:
         f"fp16 = [{', '.join(map(_quoted, calibration.fp16))}]",
         "# The tensors whose layers take their input in two INT8 rows, as 16 bits.",
         f"wide = [{', '.join(map(_quoted, calibration.wide))}]",
+        "# The tensors that go from one time step to the next, and are never INT8.",
+        f"carried = [{', '.join(map(_quoted, calibration.carried))}]",
         "# The tensors to whose channels a map gives gains of their own.",
         f"equalized = [{', '.join(map(_quoted, calibration.equalized))}]",
         "# The tensors that are too narrow to share the range of a join.",
@@ -159,4 +162,5 @@ def load_table(path: str | Path) -> Calibration:
         ),
         tuple(table.equalized),
         tuple(table.wide),
+        tuple(table.carried),
     )

@@ -156,10 +156,21 @@ def test_a_back_end_can_forbid_two_rows():
         npuc.compiler.quantization.quantize(prepare(model, backend=Narrow()), calib=table)
 
 
-def test_only_a_matrix_can_be_wide():
-    calib = noise(4, 4, 8, 8)
+def test_a_window_takes_two_images():
+    g = Graph()
+    weights = g.rng.integers(-127, 128, size=(6, 4, 3, 3)) / 512
+    weights[:, 0, 0, 0] = 127 / 512
+    y = g.Conv(g.input(1, 4, 5, 7), weights, g.weights(6), pads=[1] * 4, strides=[1, 2])
+    model = g.model(g.Relu(y))
+    table = made_wide(model, noise(8, 4, 5, 7))
+    assert simulated(model, table, noise(2, 4, 5, 7, seed=1)) > 55
+
+
+def test_a_grouped_product_cannot_be_wide():
+    g, calib = Graph(), noise(4, 4, 8, 8)
+    model = g.model(g.Conv(g.input(1, 4, 8, 8), g.weights(4, 1, 3, 3), group=4))
     with pytest.raises(npuc.Error, match="as wide, but it is not"):
-        quantized(small_cnn(), made_wide(small_cnn(), calib))
+        quantized(model, made_wide(model, calib))
 
 
 def test_a_table_keeps_both_remedies_and_compare_follows_them(tmp_path, monkeypatch, capsys):

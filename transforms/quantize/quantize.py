@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TypeVar, cast
 
 import numpy as np
@@ -30,6 +31,7 @@ from .fuse_write_back import FuseWriteBack
 from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
 from .kernels import conversion, lower_kernel
 from .narrow_maps import NarrowMaps
+from .recurrence import recurrences
 from .sharing import carries_gains
 from .storage import Storage, calibrated_storage, given_storage
 from .tabulate import Tabulate
@@ -100,13 +102,18 @@ class Lowering:
         self.storage: Storage
         if self.calibration:
             wide = _wide_layers(module, self.calibration)
-            self.storage = calibrated_storage(module, frozenset(self.calibration.fp16), wide)
+            carried = named_tensors(module, self.calibration.carried)
+            self.storage = calibrated_storage(module, set(self.calibration.fp16), wide, carried)
             self.encodings = calibrated_encodings(module, self.storage, self.calibration)
         else:
             self.storage = given_storage(module, keep_grids=not recipe.fp16)
             self.encodings = given_encodings(self.storage)
         corrections = self.calibration.corrections if self.calibration else ()
         self._corrections = {correction.tensor: correction for correction in corrections}
+        for steps in recurrences(kernel_ops(module)) if corrections else ():
+            for last, name in pairwise(self.names[op.result] for op in steps):
+                if last in self._corrections:
+                    self._corrections.setdefault(name, self._corrections[last])
         self._stored: dict[tuple[SSAValue, nn.Tensor], SSAValue] = {}
 
     def segment(self, original: func.FuncOp) -> func.FuncOp:
@@ -229,7 +236,7 @@ def _wide_layers(module: ModuleOp, calibration: Calibration) -> set[nn.KernelOp]
         if not isinstance(op := value.owner, nn.KernelOp) or not can_be_wide(op):
             raise Error(
                 f"the calibration lists {name!r} as wide, "
-                "but it is not the result of a product with a constant matrix"
+                "but it is not the result of an ungrouped product with constant weights"
             )
         found.add(op)
     if found and not allows_wide(constraints := nn.constraints_of(module)):

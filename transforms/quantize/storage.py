@@ -29,6 +29,7 @@ from .graph import (
     model_ports,
     tensors,
 )
+from .recurrence import is_only_moved, recurrent_values, states
 from .width import LOUD, SMALL, exact_operands, feeds_reduction, float32_tensors, has_huge_constant
 
 CHEAP_OUTPUT = 1 << 16  # values in a sample that may always leave as FP16
@@ -60,9 +61,12 @@ class Storage:
 
 
 def calibrated_storage(
-    module: ModuleOp, fp16: Collection[str] | None = None, wide: Collection[nn.KernelOp] = ()
+    module: ModuleOp,
+    fp16: Collection[str] | None = None,
+    wide: Collection[nn.KernelOp] = (),
+    carried: Collection[SSAValue] = (),
 ) -> Storage:
-    """INT8, but for the layers of the nodes `fp16`, and the inputs of the `wide` products.
+    """INT8, but for the layers of the nodes `fp16`, what `wide` products read, and the `carried`.
 
     Those only ever turn INT8 tensors to FP16.
     """
@@ -80,7 +84,7 @@ def calibrated_storage(
     for value in _beside_reductions(ops):
         uses[value] |= Use.PRECISE
     # Calibration asks without `fp16`, so these have a range for any reader that takes INT8.
-    for value in () if fp16 is None else exact_operands(ops):
+    for value in () if fp16 is None else exact_operands(ops).union(carried):
         uses[value] |= Use.HALF
     narrow = model_ports(module) if allowed.native_io else set[SSAValue]()
     for value in reversed(list(tensors(module))):
@@ -100,6 +104,15 @@ def calibrated_storage(
     # Gains keep an FP16 tensor's largest values within its range.
     dtypes = _element_types(module, narrow, uses, pinned, loud=1)
     return Storage(dtypes, integer, integer.intersection(wide))
+
+
+def carried_values(module: ModuleOp, storage: Storage) -> set[SSAValue]:
+    """What INT8 would round again in each time step. A cache that is INT8 throughout is not."""
+    if not nn.constraints_of(module).fp16:
+        return set()
+    pairs, narrow = states(module), set(storage.int8_tensors())
+    rounded = (pair for pair in pairs if not (narrow.issuperset(pair) and is_only_moved(*pair)))
+    return recurrent_values(kernel_ops(module)).union(*rounded)
 
 
 def given_storage(module: ModuleOp, keep_grids: bool) -> Storage:

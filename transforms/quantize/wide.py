@@ -39,6 +39,10 @@ def allows_wide(constraints: nn.Constraints) -> bool:
 
 
 def can_be_wide(op: nn.KernelOp) -> bool:
+    return isinstance(op.kernel, nn.Conv) and op.kernel.groups == 1
+
+
+def is_matrix_product(op: nn.KernelOp) -> bool:
     """Whether it multiplies each row of its input by one matrix."""
     kernel = op.kernel
     is_matrix = isinstance(kernel, nn.Conv) and kernel.window == Window() and kernel.groups == 1
@@ -55,7 +59,10 @@ def in_two_rows(
     real: nn.Conv,
 ) -> SSAValue:
     """`conv` is the `real` product alone, from codes of `grid.scale` around zero to FP16."""
-    count, depth, channels = prod(tensor.shape[:3]), conv.weights.shape[3], len(conv.weights)
+    image = nn.Tensor.of(inputs[0]).shape
+    # Under a window, each of the two rows is a whole image.
+    is_matrix = conv.window == Window() and image[:3] == tensor.shape[:3]
+    count = prod(image[:3]) if is_matrix else image[0]
 
     def reshaped(value: SSAValue, shape: nn.Shape) -> SSAValue:
         given = nn.Tensor.of(value)
@@ -67,26 +74,36 @@ def in_two_rows(
         array = np.array(values, np.float32).reshape(1, 1, -1, 1)
         return emit(nn.Constant(array), [], nn.Tensor(array.shape))
 
-    x, *residual = (reshaped(x, (1, count, 1, nn.Tensor.of(x).shape[3])) for x in inputs)
+    def in_rows(shape: nn.Shape, rows: int) -> nn.Shape:
+        return 1, count, rows, prod(shape) // count
+
+    def doubled(shape: nn.Shape) -> nn.Shape:
+        return in_rows(shape, 2) if is_matrix else (2 * count, *shape[1:])
+
+    x, *residual = (reshaped(x, in_rows(nn.Tensor.of(x).shape, 1)) for x in inputs)
     step = 2.0 ** ceil(log2(HEADROOM * grid.scale * (128 + abs(grid.zero_point)) / 127))
     operands = [x, by_row(1 / step), by_row(0, step), by_row(1, FINE)]
     split = nn.Map(SPLIT, None, _sources(operands), Rescale(1 / step))
     rows = emit(
-        split, operands, nn.Tensor((1, count, 2, depth), DType.I8, None, nn.Quantization(step))
+        split, operands, nn.Tensor(in_rows(image, 2), DType.I8, None, nn.Quantization(step))
     )
 
-    bias, scales = conv.parameters(channels, DType.I8)
+    bias, scales = conv.parameters(len(conv.weights), DType.I8)
     bias = np.rint(bias * (grid.scale / step * FINE / (FINE + 1))).astype(np.int32)  # both add it
     scales = scales.astype(np.float64) * (step / grid.scale)
     unit = _unit_of_parts(conv.weights, bias, scales)
     conv = replace(conv, bias=bias if bias.any() else None, multipliers=multipliers(scales / unit))
-    parts = emit(conv, [rows], nn.Tensor((1, count, 2, channels), DType.F16))
+    parts = emit(
+        conv, [reshaped(rows, doubled(image))], nn.Tensor(doubled(tensor.shape), DType.F16)
+    )
 
-    operands = [parts, by_row(unit, unit / FINE), *residual]
+    operands = [reshaped(parts, in_rows(tensor.shape, 2)), by_row(unit, unit / FINE), *residual]
     stored = Encoding(result.dtype, result.grid)
     body = _sum_of_rows(real, float(result.gains[0]))
     total = nn.Map(body, ROWS, _sources(operands), stored.from_real)
-    return reshaped(emit(total, operands, tensor.with_shape((1, count, 1, channels))), tensor.shape)
+    return reshaped(
+        emit(total, operands, tensor.with_shape(in_rows(tensor.shape, 1))), tensor.shape
+    )
 
 
 def _sources(operands: Sequence[SSAValue]) -> tuple[Rescale, ...]:

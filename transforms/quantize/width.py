@@ -5,6 +5,7 @@ small, and to what FP16 would spoil. A map shows which it does by its results on
 """
 
 from collections.abc import Collection, Sequence, Set
+from functools import lru_cache
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, f16, f32
@@ -13,11 +14,12 @@ from xdsl.utils.hints import isa
 
 from ...dialects import expressions, nn
 from ...dialects.arithmetic import FP16_HOLDS, Array, DType
-from ...dialects.expressions import Primitive
+from ...dialects.expressions import Primitive, Term
 from ...dialects.module import EXACT, lookups_of, segments
 from ...dialects.windows import PoolKind
 from ..nn.fragile import is_softmax, output_masks
 from .graph import input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
+from .recurrence import declared_states
 
 FP16_LEAST, FP16_MAX = FP16_HOLDS
 SMALL = 1024  # values in a sample; a wider type costs such a tensor next to nothing
@@ -127,6 +129,8 @@ def float32_tensors(
     barred = narrow | (barred - set(filter(_can_be_converted, exact)))
     barred |= {x for x, kind in lookups.items() if kind == f16} - exact
     wide |= exact | _sensitive(ops, barred, pinned, loud)
+    # In one type, a state can stay on the device.
+    barred |= {x for x, result in declared_states(module) if result in barred} - exact
     found = set[SSAValue]()
     host_types = {x: np.dtype(port.tensor.dtype) for x, port in input_ports(module).items()}
 
@@ -266,14 +270,18 @@ def _is_input(value: SSAValue) -> bool:
 def _probe(op: nn.KernelOp, probes: Sequence[Sequence[float]]) -> Array:
     """The map's results on all combinations of its operands' probes, or a constant's extremes."""
     assert isinstance(op.kernel, nn.Map)
-    axes: list[Array] = []
+    axes: list[tuple[float, ...]] = []
     for value, values in zip(op.inputs[:MOST_PROBED], probes, strict=False):
         known = kernel_of(value)
         ends = (known.value.min(), known.value.max()) if isinstance(known, nn.Constant) else values
-        axes.append(np.array(ends, np.float32))
-    grids = [grid.reshape(-1, 1) for grid in np.meshgrid(*axes)]
-    grids += grids[-1:] * (len(op.inputs) - len(grids))
-    return expressions.evaluate(op.kernel.body, grids, 1)
+        axes.append(tuple(map(float, ends)))
+    return _on_grid(op.kernel.body, tuple(axes), len(op.inputs))
+
+
+@lru_cache(maxsize=256)  # the maps of repeated blocks and of time steps are alike
+def _on_grid(body: tuple[Term, ...], axes: tuple[tuple[float, ...], ...], count: int) -> Array:
+    grids = [grid.reshape(-1, 1).astype(np.float32) for grid in np.meshgrid(*axes)]
+    return expressions.evaluate(body, grids + grids[-1:] * (count - len(grids)), 1)
 
 
 def _is_outside(values: Array) -> bool:
