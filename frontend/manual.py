@@ -59,6 +59,14 @@ indices from ArgMax or TopK, which must stay exact. The report lists each with t
 breaks, and `--no-host` refuses the model. Nodes are grouped so that the NPU runs as few segments as
 their dependences allow. A node that neither onnxruntime nor a plug-in can run is refused.
 
+## Recurrent nodes
+
+LSTM, GRU and RNN are unrolled, in either direction or both. One product projects the inputs of all
+steps, and each step has a product with the recurrence and a map or two. The steps share their
+weights, which are loaded once if they fit, and [keep their cells wide](quantization.md#states-and-caches).
+They are not a loop, so compile time and program size grow with their number. For a long or endless
+sequence, export a few steps and join the states with [`--state`](runtime.md#streams).
+
 ## Dynamically quantized models
 
 The NPU cannot find a scale as it runs. So the products that onnxruntime's `quantize_dynamic` writes
