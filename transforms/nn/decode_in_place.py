@@ -51,7 +51,9 @@ def _can_follow(op: nn.KernelOp) -> bool:
         case nn.Conv(groups=1):
             *pixels, depth = shape_of(op.inputs[0])
             is_pointwise = op.kernel.window == Window() and (*pixels,) == op.tensor.shape[:-1]
-            return is_pointwise and len(op.inputs) == 1 and depth <= lanes_of(op.result)
+            lanes = lanes_of(op.result)  # one that fills the array is as fast in any layout
+            is_thin = depth <= lanes and op.tensor.shape[-1] < lanes // 2
+            return is_pointwise and len(op.inputs) == 1 and is_thin
         case _:
             return isinstance(op.kernel, nn.Reshape) or bodies.is_plain(op)
 
