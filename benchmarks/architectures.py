@@ -70,6 +70,15 @@ class Network:
     def concat(self, *parts: Value) -> Value:
         return self.node("Concat", *parts, channels=sum(x.channels for x in parts), axis=1)
 
+    def channels(self, x: Value, start: int, end: int) -> Value:
+        bounds = (self.constant([value], np.int64) for value in (start, end, 1))
+        return self.node("Slice", x, *bounds, channels=end - start)
+
+    def shuffle(self, x: Value, groups: int, side: int) -> Value:
+        x = self.node("Reshape", x, self.constant([1, groups, -1, side, side], np.int64))
+        x = self.node("Transpose", x, perm=[0, 2, 1, 3, 4])
+        return self.node("Reshape", x, self.constant([1, -1, side, side], np.int64))
+
     def dense(self, x: Value, features: int, then: str | None = None, pixels: int = 1) -> Value:
         operands = (self.node("Flatten", x), self.weights(features, x.channels * pixels))
         return self.activate(
@@ -191,19 +200,16 @@ def efficientnet_b0() -> onnx.ModelProto:
     return net.classify(net.conv(x, 1280, then="Swish"))
 
 
-def shufflenet_v1(groups: int = 3, width: int = 240) -> onnx.ModelProto:
+def shufflenet_v1(groups: int = 3, width: int = 240, bottleneck: bool = True) -> onnx.ModelProto:
     net = Network(224, 224)
-
-    def reshaped(x: Value, *shape: int) -> Value:
-        return net.node("Reshape", x, net.constant(shape, np.int64))
-
     x, side = net.pool(net.conv(net.input, 24, 3, 2), 3, 2, 1), 56
     for filters, blocks in ((width, 4), (2 * width, 8), (4 * width, 4)):
         for block in range(blocks):
-            y = net.conv(x, filters // 4, groups=groups if x.channels > 24 else 1)
-            y = net.node("Transpose", reshaped(y, 1, groups, -1, side, side), perm=[0, 2, 1, 3, 4])
-            y = net.depthwise(reshaped(y, 1, -1, side, side), 3, 1 if block else 2, None)
-            y = net.conv(y, filters if block else filters - x.channels, then=None, groups=groups)
+            made = filters if block else filters - x.channels
+            is_dense = bottleneck and x.channels == 24
+            y = net.conv(x, filters // 4 if bottleneck else made, groups=1 if is_dense else groups)
+            y = net.depthwise(net.shuffle(y, groups, side), 3, 1 if block else 2, None)
+            y = net.conv(y, made, then=None, groups=groups)
             if block:
                 x = net.node("Relu", net.node("Add", x, y))
                 continue
@@ -211,6 +217,20 @@ def shufflenet_v1(groups: int = 3, width: int = 240) -> onnx.ModelProto:
             shortcut = net.node("AveragePool", x, **window)
             x, side = net.node("Relu", net.concat(y, shortcut)), side // 2
     return net.classify(x)
+
+
+def shufflenet_v2() -> onnx.ModelProto:
+    net = Network(224, 224)
+    x, side = net.pool(net.conv(net.input, 24, 3, 2), 3, 2, 1), 56
+    for half, blocks in ((58, 4), (116, 8), (232, 4)):
+        for block in range(blocks):
+            if block:
+                kept, y = net.channels(x, 0, half), net.channels(x, half, 2 * half)
+            else:
+                kept, y, side = net.conv(net.depthwise(x, 3, 2, None), half), x, side // 2
+            y = net.conv(net.depthwise(net.conv(y, half), 3, 1 if block else 2, None), half)
+            x = net.shuffle(net.concat(kept, y), 2, side)
+    return net.classify(net.conv(x, 1024))
 
 
 def unet() -> onnx.ModelProto:
@@ -235,6 +255,12 @@ def chain(layers: int = 6, height: int = 64) -> onnx.ModelProto:
     return net.model(x)
 
 
+def branches(count: int) -> onnx.ModelProto:
+    """One join of many convolutions."""
+    net = Network(16, 16, 32)
+    return net.model(net.conv(net.concat(*(net.conv(net.input, 32) for _ in range(count))), 32))
+
+
 ARCHITECTURES: dict[str, Callable[[], onnx.ModelProto]] = {
     build.__name__: build
     for build in (
@@ -244,7 +270,6 @@ ARCHITECTURES: dict[str, Callable[[], onnx.ModelProto]] = {
         mobilenet_v2,
         mobilenet_v3,
         efficientnet_b0,
-        shufflenet_v1,
         unet,
     )
 }
