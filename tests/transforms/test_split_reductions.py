@@ -104,3 +104,15 @@ def test_common_sizes_stay_whole(terms, shapes, dtype):
     tensors = [nn.Tensor(shape, dtype) for shape in shapes]
     segment = split(nn.Map(terms, len(shapes[0]) - 1), tensors, tensors[0])
     assert len(segment.body.ops) == 2
+
+
+@pytest.mark.parametrize(("rows", "length", "maps"), [(256, 32, 2), (255, 32, 1), (256, 65, 1)])
+def test_the_reciprocals_of_many_short_rows_are_a_map_of_their_own(rows, length, maps):
+    rng = np.random.default_rng(0)
+    x, sums = (random_values(rng, (1, rows, n), DType.F16) for n in (length, 1))
+    terms = body(("input", 0), ("input", 1), ("constant", 3), ("div", 2, 1), ("mul", 0, 3))
+    operands = [nn.Tensor(each.shape, DType.F16) for each in (x, sums)]
+    segment = split(nn.Map(terms), operands, nn.Tensor(x.shape))
+    assert sum(isinstance(op, nn.MapOp) for op in segment.body.ops) == maps
+    expected = x.astype(np.float32) * (3 / sums.astype(np.float32))
+    np.testing.assert_array_equal(run_nn(segment, [x, sums])[0], expected)

@@ -15,6 +15,7 @@ from ...dialects.arithmetic import DType, Rescale
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term
 from ...dialects.nn import Origin, Shape, Tensor, moves
 from ...dialects.nn.rewriting import Builder, apply_rules, rule, shape_of
+from ...dialects.npu.vector import FUNCTIONS
 from ...dialects.terms import Terms, live
 from ...targets.cost import round_up
 from .lower import fits_any_engine, scratch_bytes, used_operands
@@ -23,6 +24,7 @@ from .lower import fits_any_engine, scratch_bytes, used_operands
 SMALLEST_SRAM = 8192
 BEAT = 32
 SHORTEST_CHUNK = 2
+SHORT_ROW, MANY_ROWS = 64, 256  # beyond which another instruction costs more than it saves
 
 
 def _resized(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -195,6 +197,20 @@ def split_program(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue |
     return None
 
 
+@rule(nn.Map)
+def split_row_function(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+    """Beside its row, a function of the row's one value uses one lane. Alone it fills them all."""
+    shapes, (*rows, length) = list(map(shape_of, op.inputs)), (1, *op.tensor.shape)
+    if kernel.axis is not None or not 1 < length <= SHORT_ROW:
+        return None
+    for position, term in reversed(list(enumerate(kernel.body))):
+        if term.primitive in FUNCTIONS:
+            shape = _result_shape(live(kernel.body, position), shapes, None)
+            if shape[-1] == 1 and prod(shape) == prod(rows) >= MANY_ROWS:
+                return _Splitter(op, kernel, build).peel(position)
+    return None
+
+
 @dataclass(frozen=True)
 class SplitReductions(ModulePass):
     """Splits each map whose reduced axis is too long for a tile in the smallest SRAM, of 8 KiB.
@@ -204,10 +220,11 @@ class SplitReductions(ModulePass):
     That changes the order of a sum, so the pass never looks at the target.
 
     A map is split too if its program could exceed 128 steps, 8 inputs or 2 tables, the least that
-    a target holds. A term is then stored in its own type, which changes no value.
+    a target holds. So is one with many short rows, which takes a quotient or a function of one
+    value for each. A term is then stored in its own type, which changes no value.
     """
 
     name = "nn-split-reductions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, split_program, split_reduction)
+        apply_rules(op, split_program, split_reduction, split_row_function)
