@@ -147,6 +147,10 @@ def ours(
 def theirs(
     model: onnx.ModelProto, calib: list[Inputs], test: list[Inputs]
 ) -> Iterator[list[Inputs]]:
+    return (on_onnxruntime(their_model(model, calib, calibrate_method=x), test) for x in METHODS)
+
+
+def their_model(model: onnx.ModelProto, calib: list[Inputs], **options: object) -> bytes:
     """With per-channel weights, which need opset 13, and with batch normalization folded."""
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     model = onnx.version_converter.convert_version(model, max(opset, 13))
@@ -160,15 +164,12 @@ def theirs(
         open_session(model.SerializeToString(), basic, str(source))
         # It holds all the tensors of this many samples at once.
         few = {"CalibStridedMinMax": max(k for k in range(1, 11) if len(calib) % k == 0)}
-        for method in METHODS:
-            quantize = partial(
-                quantize_static, source, result, calibrate_method=method, extra_options=few
-            )
-            try:
-                quantize(Reader(calib), per_channel=True)
-            except ValueError:  # on a bias of rank 2
-                quantize(Reader(calib), per_channel=False)
-            yield on_onnxruntime(result, test)
+        quantize = partial(quantize_static, source, result, extra_options=few, **options)
+        try:
+            quantize(Reader(calib), per_channel=True)
+        except ValueError:  # on a bias of rank 2
+            quantize(Reader(calib), per_channel=False)
+        return result.read_bytes()
 
 
 def sqnr_db(expected: list[Inputs], actual: list[Inputs]) -> float:

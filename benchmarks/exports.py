@@ -1,11 +1,13 @@
 """The accuracy of exported models, run by the runtime of their format.
 
     python benchmarks/exports.py [MODEL.onnx CALIB TEST]... [--format NAME]... [--baseline] [--vela]
+                                 [--time]
 
 A figure is the signal-to-noise ratio of the worst output, against onnxruntime on the original.
 Without a model, it takes those of accuracy.py, and calibrates on half of their samples.
 `--baseline` adds the best of onnxruntime's three calibrators.
 `--vela` adds how many operators Vela leaves on the CPU of an Ethos-U55-128, under `--native-io`.
+`--time` adds onnxruntime's time on one thread for the ONNX export, and for its own INT8 model.
 """
 
 import argparse
@@ -13,19 +15,23 @@ import logging
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import accuracy
 import numpy as np
 import onnx
+import onnxruntime
 import tflite
 from calibration import Inputs
+from onnxruntime.quantization import QuantType
 
 import npuc
 from npuc.compiler.exports import open_export
 
-FORMATS = ("tflite",)
+FORMATS = ("tflite", "onnx")
+TIMED_RUNS = 100
 
 
 def workloads(
@@ -56,6 +62,19 @@ def left_on_cpu(path: Path) -> int:
     return sum(model.OperatorCodes(index).CustomCode() != b"ethos-u" for index in indices)
 
 
+def microseconds(models: list[bytes], inputs: Inputs) -> list[float]:
+    """The median processor time of a pass. The models take turns, so that noise hits all alike."""
+    level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    sessions = [accuracy.open_session(model, level) for model in models]
+
+    def timed(session: onnxruntime.InferenceSession) -> float:
+        start = time.thread_time()
+        session.run(None, inputs)
+        return 1e6 * (time.thread_time() - start)
+
+    return np.median([list(map(timed, sessions)) for _ in range(TIMED_RUNS)], 0).tolist()
+
+
 def measure(
     model: onnx.ModelProto,
     calib: list[Inputs],
@@ -74,6 +93,13 @@ def measure(
     if options.vela:
         native = exported(model, calib, folder / "native.tflite", native_io=True)
         row["operators on Vela's CPU"] = left_on_cpu(native)
+    if options.time:
+        path = folder / "model.onnx"
+        models = [(path if path.exists() else exported(model, calib, path)).read_bytes()]
+        for kind in (QuantType.QInt8, QuantType.QUInt8):
+            models.append(accuracy.their_model(model, calib[:10], activation_type=kind))
+        ours, *theirs = microseconds(models, test[0])
+        row |= {"onnx, us": ours, "onnxruntime's INT8, us": min(theirs)}  # the faster type counts
     return row
 
 
@@ -83,6 +109,7 @@ def main() -> None:
     parser.add_argument("--format", choices=FORMATS, action="append")
     parser.add_argument("--baseline", action="store_true")
     parser.add_argument("--vela", action="store_true")
+    parser.add_argument("--time", action="store_true")
     options = parser.parse_args()
     logging.disable(logging.WARNING)  # onnxruntime's advice
     for name, model, calib, test in workloads(options.paths):

@@ -19,6 +19,7 @@ from ..dialects.module import target_of
 from ..dialects.nn.constraints import FixedGrid
 from ..errors import Error
 from ..targets import cost
+from ..transforms.quantize import StoreLookups
 from .pipelines import Optimizations, to_machine
 
 
@@ -58,8 +59,6 @@ def find_backend(name: str | None = None, output: str | Path = "") -> Backend:
     plugins.load_all()
     suffix = Path(output).suffix.lower()
     name = name or {s: n for n, kind in _BACKENDS.items() for s in kind.suffixes}.get(suffix)
-    if not name and suffix == ".onnx":
-        raise Error(f"{output}: no back end writes {suffix} files; name a loadable .npu")
     name = name or Edge.name
     if name not in _BACKENDS:
         raise Error(f"no back end is called {name!r}; use {', '.join(_BACKENDS)}")
@@ -135,3 +134,22 @@ class TFLite(Backend):
         from ..transforms import tflite
 
         return serialize(*tflite.lower(module))
+
+
+class Onnx(Backend):
+    """A QDQ model in standard operators, which onnxruntime fuses into integer kernels."""
+
+    name, suffixes = "onnx", (".onnx",)
+
+    def constraints(self, module: ModuleOp) -> nn.Constraints:
+        return nn.Constraints(
+            residual=False, table=False, lanes=1, symmetric_factors=False, lookups=False
+        )
+
+    def passes(self, optimizations: Optimizations) -> Sequence[ModulePass]:
+        return [StoreLookups()]
+
+    def write(self, module: ModuleOp) -> bytes:
+        from ..transforms.onnx import lower
+
+        return lower(module).SerializeToString()

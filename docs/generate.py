@@ -35,6 +35,7 @@ from npuc.errors import Error
 from npuc.tools import cli
 from npuc.tools.opt import DESCRIPTION
 from npuc.tools.opt.tool import NpuOpt
+from npuc.transforms.onnx import TO_ONNX
 from npuc.transforms.tflite import TO_TFLITE
 
 DOCS = Path(__file__).parent
@@ -297,7 +298,7 @@ def commands_page():
     return [*parts, "## npu-opt", DESCRIPTION, flags_table(actions)]
 
 
-EXPORTS = {"tflite": TO_TFLITE}
+EXPORTS = {"tflite": TO_TFLITE, "onnx": TO_ONNX}
 
 
 def export_page():

@@ -34,7 +34,8 @@ class Constraints:
     `scaling`, only weights can undo a gain. Without `rescaling_pools`, the mean of a window has
     its input's scale. The results of the functions in `fixed` always have one grid. Maps get typed
     bodies only for `edge`, and with `typed_maps`. Without `symmetric_factors`, both factors of a
-    product of activations may have a zero point.
+    product of activations may have a zero point. Without `lookups`, a function of one INT8 tensor
+    stays a map.
     """
 
     backend: str = "edge"
@@ -50,6 +51,7 @@ class Constraints:
     fixed: tuple[FixedGrid, ...] = ()
     typed_maps: bool = False
     symmetric_factors: bool = True
+    lookups: bool = True
 
 
 @irdl_attr_definition

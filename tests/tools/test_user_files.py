@@ -425,9 +425,9 @@ def test_a_damaged_state_dump_is_called_one(refused, name, cut):
     refused(("dump", name), f"{name}: damaged, or not a state dump")
 
 
-@pytest.mark.parametrize("name", ["out.ONNX"])
-def test_a_loadable_takes_another_format_s_suffix_only_on_demand(name, refused, npuc_command):
-    refused((*COMPILE[:-1], name), "no back end writes")
+def test_a_loadable_takes_another_format_s_suffix_only_on_demand(npuc_command):
+    npuc_command(*COMPILE[:-1], name := "out.ONNX")
+    onnx.checker.check_model(Path(name).read_bytes())
     npuc_command(*COMPILE[:-1], name, "--backend", "edge")
     assert Loadable.load(name).programs
 

@@ -13,7 +13,7 @@ from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term, eva
 P = Primitive
 _SIZES = np.concatenate([np.geomspace(1e-6, 1e6, 97), np.arange(0.1, 8, 0.1)])
 PROBES = np.concatenate([-_SIZES, _SIZES]).astype(np.float32)
-FAR = np.float32([-1e30, 1e30])
+FAR = np.array([-1e30, 1e30], np.float32)
 
 PAIRWISE = (P.ADD, P.SUB, P.MUL, P.MIN, P.MAX)
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -89,8 +89,20 @@ def _reduction(body: Expression, length: int) -> Form | None:
     return Form(names[body]) if body in names else None
 
 
+def _may_hide_from_probes(body: Expression, term: Term) -> bool:
+    """Any test but that of the input's sign could single out values between two probes."""
+    operands = [body[k] for k in term.operands]
+    if term.primitive is P.LESS:
+        return set(operands) != {Term(P.INPUT), Term(P.CONSTANT)}
+    return term.primitive is P.EQUAL or (
+        term.primitive is P.SELECT and operands[0].primitive is not P.LESS
+    )
+
+
 @np.errstate(all="ignore")
 def _function(body: Expression) -> Form | None:
+    if any(_may_hide_from_probes(body, term) for term in body):
+        return None
     values, x = evaluate(body, [PROBES]), PROBES.astype(np.float64)
 
     def gives(expected: Array) -> bool:

@@ -29,10 +29,10 @@ def is_quantized(module: ModuleOp) -> bool:
 
 
 def kernel_ops(module: ModuleOp) -> list[nn.KernelOp]:
-    return [op for segment in segments(module) for op in _kernel_ops(segment)]
+    return [op for segment in segments(module) for op in segment_ops(segment)]
 
 
-def _kernel_ops(segment: func.FuncOp) -> Iterator[nn.KernelOp]:
+def segment_ops(segment: func.FuncOp) -> Iterator[nn.KernelOp]:
     """Weights and other parameters count as part of the op that reads them."""
     for op in segment.body.ops:
         if isinstance(op, nn.KernelOp) and not (isinstance(op, nn.ConstantOp) and op.is_parameter):
@@ -43,7 +43,7 @@ def tensors(module: ModuleOp) -> Iterator[SSAValue]:
     """Every argument and result, each before its uses."""
     for segment in segments(module):
         yield from segment.args
-        yield from (op.result for op in _kernel_ops(segment))
+        yield from (op.result for op in segment_ops(segment))
 
 
 def kernel_of(item: SSAValue | Operation) -> nn.Kernel | None:

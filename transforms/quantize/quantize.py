@@ -79,7 +79,7 @@ class Quantize(ModulePass):
         lowering.convert_ports()
         for segment in segments(op):
             Rewriter.replace_op(segment, lowering.segment(segment))
-        if nn.constraints_of(op).expressions:
+        if nn.constraints_of(op).expressions and nn.constraints_of(op).lookups:
             Tabulate().apply(ctx, op)
         if nn.constraints_of(op).table:
             TabulateExponentials().apply(ctx, op)

@@ -48,7 +48,8 @@ def _keeps_range(op: nn.KernelOp) -> bool:
 
 def carries_gains(op: nn.KernelOp) -> bool:
     """Whether `op` is a map that must pass its operands' gains on, as a sum and a ReLU can."""
-    if not isinstance(op.kernel, nn.Map) or nn.constraints_of(op).scaling:
+    allowed = nn.constraints_of(op)
+    if not isinstance(op.kernel, nn.Map) or (allowed.scaling and allowed.residual):
         return False
     return is_homogeneous(op.kernel) and len(set(map(channel_count, op.inputs))) == 1
 

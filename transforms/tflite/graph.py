@@ -17,7 +17,6 @@ Grid = nn.Quantization
 Clamp = tuple[float, float]
 
 FLOAT = "float32"
-WAY_OUT = "end the model before it with --outputs"
 ORIGINAL = "export the float model that it was made from, with --calib"
 
 # Each operator that is ever written: the table of its options, and its first version with INT8.
@@ -66,13 +65,6 @@ ACTIVATIONS = {
     "RELU_N1_TO_1": (-1, 1),
     "RELU6": (0, 6),
 }
-
-
-class Unsupported(Exception):
-    """Says what an op does that TFLite cannot. The lowering adds the node."""
-
-    def __init__(self, cause: str, way_out: str = WAY_OUT) -> None:
-        self.cause, self.way_out = cause, way_out
 
 
 def grid_of(x: Tensor) -> Grid:

@@ -13,9 +13,10 @@ from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments
 from ...dialects.nn.ports import stored_manifest
 from ...errors import Error
+from ..export import WAY_OUT, host_grid
 from ..nn.parts import inverse
 from ..quantize.graph import kernel_ops, results_of
-from .graph import FLOAT, ORIGINAL, WAY_OUT, Graph, Grid, codes, grid_of, shaped
+from .graph import FLOAT, ORIGINAL, Graph, Grid, codes, grid_of, shaped
 from .moves import transpose
 from .patterns import TO_TFLITE
 
@@ -79,22 +80,6 @@ def _permute(graph: Graph, x: Tensor, split: nn.Shape, axes: nn.Shape) -> Tensor
     return transpose(graph, graph.reshape(x, split), axes)
 
 
-def _host_grid(port: Port, grid: Grid) -> Grid | None:
-    """That on which a tensor of 8 bits holds the real values that the layers see, if one does."""
-    if port.tensor.dtype not in ("int8", "uint8") or np.ptp(port.scale) or np.ptp(port.offset):
-        return None
-    zero_point = (grid.zero_point - port.offset[0]) * port.scale[0]
-    bounds = np.iinfo(port.tensor.dtype)
-    is_whole = (
-        abs(zero_point - round(zero_point)) < 1e-3 and bounds.min <= round(zero_point) <= bounds.max
-    )
-    return (
-        Grid(grid.scale / port.scale[0], round(zero_point))
-        if is_whole and port.scale[0] > 0
-        else None
-    )
-
-
 def _affine(graph: Graph, x: Tensor, port: Port, *steps: tuple[str, float, np.ndarray]) -> Tensor:
     """Each step is an operator, the value that would change nothing, and its operand."""
     for code, neutral, values in steps:
@@ -107,7 +92,7 @@ def _affine(graph: Graph, x: Tensor, port: Port, *steps: tuple[str, float, np.nd
 
 def _enter(graph: Graph, x: Tensor, port: Port, grid: Grid) -> Tensor:
     """From the host's values to codes."""
-    if own := _host_grid(port, grid):
+    if own := host_grid(port, grid):
         x.scales, x.zero_points = [own.scale], [own.zero_point]
         is_same = x.dtype == "int8" and own == grid
         return x if is_same else graph.add("QUANTIZE", [x], codes(x.shape, grid))
@@ -125,7 +110,7 @@ def _leave(graph: Graph, y: Tensor, port: Port) -> Tensor:
     """From codes to the host's values."""
     is_widened, dtype = y.dtype == FLOAT, port.tensor.dtype
     grid = Grid(1.0) if is_widened else grid_of(y)
-    if not is_widened and (own := _host_grid(port, grid)):
+    if not is_widened and (own := host_grid(port, grid)):
         if dtype == "int8" and own.zero_point == grid.zero_point and isclose(own.scale, grid.scale):
             return y
         return graph.add("QUANTIZE", [y], Tensor("", y.shape, dtype, [own.scale], [own.zero_point]))

@@ -1,14 +1,15 @@
 """Spells any rearrangement in slices, joins, pads and transpositions."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from ...backend.tflite.flatbuffer import Tensor
 from ...dialects.arithmetic import Array
+from ..export import Assembler, Part, as_range
 from ..nn import strides
 from .graph import Graph, codes, grid_of, integers, shaped
 
@@ -19,17 +20,6 @@ MOST_SLICES = 8  # beyond these, one GATHER is less work
 FEW_PHASES = 4  # of a pixel shuffle, that are sliced and joined rather than transposed
 
 
-class Part(NamedTuple):
-    """Along each axis, position `i` of a result takes `takes[axis][i]` of `source`; -1 is none."""
-
-    source: Tensor
-    takes: tuple[Array, ...]
-
-    def at(self, axis: int, positions: Array | slice) -> "Part":
-        takes = (take[positions] if a == axis else take for a, take in enumerate(self.takes))
-        return Part(self.source, tuple(takes))
-
-
 def _around(shape: Sequence[int], axis: int, size: int) -> tuple[int, int, int]:
     return prod(shape[:axis]), size, prod(shape[axis + 1 :])
 
@@ -38,40 +28,18 @@ def _resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def assemble(graph: Graph, parts: Sequence[Part], fill: int) -> Tensor:
-    """Joins the parts along the axis that cuts the fewest of them, and each side in turn."""
-    covers = [np.stack(takes) >= 0 for takes in zip(*(p.takes for p in parts), strict=True)]
-    ends = [np.flatnonzero(cover.any(0))[[0, -1]].tolist() for cover in covers]
-    margins = [(a, cover.shape[1] - 1 - b) for (a, b), cover in zip(ends, covers, strict=True)]
-    if np.any(margins):
-        for axis, (first, last) in enumerate(ends):
-            parts = [part.at(axis, slice(first, last + 1)) for part in parts]
-        return pad(graph, assemble(graph, parts, fill), margins, fill)
-    if len(parts) == 1:
-        return _take(graph, parts[0], fill)
-    # Positions that the same parts cover go together.
-    kinds = [np.unique(cover.T, axis=0) for cover in covers]
-    axis = min((a for a, k in enumerate(kinds) if k.any(1).sum() > 1), key=lambda a: kinds[a].sum())
-    groups = [np.flatnonzero((kind == covers[axis].T).all(1)) for kind in kinds[axis] if kind.any()]
-    groups.sort(key=lambda positions: positions[0])
-    sides = [
-        assemble(graph, [p.at(axis, at) for p in parts if p.takes[axis][at[0]] >= 0], fill)
-        for at in groups
-    ]
-    order, placed = np.full(covers[axis].shape[1], -1), np.concatenate(groups)
-    order[placed] = np.arange(len(placed))
-    return _select(graph, join(graph, sides, axis), axis, order, fill)
+def assemble(graph: Graph, parts: Sequence[Part[Tensor]], fill: int) -> Tensor:
+    return Assembler[Tensor](
+        partial(pad, graph, fill=fill),
+        partial(_take, graph, fill=fill),
+        partial(join, graph),
+        partial(_select, graph, fill=fill),
+    ).assemble(parts)
 
 
-def _as_range(take: Array) -> range | None:
-    step = int(take[1] - take[0]) if len(take) > 1 else 1
-    is_even = step and take.min() >= 0 and (np.diff(take) == step).all()
-    return range(int(take[0]), int(take[-1]) + step, step) if is_even else None
-
-
-def _take(graph: Graph, part: Part, fill: int) -> Tensor:
+def _take(graph: Graph, part: Part[Tensor], fill: int) -> Tensor:
     x, takes = part.source, list(part.takes)
-    ranges = list(map(_as_range, takes))
+    ranges = list(map(as_range, takes))
     x = crop(graph, x, [found or range(n) for found, n in zip(ranges, x.shape, strict=True)])
     takes = [np.arange(len(t)) if found else t for found, t in zip(ranges, takes, strict=True)]
     if len(takes) == 4:
@@ -92,13 +60,13 @@ def _take(graph: Graph, part: Part, fill: int) -> Tensor:
 
 def _select(graph: Graph, x: Tensor, axis: int, take: Array, fill: int) -> Tensor:
     shape, size = _resized(x.shape, axis, len(take)), x.shape[axis]
-    if found := _as_range(take):
+    if found := as_range(take):
         return _slice(graph, x, axis, found)
     if take.min() < 0:
         x = pad(graph, x, [(0, int(a == axis)) for a in range(len(shape))], fill)
         take = np.where(take < 0, size, take)
     for count in range(2, MOST_SLICES + 1):  # slices that take turns, as in a shuffle
-        phases = [] if len(take) % count else [_as_range(take[k::count]) for k in range(count)]
+        phases = [] if len(take) % count else [as_range(take[k::count]) for k in range(count)]
         if phases and len(take) > count and all(phases):
             outer, _, inner = _around(shape, axis, 1)
             rows = (1, outer, len(take) // count, inner)

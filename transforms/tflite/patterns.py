@@ -14,28 +14,16 @@ from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.locations import refusal
 from ...dialects.nn.base import parameter
-from ...dialects.nn.rewriting import users
 from ...dialects.syntax import plain
 from ...dialects.windows import Window
 from ..conversion import Patterns
+from ..export import Part, Unsupported, takes_of, with_node
 from ..nn.forms import PAIRWISE, Form, form_of_op
 from ..nn.linear import Linear, linear_form
 from ..quantize.graph import computing_readers
 from ..quantize.tabulate import CODES
 from . import moves, windows
-from .graph import (
-    FIXED,
-    FLOAT,
-    ORIGINAL,
-    Graph,
-    Grid,
-    Unsupported,
-    codes,
-    grid_of,
-    integers,
-    limits,
-    shaped,
-)
+from .graph import FIXED, FLOAT, ORIGINAL, Graph, Grid, codes, grid_of, integers, limits, shaped
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Tensor])
 
@@ -68,18 +56,12 @@ def lowers(*kinds: type[nn.KernelOp]) -> Callable[[Pattern], Pattern]:
                 made = build(graph, op, result, *(graph.values[x] for x in op.inputs))
                 graph.define(op.result, made, origin.tensor)
             except Unsupported as rule:
-                raise refusal(_with_node(op), f"in TFLite {rule.cause}; {rule.way_out}") from None
+                raise refusal(with_node(op), f"in TFLite {rule.cause}; {rule.way_out}") from None
 
         pattern.__doc__ = build.__doc__
         return build
 
     return enter
-
-
-def _with_node(op: nn.KernelOp) -> nn.KernelOp:
-    """A constant, or a conversion that the compiler added, goes by its reader."""
-    reader = next((x for x in users(op.result) if isinstance(x, nn.KernelOp)), None)
-    return op if op.origin.nodes or not reader else _with_node(reader)
 
 
 def _is_rescaled(op: nn.KernelOp) -> bool:
@@ -143,12 +125,10 @@ def reshape(graph: Graph, op: nn.ReshapeOp, result: Tensor, x: Tensor) -> Tensor
 def move(graph: Graph, op: nn.MoveOp, result: Tensor, *sources: Tensor) -> Tensor:
     """`STRIDED_SLICE`, `CONCATENATION`, `PAD`, `PADV2`, `RESIZE_NEAREST_NEIGHBOR` and `TRANSPOSE`.
     Shuffles of channels and pixels are slices and joins. An irregular order is a `GATHER`."""
-    parts: list[moves.Part] = []
-    for piece in op.kernel.pieces:
-        takes = tuple(np.full(size, -1) for size in result.shape)
-        for axis, take in enumerate(takes):
-            np.put(take, *piece.positions(axis))
-        parts.append(moves.Part(moves.transpose(graph, sources[piece.operand], piece.axes), takes))
+    parts = [
+        Part(moves.transpose(graph, sources[p.operand], p.axes), takes_of(p, result.shape))
+        for p in op.kernel.pieces
+    ]
     return moves.assemble(graph, parts, int(op.kernel.fill))
 
 

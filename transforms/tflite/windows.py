@@ -9,7 +9,8 @@ from ...backend.tflite.flatbuffer import Tensor
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.windows import PoolKind, Window
-from .graph import Clamp, Graph, Unsupported, grid_of, integers, shaped
+from ..export import Unsupported, window_margins
+from .graph import Clamp, Graph, grid_of, integers, shaped
 from .moves import crop, pad
 
 SAME, VALID = 0, 1
@@ -24,14 +25,6 @@ def _same_padding(x: Tensor, window: Window) -> tuple[list[int], list[int]]:
     return sizes, [max(window.extent(a, sizes[a]) - x.shape[1 + a], 0) // 2 for a in (0, 1)]
 
 
-def _margins(x: Tensor, window: Window, result: Tensor) -> list[tuple[int, int]]:
-    """Where the last window ends before the input does, the margin after it is negative."""
-    return [
-        (before, window.extent(axis, result.shape[1 + axis]) - before - x.shape[1 + axis])
-        for axis, before in enumerate(window.pad)
-    ]
-
-
 def _is_same(x: Tensor, window: Window, result: Tensor) -> bool:
     return _same_padding(x, window) == (list(result.shape[1:3]), list(window.pad))
 
@@ -40,7 +33,7 @@ def _padded(
     graph: Graph, x: Tensor, window: Window, result: Tensor, fill: int
 ) -> tuple[Tensor, dict[str, Any]]:
     """The input and options for which an operator slides as `window` does."""
-    margins, padding = _margins(x, window, result), VALID
+    margins, padding = window_margins(window, x.shape, result.shape), VALID
     if np.max(margins) > 0 and _is_same(x, window, result):
         padding = SAME
     else:
@@ -92,7 +85,10 @@ def convolve(
 
 def pool(graph: Graph, x: Tensor, kernel: nn.Pool, result: Tensor) -> Tensor:
     window, ratio, grid = kernel.window, kernel.rescale.multiplier, grid_of(result)
-    is_mean, is_padded = kernel.kind is PoolKind.MEAN, np.max(_margins(x, window, result)) > 0
+    is_mean, is_padded = (
+        kernel.kind is PoolKind.MEAN,
+        np.max(window_margins(window, x.shape, result.shape)) > 0,
+    )
     is_dense = all(1 in pair for pair in zip(window.kernel, window.dilation, strict=True))
     has_factor = not isclose(ratio * grid.scale, x.scales[0], rel_tol=1e-5)
     if is_mean and not (has_factor or is_padded or window.slides(result.shape[1:3])):
@@ -147,7 +143,9 @@ def _mean_without_padding(graph: Graph, x: Tensor, window: Window, result: Tenso
 
 
 def _dilated_maximum(graph: Graph, x: Tensor, window: Window, result: Tensor) -> Tensor:
-    margins = [(before, max(after, 0)) for before, after in _margins(x, window, result)]
+    margins = [
+        (before, max(after, 0)) for before, after in window_margins(window, x.shape, result.shape)
+    ]
     x = pad(graph, x, [(0, 0), *margins, (0, 0)], -128)
     for axis in (0, 1):
         spans, taps = [range(x.shape[1]), range(x.shape[2])], list[Tensor]()
