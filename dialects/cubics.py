@@ -92,10 +92,15 @@ def coefficients(table: Table) -> Array:
         return np.array([[round(value) for value in column] for column in exact], np.int64)
 
 
+def turn() -> int:
+    """`2ᵉ / 2π` for the greatest exponent, with 96 bits of fraction."""
+    with localcontext(_PRECISE):
+        return int(2 ** (GREATEST_EXPONENT + 96) / (2 * _pi()))
+
+
 @cache
 def turn_windows() -> Array:
     """`[2, exponents]`: the first 64 bits of the fraction of `2ᵉ / 2π`, and the next 32."""
-    with localcontext(_PRECISE):
-        bits = int(2 ** (GREATEST_EXPONENT + 96) / (2 * _pi()))
+    bits = turn()
     windows = [bits >> shift for shift in range(GREATEST_EXPONENT - LEAST_EXPONENT, -1, -1)]
     return np.array([divmod(window % 2**96, 2**32) for window in windows], np.uint64).T.copy()

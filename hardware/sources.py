@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..targets import Target
+from .cubics_package import cubics_package
 from .package import isa_package
 
 RTL = Path(__file__).with_name("rtl")
@@ -15,6 +16,7 @@ def sources(target: Target) -> dict[str, bytes]:
     """Each file's content by its name, and a list of them in an order that compiles."""
     files = {path.name: path.read_bytes() for path in RTL.glob("*.sv")}
     files["npu_isa_pkg.sv"] = isa_package(target).encode()
+    files["npu_cubics_pkg.sv"] = cubics_package().encode()
     others = sorted(files.keys() - FIRST, key=lambda name: (not name.endswith("_pkg.sv"), name))
     order = [*FIRST, *others]
     listing = "".join(f"{name}\n" for name in order)

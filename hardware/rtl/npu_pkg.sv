@@ -39,6 +39,13 @@ package npu_pkg;
     return '{valid: valid, address: address, from: '0, to: count, window: window};
   endfunction
 
+  // An SRAM address has few bits, even before it wraps. Dropping the others keeps products small.
+  /* verilator lint_off UNUSEDSIGNAL */
+  function automatic address_t in_sram(address_t address);
+    return address_t'(signed'(address[$bits(size_t)+1:0]));
+  endfunction
+  /* verilator lint_on UNUSEDSIGNAL */
+
   localparam int unsigned ActBanks = SramActivationBytes / SramBankBytes;
   localparam int unsigned WeightBanks = SramWeightBytes / SramBankBytes;
   localparam int unsigned AccBanks = SramAccumulatorBytes / SramBankBytes;
