@@ -24,7 +24,7 @@ def checked(model, least_db=30, **options):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 97])  # 97 widens an output that is also read
 def test_a_random_graph_agrees_with_the_interpreter(seed):
     model = random_model(np.random.default_rng(seed), prequantized=False)
     if lacking := [node for node in model.graph.node if node.op_type in ("LRN", "Atan")]:

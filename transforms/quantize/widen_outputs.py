@@ -55,7 +55,7 @@ def _in_float32(value: SSAValue, build: Builder, made: dict[SSAValue, SSAValue])
         tensor = replace(nn.Tensor.of(value), dtype=DType.F32, quantization=None)
         if op := _move(value):
             operands = [_in_float32(x, build, made) for x in op.inputs]
-            made[value] = build.op(op.kernel, operands, tensor, op.origin)
+            made[value] = build.op(op.kernel, operands, tensor, replace(op.origin, tensor=""))
         else:
             source = _unrounded(value)
             codes = Encoding(DType.I8, nn.Tensor.of(source).quantization)
