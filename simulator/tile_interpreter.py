@@ -134,7 +134,7 @@ class _Interpreter:
             multipliers[channels],
             layer.kernel.write_back,
             layer.result.dtype,
-            self.read(op.residual, box) if op.residual else None,
+            self.read(op.residual, layer.broadcast(-1, box)) if op.residual else None,
             layer.kernel.table,
         )
         self.write(op.destination, box, values)

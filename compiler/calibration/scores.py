@@ -42,8 +42,6 @@ class Peaks:
         self._latest[operands[0]] = None
         peaks = sum(masks, scores).max(-1)
         peaks = peaks[peaks > ABSORBING / 2]  # or else all of the row is masked
-        if any(((mask < 0) & (mask > -2 * WIDEST)).any() for mask in masks):
-            peaks = np.array([inf])  # a bias, which INT8 would round more coarsely than scores
         low, high = self._peaks[value]
         self._peaks[value] = float(peaks.min(initial=low)), float(peaks.max(initial=high))
 

@@ -49,10 +49,8 @@ class Product(Kernel):
             "only an INT8 result has a rounding or a zero point",
         )
         require(steps.clamp[0] <= steps.clamp[1], "a clamp goes from low to high")
-        require(
-            not steps.residual or operands[-1].shape == result.shape,
-            "the residual must have the result's shape",
-        )
+        if steps.residual:
+            self.check_residual(operands[-1].shape, result.shape)
         bias, scales = self.parameters(result.shape[-1], operands[0].dtype)
         require(
             bias.shape == scales.shape == result.shape[-1:],
@@ -68,6 +66,9 @@ class Product(Kernel):
                 "a table has 256 INT8 entries and gives an INT8 result",
             )
             require(steps.clamp == WriteBack().clamp, "a table takes the place of the clamp")
+
+    def check_residual(self, residual: Shape, result: Shape) -> None:
+        require(residual == result, "the residual must have the result's shape")
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
         bias, scales = self.parameters(result.shape[-1], DType.of(operands[0]))
@@ -147,7 +148,7 @@ class MatMul(Product):
     """The product of two activations: `[N, H, M, K]` and `[N, H, C, K]` give `[N, H, M, C]`.
 
     Each is taken less its entry in `zero_points`. Either may hold its heads side by side instead,
-    as `[N, 1, M, H * K]` or `[1, N, M, H * K]`.
+    as `[N, 1, M, H * K]` or `[1, N, M, H * K]`. Samples, heads and rows may share the residual.
     """
 
     mnemonic = "matmul"
@@ -162,6 +163,13 @@ class MatMul(Product):
         require((*a[:2], a[3]) == (*b[:2], b[3]), rule)
         require(result.shape == (*a[:3], b[2]), "the result must be [N, H, M, C]")
         require(operands[0].dtype is operands[1].dtype, "operands must have one element type")
+
+    def check_residual(self, residual: Shape, result: Shape) -> None:
+        require(
+            residual[3:] == result[3:]
+            and all(own in (1, size) for own, size in zip(residual, result, strict=True)),
+            "the residual must be [N, H, M, C], with 1 for any of N, H and M that share it",
+        )
 
     def sums(self, operands: Sequence[Array], result: Tensor) -> Array:
         operands = [_heads_apart(x, result.shape) for x in operands[:2]]

@@ -67,6 +67,19 @@ class Layer:
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box | None:
         return box
 
+    def broadcast(self, operand: int, box: Box) -> Box:
+        """What `box` reads of an operand that is repeated along its axes of one value."""
+        shape, sizes = self.operands[operand].shape, self.result.shape
+        if shape == sizes:
+            return box
+        (first, low), (last, high) = divmod(box[0][0], sizes[1]), divmod(box[0][1] - 1, sizes[1])
+        if shape[1] != sizes[1] or (shape[0] == 1 and first != last):
+            low, high = 0, shape[1] - 1
+        if shape[0] == 1:
+            first = last = 0
+        columns, channels = (box[a - 1] if shape[a] == sizes[a] else (0, shape[a]) for a in (2, 3))
+        return (first * shape[1] + low, last * shape[1] + high + 1), columns, channels
+
     def outline(self, box: Box) -> object:
         """Boxes of one size and outline, whose reads have one size, are computed in one way."""
         return box[0][0] % self.seam if len(at_seams(box[0], self.seam)) > 1 else None
@@ -128,16 +141,7 @@ class MapLayer(Layer):
         return super().geometry(), self.kernel.axis, len(self.tables)
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
-        shape, sizes = self.operands[operand].shape, self.result.shape
-        if shape == sizes:
-            return box
-        (first, low), (last, high) = divmod(box[0][0], sizes[1]), divmod(box[0][1] - 1, sizes[1])
-        if shape[1] != sizes[1] or (shape[0] == 1 and first != last):
-            low, high = 0, shape[1] - 1
-        if shape[0] == 1:
-            first = last = 0
-        columns, channels = (box[a - 1] if shape[a] == sizes[a] else (0, shape[a]) for a in (2, 3))
-        return (first * shape[1] + low, last * shape[1] + high + 1), columns, channels
+        return self.broadcast(operand, box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -349,7 +353,7 @@ class MatMulLayer(ProductLayer):
 
     def reads(self, operand: int, box: Box, part: Box | None = None) -> Box:
         if operand > 1:
-            return box
+            return self.broadcast(operand, box)
         depth, heads = self.depth(box[2])[2][1], self.result.shape[1]
         low, high = part[2] if part else (0, depth)
         if self.operands[operand].shape[3] == depth:

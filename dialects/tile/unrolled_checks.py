@@ -230,7 +230,9 @@ class TileChecker:
             "it takes a residual if its layer does",
         )
         if op.residual:
-            self._access(op.residual, box, layer.operands[-1].dtype, dense=dense)
+            self._access(
+                op.residual, layer.broadcast(-1, box), layer.operands[-1].dtype, dense=dense
+            )
         self._access(op.destination, box, layer.result.dtype, EITHER, writes=True, dense=dense)
         widths = {buffer_of(x).extent[2] for x in (op.residual, op.destination) if x}
         require(

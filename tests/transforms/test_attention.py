@@ -8,7 +8,7 @@ from tiled_graphs import Descent, module_of, shape
 import npuc
 from npuc.compiler.driver import prepare, quantize_model
 from npuc.dialects import nn, npu
-from npuc.dialects.arithmetic import DType
+from npuc.dialects.arithmetic import DType, Rescale, WriteBack
 from npuc.dialects.expressions import Primitive
 from npuc.simulator.interpreter import interpret
 
@@ -107,9 +107,9 @@ def score_types(module):
 
 
 @pytest.mark.parametrize(
-    ("heat", "slope", "dtype"), [(1, 0, DType.I8), (6, 0, DType.F16), (1, 0.1, DType.F16)]
+    ("heat", "slope", "dtype"), [(1, 0, DType.I8), (6, 0, DType.F16), (1, 0.1, DType.I8)]
 )
-def test_scores_are_int8_if_their_peaks_lie_close_and_have_no_bias(heat, slope, dtype):
+def test_scores_are_int8_if_their_peaks_lie_close(heat, slope, dtype):
     g, distances = Graph(), np.abs(np.arange(40) - np.arange(40)[:, None])
     bias = g.constant(np.float32(-slope * distances)) if slope else None
     model = g.model(attention(g, g.input(1, 40, 64), 40, 2, 32, bias, heat=heat))
@@ -180,3 +180,18 @@ def test_heads_are_addressed_where_they_fill_beats(samples, depth, target):
     seen = Descent(module_of(network, target), jitter=1)
     runs = {move.shape[-1] for move in seen.instructions(npu.Move)}
     assert not runs if depth == 32 else min(runs) >= depth
+
+
+@pytest.mark.parametrize("target", ["edge32", "micro8"])
+@pytest.mark.parametrize("shared", [(1, 1, 1), (2, 1, 1), (1, 3, 9), (2, 1, 9)])
+def test_samples_heads_and_queries_can_share_a_residual(shared, target):
+    def network(g):
+        a, b, mask = g.input(2, 3, 9, 20), g.input(2, 3, 11, 20), g.input(*shared, 11)
+        steps = WriteBack(residual=Rescale(0.5))
+        kernel = nn.MatMul(multipliers=np.full(11, 2.0**-9, np.float32), write_back=steps)
+        return g.add(kernel, [a, b, mask], (2, 3, 9, 11))
+
+    seen = Descent(module_of(network, target))
+    a, b, mask = (x.astype(np.int64) for x in seen.feeds.values())
+    exact = a @ b.swapaxes(2, 3) / 512 + mask / 2
+    np.testing.assert_array_equal(*seen.expected.values(), np.rint(exact).clip(-128, 127))

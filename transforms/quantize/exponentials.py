@@ -1,6 +1,7 @@
 """Takes a softmax's exponentials from a table."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -9,58 +10,72 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import functions, nn
-from ...dialects.arithmetic import DType, Rescale, convert
+from ...dialects.arithmetic import DType, Rescale, WriteBack, convert, multiplier
 from ...dialects.expressions import Primitive
-from ...dialects.nn.rewriting import Builder, apply_rules, constant_of, rule
+from ...dialects.nn.rewriting import (
+    Builder,
+    apply_rules,
+    constant_of,
+    kernel_of,
+    producer,
+    rule,
+    shape_of,
+)
 from ...dialects.terms import Terms
 from ..nn.defer_softmax import exponent_of, scores_of
 
 STEPS = np.arange(256, dtype=np.float32)  # below a row's largest score, for each entry of the table
 
 
-def _scaled(
-    mask: SSAValue, factor: float, dtype: DType, op: nn.KernelOp, build: Builder
-) -> SSAValue:
-    """What the type cannot hold becomes its least value."""
+def _in_fp16(mask: SSAValue, op: nn.KernelOp, build: Builder) -> SSAValue:
+    """What FP16 cannot hold becomes minus infinity."""
     given = nn.Tensor.of(mask)
-    tensor = nn.Tensor(given.shape, dtype)
+    tensor = nn.Tensor(given.shape, DType.F16)
+    if given.dtype is DType.F16:
+        return mask
     if (known := constant_of(mask)) is not None:
-        with np.errstate(over="ignore"):
-            return build.op(nn.Constant(convert(known * np.float32(factor), dtype)), [], tensor)
+        return build.op(nn.Constant(convert(known, DType.F16)), [], tensor)
     terms = Terms()
-    terms.convert(terms.input(0, given.dtype), dtype, factor)
+    terms.convert(terms.input(0, given.dtype), DType.F16)
     return build.op(nn.Map(terms.expression()), [mask], tensor, nn.Origin(op.origin.nodes))
 
 
-def _in_own_type(
-    op: nn.KernelOp, kernel: nn.Map, build: Builder
-) -> tuple[Terms, int, list[SSAValue], float] | None:
-    """FP16 or INT8 scores plus any mask: the terms, their result, the operands and their unit."""
-    found, terms = scores_of(op), Terms()
-    dtype, *types = [nn.Tensor.of(x).dtype for x in found] or [DType.F32]
-    if dtype is DType.F32 or DType.I8 in types:
+def _narrow_scores(
+    op: nn.KernelOp, kernel: nn.Map, build: Builder, halves: dict[SSAValue, SSAValue]
+) -> tuple[SSAValue, float] | None:
+    """FP16 or INT8 scores, to which their product has added any mask; and their unit."""
+    if not (found := scores_of(op)) or nn.Tensor.of(found[0]).dtype is DType.F32:
         return None
+    scores, *masks = found
     places = map(op.inputs.index, found)
     unit, *units = (kernel.sources[k].multiplier if kernel.sources else 1 for k in places)
-    x, operands = terms.input(0, dtype), found[:1]
-    if types:
-        parts = 2 if dtype is DType.I8 else 1  # one INT8 addend cannot hide the largest score
-        operands.append(_scaled(found[1], units[0] / unit / parts, dtype, op, build))
-        for _ in range(parts):
-            x = terms.apply(Primitive.ADD, x, terms.input(1, dtype))
-    return terms, x, operands, unit
+    if not masks:
+        return scores, unit
+    source, product, mask = producer(scores, nn.MatMul), kernel_of(scores, nn.MatMul), masks[0]
+    is_bare = product and product.write_back == WriteBack(zero_point=product.write_back.zero_point)
+    fits = nn.Tensor.of(mask).dtype is not DType.I8 and shape_of(mask)[3] == shape_of(scores)[3]
+    if not (source and product and is_bare and fits and scores.has_one_use()):
+        return None
+    if mask not in halves:
+        halves[mask] = _in_fp16(mask, op, build)
+    steps = replace(product.write_back, residual=Rescale(multiplier(units[0] / unit)))
+    masked, origin = replace(product, write_back=steps), replace(source.origin, tensor="")
+    return build.op(masked, [*source.inputs, halves[mask]], source.tensor, origin), unit
 
 
-@rule(nn.Map)
-def look_up_powers(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
+def _look_up_powers(
+    halves: dict[SSAValue, SSAValue], op: nn.KernelOp, kernel: nn.Map, build: Builder
+) -> SSAValue | None:
+    """`halves` are the FP16 forms of the masks so far."""
     exponent, codes = exponent_of(kernel.body), np.float32(kernel.result.multiplier)
     is_float32 = all(term.dtype is DType.F32 for term in kernel.body)
     if exponent is None or op.tensor.dtype is not DType.I8 or not is_float32 or codes < 1:
         return None
-    if found := _in_own_type(op, kernel, build):
-        (terms, x, operands, unit), sources = found, ()
+    terms, operands, unit, sources = Terms(), list(op.inputs), 1, kernel.sources
+    if found := _narrow_scores(op, kernel, build, halves):
+        (*operands, unit), sources = found, ()
+        x = terms.input(0, nn.Tensor.of(operands[0]).dtype)
     else:
-        terms, operands, unit, sources = Terms(), list(op.inputs), 1, kernel.sources
         places: list[int] = []
         for term in kernel.body[: exponent + 1]:
             places.append(
@@ -84,13 +99,13 @@ def look_up_powers(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue 
 class TabulateExponentials(ModulePass):
     """Turns `exp(x - max(x))` with an INT8 result into a table of the distance below the maximum.
 
-    FP16 and INT8 scores stay in their type, with a mask that `nn-defer-softmax` has shifted. The
-    distance between INT8 scores is exact. For others, the 256 entries span the distances whose
-    exponential does not round to zero, so rounding the distance changes a result by 1.2% at most.
-    A row that is all masked gives equal results, as in float32.
+    FP16 and INT8 scores stay in their type. A mask that `nn-defer-softmax` has shifted becomes the
+    residual of their product. The distance between INT8 scores is exact. For others, the 256
+    entries span the distances whose exponential does not round to zero, so rounding the distance
+    changes a result by 1.2% at most. A row that is all masked gives equal results.
     """
 
     name = "nn-tabulate-exponentials"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, look_up_powers, once=True)
+        apply_rules(op, rule(nn.Map)(partial(_look_up_powers, {})), once=True)

@@ -280,9 +280,13 @@ def write_back(
     """`places` are any residual, and the result."""
     (rows, columns, channels), kernel = size_of(box), layer.kernel
     operands = [place.tile(box) for place in places]
+    if has_residual := len(places) == 2:
+        read = layer.broadcast(-1, box)
+        strides = zip(operands[0].strides, (*size_of(read), 0), (rows, columns, 0), strict=False)
+        repeated = tuple(stride * (own == size) for stride, own, size in strides)
+        operands[0] = places[0].tile(read)._replace(strides=repeated)
     if fold > 1:
         operands = [x._replace(strides=(x.strides[0], x.strides[1] * fold)) for x in operands]
-    has_residual = len(places) == 2
     table = parameters.shifted(channels * fold * PARAMETER_BYTES)
     return npu.Drain(
         sums=SUMS,

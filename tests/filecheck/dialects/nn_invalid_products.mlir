@@ -35,6 +35,14 @@ func.func @f(%a: tensor<1x2x2x2xf32>, %b: tensor<4xf32>) {
 
 // -----
 
+func.func @f(%a: tensor<1x2x3x2xf32>, %b: tensor<1x1x3x1xf32>) {
+  %y = nn.matmul %a, %a residual %b : tensor<1x2x3x3xf32>
+  func.return
+}
+// CHECK: nn.matmul: the residual must be [N, H, M, C], with 1 for any of N, H and M
+
+// -----
+
 func.func @f(%a: tensor<1x2x2x2xf32>) {
   %w = nn.constant dense<1.0> : tensor<2x1x1x2xf32>
   %b = nn.constant dense<0.0> : tensor<1xf32>

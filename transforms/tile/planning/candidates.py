@@ -102,7 +102,7 @@ class Candidates:
     def _query_slabs(
         self, first: int, last: int, cores: int, coarser: list[Sketch]
     ) -> Iterator[Sketch]:
-        """Blocks of a matrix product's rows: of all heads, or of one, whose weights then stay."""
+        """Blocks of a matrix product's rows: of all heads, or of a few, whose weights then stay."""
         rows, columns, _ = self.graph.layers[last].extent
         kept = (k for k in range(first, last + 1) if self.graph.last_read[k] > last)
         granules = {self.model.kept[index][1] for index in kept}
@@ -112,7 +112,7 @@ class Candidates:
             if len(granules) > 1 and columns % (count * max(granules)):
                 continue  # the results' shares would differ, and slabs compute both
             coarser = []
-            for down in sorted({cores if rows >= cores else 1, rows}):
+            for down in sorted({cores if rows >= cores else 1, max(rows // 2, 1), rows}):
                 coarser += self._grains(first, last, (down, count, 1), cores, GRAINS[:1])
             yield from coarser
 

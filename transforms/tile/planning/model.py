@@ -66,11 +66,12 @@ class Model:
         self.kept = [kept_granule(target, *kind) for kind in types]
         self.scratch = [self.padded(scratch_bytes(layer, target)) for layer in graph.layers]
 
-    def cost(self, sketch: Sketch, resident: frozenset[int], level: int) -> float:
-        """What the search minimizes."""
+    def cost(self, sketch: Sketch, resident: frozenset[int], level: int, free: int) -> float:
+        """What the search minimizes. `free` are the bytes that the buffers leave."""
         if self.prices:
             return self.prices.of(sketch, resident, level)
-        return sketch.cycles(resident, level, self.tuning.traffic)
+        crowding = sketch.crowding(free, self.target.sram.bank_bytes)
+        return sketch.cycles(resident, level, self.tuning.traffic) + crowding
 
     def padded(self, size: int) -> int:
         return round_up(size, self.target.dram.beat_bytes)

@@ -112,8 +112,9 @@ class _Search:
                 return Choice(0, sketch, resident, NONE if margin else ALL)
             is_exact = sketch.dataflow is Dataflow.OUTPUT and room == self.capacity
             for level in (ALL, ENGINES, NONE):
-                if sketch.sram_needed(resident, level) + (0 if is_exact else margin) <= room:
-                    cost = self.model.cost(sketch, resident, level)
+                free = room - sketch.sram_needed(resident, level) - (0 if is_exact else margin)
+                if free >= 0:
+                    cost = self.model.cost(sketch, resident, level, free)
                     if not best or cost < best.cost:
                         best = Choice(cost, sketch, resident, level)
                     break
