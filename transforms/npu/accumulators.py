@@ -48,6 +48,7 @@ class Accumulators:
         self._chains = iter(chains)
         self._next_bank = self._busy_banks = 0
         self.oldest = next(self._chains, None)
+        self.open: list[Chain] = []
 
     def try_open(self, chain: Chain) -> bool:
         """Gives `chain` the next banks, if they are free."""
@@ -58,6 +59,7 @@ class Accumulators:
             return False
         chain.sums = Operand(Memory.ACC, self._next_bank * self._bank, window=(0, self._capacity))
         chain.banks = banks
+        self.open.append(chain)
         self._busy_banks |= banks
         self._next_bank = (self._next_bank + count) % total
         while self.oldest and self.oldest.sums:
@@ -66,3 +68,4 @@ class Accumulators:
 
     def close(self, chain: Chain) -> None:
         self._busy_banks &= ~chain.banks
+        self.open.remove(chain)

@@ -92,9 +92,15 @@ class _Scheduler:
         insort(self.ready[unit], index, key=self.rank.__getitem__)
 
     def _try_open(self, core: int, chain: Chain) -> bool:
-        """A chain may overtake another only if it can then finish, or both could wait for ever."""
+        """A chain may overtake another only if it can then finish, or both could wait for ever.
+
+        Nor may it start amid another's passes: half-done sums would leave no room for a third.
+        """
         accumulators = self.accumulators[core]
-        may_open = chain is accumulators.oldest or all(
+        is_next = chain is accumulators.oldest and all(
+            self.started[other.members[-2]] for other in accumulators.open
+        )
+        may_open = is_next or all(
             self.started[other] or self.chain_of.get(other) is chain
             for member in chain.members[1:]
             for other in self.graph.after[member]
