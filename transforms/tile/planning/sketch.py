@@ -13,7 +13,7 @@ NONE, ENGINES, ALL = range(3)
 Levels = tuple[int, int, int]  # a figure for each of the three
 
 OVERLAP = 5  # engines overlap imperfectly, so their times combine as this norm, not as a maximum
-CROWDED = 0.25  # of that overlap, that is lost if no buffer has its banks to itself
+CROWDED = 0.25  # of the array's time, that is not hidden if no buffer has its banks to itself
 
 
 def everywhere(size: int) -> Levels:
@@ -71,10 +71,12 @@ class Sketch:
     def crowding(self, free: int, bank: int) -> float:
         """The cycles lost if, with only `free` bytes between them, its buffers share banks.
 
-        The vector engine holds a port for long, and the array then waits for its write-back.
+        A vector engine that sets the pace always holds a port, so write-backs wait for it.
         """
-        shorter = min(self.engines.get(Engine.VECTOR, 0), self.engines.get(Engine.MAC, 0))
-        return shorter and CROWDED * shorter * max(0, 1 - 2 * free / (bank * len(self.bands)))
+        array = self.engines.get(Engine.MAC, 0)
+        if not 0 < array < self.engines.get(Engine.VECTOR, 0):
+            return 0
+        return CROWDED * array * max(0, 1 - 2 * free / (bank * len(self.bands)))
 
     def stop_cycles(self, resident: frozenset[int]) -> float:
         """What is lost if all engines finish in the middle of the work, and start again."""
