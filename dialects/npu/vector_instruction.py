@@ -9,9 +9,10 @@ from ..arithmetic import Array, DType
 from .fields import Act, Size, Weight
 from .instructions import TABLE_BYTES, Engine, Instruction, Timing
 from .operands import Access, Operand
-from .vector import Lanes, Routine, Stream, routine_bytes, routine_cycles
+from .vector import Lanes, Routine, Stream
 from .vector_engine import run_routine
 from .vector_steps import Step
+from .vector_timing import routine_bytes, routine_cycles
 
 
 @dataclass(frozen=True)

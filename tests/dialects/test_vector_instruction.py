@@ -143,6 +143,12 @@ def test_a_step_takes_its_weight_for_each_register_of_its_widest_value(step, cyc
     assert program(step, shape=(1, 1, 32), block=(1, 1, 32)).timing(MICRO8).work == 16 + cycles
 
 
+def test_a_repeated_value_takes_a_cycle_for_each_register_that_it_fills():
+    rows = npu.Operand(npu.Memory.ACT, 0, (0, 4, 0))
+    load = program("v0 = load(in0)", inputs=(rows,), shape=(1, 3, 10), block=(1, 3, 10))
+    assert load.timing(MICRO8).work == 16 + 3 * 2  # 40 bytes of each of three values
+
+
 def test_the_weights_are_the_target_s():
     weights = {"vector.weight": 2, "vector.function_weight": 3, "vector.pow_weight": 7}
     instruction = program("v0 = neg(v0), v0 = exp(v0), v0 = pow(v0, v0)")  # on 2 registers

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from ...dialects import nn, npu
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import LANES
-from ...dialects.npu.vector import AXES, Routine, Stream, routine_cycles
+from ...dialects.npu.vector import AXES, Routine, Stream
 from ...dialects.npu.vector_steps import NUMBER_BITS, REGISTER_BYTES, File, usable_registers
+from ...dialects.npu.vector_timing import routine_cycles
 from ...errors import Error
 from ...targets import Target
 from ...targets.schema import LEAST_INPUTS, LEAST_STEPS, LEAST_TABLES

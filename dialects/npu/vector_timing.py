@@ -1,0 +1,128 @@
+"""The time of a vector program, and its traffic. docs/vector.md gives the rules in words."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from math import prod
+
+from ...targets import Target, cost
+from ..expressions import Primitive
+from .vector import FUNCTIONS, Routine, Stream
+from .vector_steps import (
+    REGISTER_BYTES,
+    File,
+    Opcode,
+    Step,
+    accumulator_lanes,
+    registers_for,
+)
+
+Block = tuple[int, ...]
+
+
+@lru_cache(maxsize=4096)
+def routine_cycles(routine: Routine, target: Target) -> int:
+    """The time of all steps, without the start-up."""
+    return sum(
+        n * _step_cycles(routine, step, block, target) for step, n, block in _executed(routine)
+    )
+
+
+def step_weight(primitive: Primitive | None, target: Target) -> int:
+    if primitive is Primitive.POW:
+        return target.vector.pow_weight
+    return target.vector.function_weight if primitive in FUNCTIONS else target.vector.weight
+
+
+def _step_cycles(routine: Routine, step: Step, block: Block, target: Target) -> int:
+    count, weight = _step_count(routine, step, block, target), step_weight(step.primitive, target)
+    return weight * count
+
+
+def _widest(routine: Routine, step: Step, block: Block) -> int:
+    """The registers of the step's widest operand or result."""
+    return max(
+        1 if register.single or file is File.SCALAR else registers_for(prod(block), dtype)
+        for file, register, dtype in zip(
+            step.files, step.registers, routine.dtypes(step), strict=True
+        )
+        if file not in (File.INPUT, File.TABLE)
+    )
+
+
+def _step_count(routine: Routine, step: Step, block: Block, target: Target) -> int:
+    """How often a step pays its weight: for each register, or each 32 bytes of each run."""
+    match step.opcode:
+        case Opcode.FOLD:  # each halving writes one register
+            return accumulator_lanes(step.dtype).bit_length() - 1
+        case Opcode.START:
+            return registers_for(accumulator_lanes(step.dtype), step.dtype)
+        case Opcode.LOAD | Opcode.READ if step.registers[0].single:
+            return 1
+        case Opcode.LOAD:
+            runs, run, _ = _runs(routine.inputs[step.registers[1].number], block)
+        case Opcode.STORE:
+            output, is_single = routine.output, step.registers[0].single
+            runs, run, _ = _runs(output, output.extents(block) if is_single else block)
+        case Opcode.SPILL | Opcode.RELOAD:
+            runs, run = _widest(routine, step, block), REGISTER_BYTES
+        case _:
+            return _widest(routine, step, block)
+    return cost.stream_cycles(target, runs, run, REGISTER_BYTES)
+
+
+def _runs(stream: Stream, block: Sequence[int]) -> tuple[int, int, bool]:
+    """The number of runs in a block, the bytes of each one's lanes, and whether it is one value.
+
+    One value may fill neighbouring lanes. Any other repetition is a run of its own.
+    """
+    axes = [(n, stride) for n, stride in zip(block, stream.strides, strict=False) if n > 1]
+    run, repeats = stream.dtype.bytes, bool(axes) and not axes[-1][1]
+    while axes and axes[-1][1] == (0 if repeats else run):
+        run *= axes.pop()[0]
+    return prod(n for n, _ in axes), run, repeats
+
+
+@lru_cache(maxsize=4096)
+def routine_bytes(routine: Routine) -> tuple[int, int]:
+    """What its steps read from activation SRAM, and what they write there."""
+    reads = writes = 0
+    for step, count, block in _executed(routine):
+        match step.opcode:
+            case Opcode.LOAD:
+                stream = routine.inputs[step.registers[1].number]
+                runs, run, repeats = _runs(stream, () if step.registers[0].single else block)
+                reads += count * runs * (stream.dtype.bytes if repeats else run)
+            case Opcode.STORE:
+                writes += count * prod(routine.output.extents(block)) * routine.output.dtype.bytes
+            case Opcode.RELOAD:
+                reads += count * _widest(routine, step, block) * REGISTER_BYTES
+            case Opcode.SPILL:
+                writes += count * _widest(routine, step, block) * REGISTER_BYTES
+            case _:
+                pass
+    return reads, writes
+
+
+def _executed(routine: Routine) -> Iterator[tuple[Step, int, Block]]:
+    """Each step that does work, with how often it runs on a block of each shape."""
+    loops = list[int]()
+    blocks = _blocks(routine, loops)
+    for step in routine.steps:
+        if step.opcode in (Opcode.FOR, Opcode.END):
+            loops = [*loops, step.registers[0].number] if step.registers else loops[:-1]
+            blocks = _blocks(routine, loops)
+        else:
+            yield from ((step, count, block) for count, block in blocks)
+
+
+def _blocks(routine: Routine, loops: list[int]) -> list[tuple[int, Block]]:
+    """How often a step inside `loops` works on a block of each shape."""
+    choices: list[list[tuple[int, int]]] = []
+    for axis, (extent, size) in enumerate(zip(routine.shape, routine.block, strict=True)):
+        whole, rest = divmod(extent, size) if axis in loops else (1, 0)
+        choices.append([(whole, size), (1, rest)] if rest else [(whole, size)])
+    return [
+        (prod(count for count, _ in choice), tuple(size for _, size in choice))
+        for choice in product(*choices)
+    ]
