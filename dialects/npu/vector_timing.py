@@ -17,6 +17,15 @@ from .vector_steps import (
     registers_for,
 )
 
+FUNCTION_LANES = 8  # that enter the function unit in a cycle
+DEPTHS: dict[Primitive | None, int] = {  # cycles from the last lanes' entry to their result
+    **dict.fromkeys(FUNCTIONS, 6),
+    Primitive.DIV: 4,
+    Primitive.SQRT: 4,
+    Primitive.LOG: 9,
+    Primitive.POW: 13,
+}
+
 Block = tuple[int, ...]
 
 
@@ -36,6 +45,11 @@ def step_weight(primitive: Primitive | None, target: Target) -> int:
 
 def _step_cycles(routine: Routine, step: Step, block: Block, target: Target) -> int:
     count, weight = _step_count(routine, step, block, target), step_weight(step.primitive, target)
+    if depth := DEPTHS.get(step.primitive):
+        operands = zip(step.files, step.registers, strict=True)
+        is_single = all(x.single for file, x in operands if file is File.VECTOR)
+        groups = 1 if is_single else cost.ceil_div(prod(block), FUNCTION_LANES)
+        return max(weight * count, groups + depth)
     return weight * count
 
 

@@ -109,9 +109,11 @@ def test_each_register_written_or_stored_takes_a_cycle():
         ("v0 = div(v0, v4)", 4 * 4),
         ("v0 = scalar.div.f16(v0, r48)", 4 * 2),
         ("v0 = pow(v0, v4)", 12 * 4),
-        ("v0 = exp.f16(v0)", 4 * 2),
+        ("v0 = exp.f16(v0)", 4 + 6),  # the unit takes 8 lanes a cycle, and is 6 deep
+        ("v0 = log.f16(v0)", 4 + 9),
+        ("v0[0] = pow(v0[0], v1[0])", 1 + 13),
         ("v0 = exp.f32.f16(v0)", 4 * 4),
-        ("v0[0] = sqrt(v0[0])", 4 * 1),
+        ("v0[0] = sqrt(v0[0])", 1 + 4),
         ("v0 = add.i8(v0, v1)", 1),
         ("v0 = distance.i8(v0, v1[0])", 1),
         ("v0 = mul.i16.i8(v0, v1)", 2),
@@ -150,9 +152,9 @@ def test_a_repeated_value_takes_a_cycle_for_each_register_that_it_fills():
 
 
 def test_the_weights_are_the_target_s():
-    weights = {"vector.weight": 2, "vector.function_weight": 3, "vector.pow_weight": 7}
+    weights = {"vector.weight": 2, "vector.function_weight": 5, "vector.pow_weight": 9}
     instruction = program("v0 = neg(v0), v0 = exp(v0), v0 = pow(v0, v0)")  # on 2 registers
-    assert instruction.timing(load_target("edge32", weights)).work == 16 + 2 * (2 + 3 + 7)
+    assert instruction.timing(load_target("edge32", weights)).work == 16 + 2 * (2 + 5 + 9)
 
 
 def test_a_program_beyond_the_limits_is_named_and_still_runs():
