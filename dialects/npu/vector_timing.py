@@ -18,6 +18,7 @@ from .vector_steps import (
 )
 
 FUNCTION_LANES = 8  # that enter the function unit in a cycle
+SPILL_DEPTH = 5  # cycles until a reload would find what was spilled
 DEPTHS: dict[Primitive | None, int] = {  # cycles from the last lanes' entry to their result
     **dict.fromkeys(FUNCTIONS, 6),
     Primitive.DIV: 4,
@@ -45,6 +46,8 @@ def step_weight(primitive: Primitive | None, target: Target) -> int:
 
 def _step_cycles(routine: Routine, step: Step, block: Block, target: Target) -> int:
     count, weight = _step_count(routine, step, block, target), step_weight(step.primitive, target)
+    if step.opcode is Opcode.SPILL:
+        return max(weight * count, count + SPILL_DEPTH)
     if depth := DEPTHS.get(step.primitive):
         operands = zip(step.files, step.registers, strict=True)
         is_single = all(x.single for file, x in operands if file is File.VECTOR)

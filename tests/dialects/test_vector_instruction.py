@@ -88,7 +88,7 @@ def test_a_program_computes_and_leaves_its_last_spill():
 
 def test_each_register_written_or_stored_takes_a_cycle():
     sweep = 2 + 1  # registers for 16 lanes, and for the 4 that are left
-    pixel = 2 + 2 * sweep + 4 + 2 + 2 + 2 + 3 * sweep
+    pixel = 2 + 2 * sweep + 4 + 2 + 2 + (2 + 5) + 3 * sweep
     assert program(CENTRE).timing(MICRO8).work == 16 + 2 + 3 * pixel
 
 
@@ -130,7 +130,7 @@ def test_each_register_written_or_stored_takes_a_cycle():
         ("store(v0)", 4),
         ("v0 = splat.f16(1.0)", 2),
         ("r48 = set(1.0)", 1),
-        ("s0 = spill.f16(v0)", 2),
+        ("s0 = spill.f16(v0)", 2 + 5),
         ("a0 = start.i8(0.0)", 1),
         ("a0 = start(0.0)", 2),
         ("a0 = accumulate.max.i8(v0)", 1),

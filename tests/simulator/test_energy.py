@@ -93,7 +93,7 @@ def test_a_vector_program_counts_what_its_steps_move():
     )
     # Three turns, the last of four lanes. The second input is one value, read in each.
     assert add.actions(EDGE32) == Actions(
-        act_reads=80 + 3 * 4 + 3 * 32, act_writes=80 + 3 * 32, vector_steps=3 * 6
+        act_reads=80 + 3 * 4 + 3 * 32, act_writes=80 + 3 * 32, vector_steps=3 * (6 + 5)
     )
 
 
