@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from ...targets import Target, cost
 from ..expressions import Primitive
@@ -14,6 +15,7 @@ from .vector_steps import (
     Opcode,
     Step,
     accumulator_lanes,
+    pitch,
     registers_for,
 )
 
@@ -28,14 +30,48 @@ DEPTHS: dict[Primitive | None, int] = {  # cycles from the last lanes' entry to 
 }
 
 Block = tuple[int, ...]
+Cell = tuple[File, int]  # a vector register, or half an accumulator
+
+
+class _Span(NamedTuple):
+    """Some steps in a row, with the registers that their first cycle `needs`, and any that are
+    `late`: still in the lanes' second stage when the last cycle is over.
+    """
+
+    cycles: int = 0
+    needs: frozenset[Cell] = frozenset()
+    late: frozenset[Cell] = frozenset()
+
+    def then(self, other: "_Span", times: int = 1) -> "_Span":
+        """`times` over, and then the other."""
+        if not (self.cycles and other.cycles):
+            return self if self.cycles else other
+        wait = not self.late.isdisjoint(other.needs)
+        return _Span((self.cycles + wait) * times + other.cycles, self.needs, other.late)
 
 
 @lru_cache(maxsize=4096)
 def routine_cycles(routine: Routine, target: Target) -> int:
     """The time of all steps, without the start-up."""
-    return sum(
-        n * _step_cycles(routine, step, block, target) for step, n, block in _executed(routine)
-    )
+
+    def run(position: int, block: Block, turn: int) -> tuple[_Span, int]:
+        """The steps up to the end of their loop, and the position after it."""
+        span = _Span()
+        while position < len(routine.steps) and routine.steps[position].opcode is not Opcode.END:
+            step, position = routine.steps[position], position + 1
+            if step.opcode is not Opcode.FOR:
+                span = span.then(_step_span(routine, step, block, turn, target))
+                continue
+            axis = step.registers[0].number
+            last = routine.turns(axis) - 1
+            rest = routine.shape[axis] - last * block[axis]
+            loop, after = run(position, (*block[:axis], rest, *block[axis + 1 :]), last)
+            if last:  # turns are independent, so the first stands for all but the last
+                loop = run(position, block, 0)[0].then(loop, last)
+            span, position = span.then(loop), after
+        return span, position + 1
+
+    return run(0, routine.block, 0)[0].cycles
 
 
 def step_weight(primitive: Primitive | None, target: Target) -> int:
@@ -44,16 +80,45 @@ def step_weight(primitive: Primitive | None, target: Target) -> int:
     return target.vector.function_weight if primitive in FUNCTIONS else target.vector.weight
 
 
-def _step_cycles(routine: Routine, step: Step, block: Block, target: Target) -> int:
+def _is_slow(step: Step) -> bool:
+    """Whether it rounds or multiplies, and so takes both stages of the lanes."""
+    if step.opcode in (Opcode.CONVERT, Opcode.SCALE) or step.primitive is Primitive.MUL:
+        return True
+    if not step.primitive or step.dtype.is_integer:
+        return False
+    return step.primitive not in (Primitive.MIN, Primitive.MAX) or step.types[-1] is not step.dtype
+
+
+def _step_span(routine: Routine, step: Step, block: Block, turn: int, target: Target) -> _Span:
     count, weight = _step_count(routine, step, block, target), step_weight(step.primitive, target)
+    if step.opcode in (Opcode.LOAD, Opcode.STORE, Opcode.RELOAD):
+        return _Span(weight * count)
     if step.opcode is Opcode.SPILL:
-        return max(weight * count, count + SPILL_DEPTH)
-    if depth := DEPTHS.get(step.primitive):
-        operands = zip(step.files, step.registers, strict=True)
-        is_single = all(x.single for file, x in operands if file is File.VECTOR)
-        groups = 1 if is_single else cost.ceil_div(prod(block), FUNCTION_LANES)
-        return max(weight * count, groups + depth)
-    return weight * count
+        return _Span(max(weight * count, count + SPILL_DEPTH))
+    operands = list(zip(step.files, step.registers, routine.dtypes(step), strict=True))
+
+    def cells(which: slice, lane: int) -> Iterator[Cell]:
+        for file, (number, indexed, single), dtype in operands[which]:
+            part = 0 if single else lane * dtype.bytes // REGISTER_BYTES
+            if file is File.ACCUMULATOR:
+                halves = (0, 1) if step.opcode is Opcode.FOLD else (part % 2,)
+                yield from ((file, 2 * number + half) for half in halves)
+            elif file is File.VECTOR:
+                width = 1 if single or not indexed else registers_for(routine.lanes, dtype)
+                yield file, number + indexed * turn * pitch(width) + part
+
+    needs = frozenset(cells(slice(step.opcode is not Opcode.ACCUMULATE, None), 0))
+    if not _is_slow(step):
+        return _Span(weight * count, needs)
+    busy, lanes = count, prod(block)
+    if step.opcode is Opcode.FOLD:  # each halving waits for the one before
+        busy = 2 * count - 1
+    elif depth := DEPTHS.get(step.primitive):
+        is_single = all(x.single for file, x, _ in operands if file is File.VECTOR)
+        busy = (1 if is_single else cost.ceil_div(lanes, FUNCTION_LANES)) + depth
+    if weight * count > busy:
+        return _Span(weight * count, needs)
+    return _Span(busy, needs, frozenset(cells(slice(1), lanes - 1)))
 
 
 def _widest(routine: Routine, step: Step, block: Block) -> int:

@@ -88,7 +88,7 @@ def test_a_program_computes_and_leaves_its_last_spill():
 
 def test_each_register_written_or_stored_takes_a_cycle():
     sweep = 2 + 1  # registers for 16 lanes, and for the 4 that are left
-    pixel = 2 + 2 * sweep + 4 + 2 + 2 + (2 + 5) + 3 * sweep
+    pixel = 2 + 2 * sweep + (1 + 7) + (1 + 2) + 2 + (2 + 5) + 3 * sweep
     assert program(CENTRE).timing(MICRO8).work == 16 + 2 + 3 * pixel
 
 
@@ -136,13 +136,33 @@ def test_each_register_written_or_stored_takes_a_cycle():
         ("a0 = accumulate.max.i8(v0)", 1),
         ("a0 = accumulate.add.i32.i8(v0)", 4),
         ("a0 = accumulate.add.f32.f16(v0)", 4),
-        ("a0 = fold.add(a0)", 4),  # 16, 8, 4 and 2 lanes
+        ("a0 = fold.max(a0)", 4),  # 16, 8, 4 and 2 lanes
+        ("a0 = fold.add(a0)", 4 + 3),
         ("a0 = fold.max.i8(a0)", 5),
         ("v0[0] = read(a0)", 1),
     ],
 )
 def test_a_step_takes_its_weight_for_each_register_of_its_widest_value(step, cycles):
     assert program(step, shape=(1, 1, 32), block=(1, 1, 32)).timing(MICRO8).work == 16 + cycles
+
+
+@pytest.mark.parametrize(
+    ("steps", "lanes", "cycles"),
+    [
+        ("v0 = add(v0, v2), v0 = add(v0, v2)", 8, 1 + 1 + 1),
+        ("v0 = add(v0, v2), v0 = add(v0, v2)", 16, 2 + 2),  # the other register comes between
+        ("v0 = add(v0, v2), v4 = add(v2, v2)", 8, 1 + 1),
+        ("v0 = max(v0, v2), v0 = add(v0, v2)", 8, 1 + 1),
+        ("v0 = add.i32(v0, v2), v0 = mul.i32(v0, v2), store(v0)", 8, 1 + 1 + 1),
+        ("v0 = narrow.i8(v0), v0 = lookup(v0, t0)", 16, 2 + 1 + 1),
+        ("for(axis1), a0 = accumulate.add(v0[i]), end", 8, 3 + 2),
+        ("for(axis1), v0[i] = neg(v8), end, for(axis1), v4 = neg(v0[i]), end", 8, 3 + 3),
+        ("for(axis1), v0[i] = neg(v8), end, v4 = neg(v2)", 8, 3 + 1 + 1),
+    ],
+)
+def test_a_step_waits_for_a_slow_result_of_the_cycle_before(steps, lanes, cycles):
+    instruction = program(steps, shape=(1, 3, lanes), block=(1, 1, lanes))
+    assert instruction.timing(MICRO8).work == 16 + cycles
 
 
 def test_a_repeated_value_takes_a_cycle_for_each_register_that_it_fills():

@@ -153,9 +153,9 @@ def test_a_mask_is_loaded_once_for_all_rows():
     below = terms.apply(Primitive.SUB, terms.apply(Primitive.REDUCE_MAX, x), x)
     terms.lookup(terms.convert(below, I8, 32, (0, -128)), TABLE)
     shapes = [(1, 1, 10, 256), (1, 1, 1, 256), (1, 1, 10, 256)]
-    # 2 each to load, add, compare, subtract and convert, then 1 each to look up and store.
+    # 2 each to load, add, compare, subtract and convert, then 1 each to wait, look up and store.
     # The mask takes 4 to load and 4 to convert.
-    expected = 16 + 8 * (4 + 4) + 10 * (8 * 12 + 2 + 5 + 1)
+    expected = 16 + 8 * (4 + 4) + 10 * (8 * 13 + 2 + 5 + 1)
     assert cycles(nn.Map(terms.expression(), 3), shapes, [F16, F32, I8]) == expected
 
 

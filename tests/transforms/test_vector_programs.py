@@ -80,7 +80,8 @@ def test_a_channel_scale_is_loaded_once():
 
 
 def test_idle_lanes_cost_no_registers():
-    assert scale_channels(40) == 16 + (5 + 100 * 14) + (2 + 100 * 5)
+    # On one register, the product and the conversion after it each wait a cycle.
+    assert scale_channels(40) == 16 + (5 + 100 * 14) + (2 + 100 * (5 + 2))
 
 
 def test_thin_pixels_share_the_lanes():
@@ -90,7 +91,7 @@ def test_thin_pixels_share_the_lanes():
 
 def test_a_strided_access_costs_a_cycle_for_each_run():
     # Eight pixels of a row and then two, with a load and a store for each pixel.
-    assert scale_channels(4, padding=4) == 16 + (8 + 4) + 10 * ((16 + 12) + (4 + 3))
+    assert scale_channels(4, padding=4) == 16 + (8 + 4) + 10 * ((16 + 12) + (4 + 3 + 2))
 
 
 def test_float32_needs_no_conversion():
