@@ -441,6 +441,11 @@ class Drain(Instruction):
         return [arithmetic.write_back(sums, bias, scales, steps, self.dtype, residual, table)]
 
 
+def tap_cycles(kind: PoolKind, dtype: DType) -> int:
+    """A float sum is rounded in the cycle after each tap."""
+    return 1 if kind is PoolKind.MAX or dtype.is_integer else 2
+
+
 @dataclass(frozen=True)
 class Pool(Instruction):
     """Pools the input less `rescale.zero_point`, multiplies, and rounds around `zero_point`."""
@@ -468,9 +473,8 @@ class Pool(Instruction):
         run, pixels = self.extent[2] * self.input_dtype.bytes, prod(self.size)
         source, result = self.accesses(target)
         blocks = run // source.shape[-1]
-        reading = cost.window_cycles(
-            target, pixels * blocks, prod(self.window.kernel), run // blocks
-        )
+        taps = prod(self.window.kernel) * tap_cycles(self.kind, self.input_dtype)
+        reading = cost.window_cycles(target, pixels * blocks, taps, run // blocks)
         writing = cost.stream_cycles(target, *result.runs()) + target.engines.startup_cycles
         return Timing(max(reading, writing))
 

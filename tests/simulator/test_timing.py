@@ -68,7 +68,11 @@ POOL = npu.Pool(
 )
 LRN = npu.Lrn(act(0, 256, 64), act(FAR, 256, 64), (4, 4, 64), Normalization(5, 1.0, 0.75, 1.0))
 
+HALVES = replace(POOL, extent=(8, 8, 32), input_dtype=DType.F16, dtype=DType.F16)
+
 TIME_TABLE = {
+    "a float maximum": (HALVES, 16 * 2 * 4 + 16),
+    "a float sum is rounded after each tap": (replace(HALVES, kind=PoolKind.SUM), 16 * 2 * 8 + 16),
     "one pass": (conv(10, 10, 32, 32), 100 + 32),
     "a short pass takes 32": (conv(1, 5, 32, 32), 32 + 32),
     "ragged depth and width": (conv(8, 8, 33, 65), 2 * 3 * 64 + 32),

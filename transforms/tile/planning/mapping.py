@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....dialects.arithmetic import PARAMETER_BYTES, DType
 from ....dialects.nn import Shape, op_type
 from ....dialects.npu import Engine, Memory, Operand
-from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES
+from ....dialects.npu.instructions import SUM_BYTES, TABLE_BYTES, tap_cycles
 from ....dialects.tile import weights
 from ....dialects.tile.boxes import Extent, extent_of, size_of, whole
 from ....dialects.tile.buffers import Buffer, Space, dram_granule
@@ -269,8 +269,10 @@ class Mapper:
         startup, size = target.engines.startup_cycles, layer.result.size
         run = channels * layer.operands[0].dtype.bytes
         if isinstance(layer, PoolLayer):
-            cycles = cost.window_cycles(target, 1, prod(layer.window.kernel), run) - startup
-            return Engine.POOL, cycles / channels
+            taps = prod(layer.window.kernel) * tap_cycles(
+                layer.kernel.kind, layer.operands[0].dtype
+            )
+            return Engine.POOL, (cost.window_cycles(target, 1, taps, run) - startup) / channels
         if isinstance(layer, LrnLayer):
             cycles = cost.window_cycles(target, 1, layer.kernel.rule.size, run) - startup
             return Engine.CHANNEL, cycles / channels
