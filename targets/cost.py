@@ -1,6 +1,7 @@
 """The machine's time table, as pure functions. The planner and the simulator both call these."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from math import gcd
 
@@ -85,6 +86,22 @@ def drain_cycles(target: Target, values: int) -> int:
 def window_cycles(target: Target, pixels: int, taps: int, channel_bytes: int) -> int:
     """A `pool` or `channel` instruction."""
     return stream_cycles(target, pixels * taps, channel_bytes) + target.engines.startup_cycles
+
+
+@lru_cache(maxsize=1024)
+def further_writes(channels: int, source: tuple[int, int], result: tuple[int, int]) -> int:
+    """The writes of a pooled pixel, beyond one for each chunk of channels that is read.
+
+    Each side has the channels of a block, and the most that it moves in a cycle.
+    """
+
+    def pieces(first: int, stop: int, block: int, most: int) -> Iterator[tuple[int, int]]:
+        while first < stop:
+            size = min(most, stop - first, block - first % block)
+            yield first, first + size
+            first += size
+
+    return sum(len([*pieces(*chunk, *result)]) - 1 for chunk in pieces(0, channels, *source))
 
 
 def bus_bytes(target: Target, runs: int, run: int) -> int:

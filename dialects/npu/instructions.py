@@ -475,6 +475,11 @@ class Pool(Instruction):
         blocks = run // source.shape[-1]
         taps = prod(self.window.kernel) * tap_cycles(self.kind, self.input_dtype)
         reading = cost.window_cycles(target, pixels * blocks, taps, run // blocks)
+        sides = (
+            (access.shape[-1] // item, target.engines.bytes_per_cycle // item)
+            for access, item in ((source, self.input_dtype.bytes), (result, self.dtype.bytes))
+        )
+        reading += pixels * cost.further_writes(self.extent[2], *sides)
         writing = cost.stream_cycles(target, *result.runs()) + target.engines.startup_cycles
         return Timing(max(reading, writing))
 

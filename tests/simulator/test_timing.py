@@ -71,6 +71,7 @@ LRN = npu.Lrn(act(0, 256, 64), act(FAR, 256, 64), (4, 4, 64), Normalization(5, 1
 HALVES = replace(POOL, extent=(8, 8, 32), input_dtype=DType.F16, dtype=DType.F16)
 
 TIME_TABLE = {
+    "a pool that widens": (replace(POOL, dtype=DType.I32), 16 * 2 * (4 + 3) + 16),
     "a float maximum": (HALVES, 16 * 2 * 4 + 16),
     "a float sum is rounded after each tap": (replace(HALVES, kind=PoolKind.SUM), 16 * 2 * 8 + 16),
     "one pass": (conv(10, 10, 32, 32), 100 + 32),
