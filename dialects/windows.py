@@ -44,6 +44,12 @@ class Window:
         """How many inputs, padding included, lie under `outputs` neighbouring outputs."""
         return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1
 
+    def taps_inside(self, axis: int, outputs: int, inputs: int) -> int:
+        """How many taps of all those outputs are not padding."""
+        places = np.arange(outputs)[:, None] * self.stride[axis] - self.pad[axis]
+        places = places + np.arange(self.kernel[axis]) * self.dilation[axis]
+        return int(np.count_nonzero((places >= 0) & (places < inputs)))
+
 
 def spans_taps(strides: Sequence[int], pixel_bytes: int, window: Window) -> bool:
     """Whether the taps of a kernel row lie side by side, so that a vector can cross them."""

@@ -484,8 +484,10 @@ class Pool(Instruction):
         return Timing(max(reading, writing))
 
     def actions(self, target: Target) -> Actions:
-        taps = prod(self.size) * prod(self.window.kernel) * self.extent[2]
-        return super().actions(target)._replace(act_reads=taps * self.input_dtype.bytes)
+        window = self.window
+        taps = prod(window.taps_inside(a, self.size[a], self.extent[a]) for a in (0, 1))
+        reads = taps * self.extent[2] * self.input_dtype.bytes
+        return super().actions(target)._replace(act_reads=reads)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         x, result = typed(reads[0], self.extent, self.input_dtype), (self.dtype, self.zero_point)

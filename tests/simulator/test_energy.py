@@ -73,6 +73,10 @@ def test_a_depthwise_pass_takes_three_taps():
             {"act_reads": 4 * 9 * 64, "act_writes": 4 * 64, "window_steps": 4 * 9 * 2},
         ),
         (
+            npu.Pool(act(0, 64, 32), act(8192, 32, 32), (2, 2, 32), (1, 1), PoolKind.MAX, WINDOW),
+            {"act_reads": 4 * 32, "act_writes": 32, "window_steps": 9},
+        ),
+        (
             npu.Lrn(act(0, 64, 32), act(8192, 64, 32), (1, 2, 32), Normalization(5, 1, 0.5, 1)),
             {"act_reads": 5 * 64, "act_writes": 64, "window_steps": 10},
         ),
