@@ -17,7 +17,7 @@ from ..faults import layer_name
 from ..machine import Machine
 from ..timeline import Timeline
 from .attribution import Cause, account
-from .traffic import apportion, traffic
+from .traffic import Flow, apportion, traffic
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,18 @@ class LayerFigures:
     name: str
     layer: LayerDescriptor
     cycles: int
-    dram_bytes: int
+    flows: Counter[Flow]
     causes: Counter[Cause]
     actions: Actions
+
+    @property
+    def dram_bytes(self) -> int:
+        return self.flows.total()
+
+    @property
+    def least_bytes(self) -> int:
+        """Under the compiler's figure if weights are compressed, or part of an input is skipped."""
+        return min(self.layer.least_bytes, self.flows[Flow.WEIGHTS] + self.flows[Flow.PORTS])
 
 
 def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:
@@ -63,7 +72,7 @@ def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
         causes[layer][cause] = cycles
     weights = {index: own.total() - own[Cause.OTHER_CORE] for index, own in enumerate(causes)}
     time, charged = apportion(launch.timeline.cycles, weights), traffic(launch.timeline, target)
-    actions = _layer_actions(launch, target, charged)
+    actions = _layer_actions(launch, target, Counter({n: x.total() for n, x in charged.items()}))
     return [
         LayerFigures(layer_name(header, n), layer, time[n], charged[n], causes[n], actions[n])
         for n, layer in enumerate(header.layers)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from math import prod
+from math import nextafter, prod
 from typing import Any
 
 from ...backend.loadable import Loadable
 from ...dialects.npu import Drain, Engine, Mac
+from ...targets import Target
 from ..faults import layer_name
 from ..timeline import FETCH, Operation
 from .figures import Launch, launches
@@ -28,13 +29,21 @@ def trace(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
                 "ph": "X",
                 "pid": operation.core,
                 "tid": 1 + TRACKS.index(operation.engine),
-                "ts": (launch.offset + operation.start) / target.clock_mhz,
-                "dur": (operation.end - operation.start) / target.clock_mhz,
+                **_times(launch.offset + operation.start, launch.offset + operation.end, target),
                 "args": _arguments(operation, launch.offset, macs),
             }
             for operation, macs in zip(launch.timeline.operations, _real_macs(launch), strict=True)
         ]
     return {"traceEvents": events, "displayTimeUnit": "ns"}
+
+
+def _times(start: int, end: int, target: Target) -> dict[str, float]:
+    """Viewers round `ts` and `dur` to nanoseconds separately, so neighbours could overlap."""
+    first, last = (round(1000 * cycle / target.clock_mhz) for cycle in (start, end))
+    begins, lasts = first / 1000, (last - first) / 1000
+    if begins + lasts > last / 1000:  # and so could the last bit of their sum
+        lasts = nextafter(last / 1000 - begins, 0)
+    return {"ts": begins, "dur": lasts}
 
 
 def _label(kind: str, process: int, thread: int, name: str) -> dict[str, Any]:

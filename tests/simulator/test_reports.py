@@ -3,10 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 from html import escape
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from machine_programs import EDGE32, acc, act, constants, program, result, source, weight
+from machine_programs import EDGE32, acc, act, arena, constants, program, result, source, weight
 
 from npuc.backend.encoding import bundle_bytes
 from npuc.backend.loadable import Loadable
@@ -18,7 +19,7 @@ from npuc.simulator.report import report
 from npuc.simulator.report.attribution import Cause, account
 from npuc.simulator.report.occupancy import occupancy
 from npuc.simulator.report.trace import trace
-from npuc.simulator.report.traffic import traffic
+from npuc.simulator.report.traffic import Flow, traffic
 from npuc.simulator.rtl import export_rtl
 from npuc.simulator.timing import simulate_timing
 from npuc.targets import load_target
@@ -128,7 +129,44 @@ def test_a_load_of_weights_is_charged_to_the_layers_that_read_it():
     timeline = simulate_timing(
         program(load, replace(CONV, wait=(1,)), second, layers=LAYERS), EDGE32
     )
-    assert traffic(timeline, EDGE32) == {0: 3 * bundle_bytes(EDGE32) + 1024, 1: 3072}
+    assert traffic(timeline, EDGE32) == {
+        0: Counter({Flow.CODE: 3 * bundle_bytes(EDGE32), Flow.WEIGHTS: 1024}),
+        1: Counter({Flow.WEIGHTS: 3072}),
+    }
+
+
+def test_traffic_is_told_apart_by_what_it_is():
+    code = program(
+        npu.LoadAct(source(0, 128), act(0, 40), (4, 40)),  # beats 0, 1, 4, 5, 8, 9, 12 and 13
+        npu.LoadAct(source(), act(), (160,)),  # of which 2 and 3 are new
+        *[npu.LoadWeight(constants(64), weight(), (64,))] * 3,
+        npu.Store(act(), arena(), (96,)),
+        npu.LoadAct(arena(), act(), (32,)),
+        npu.LoadWeight(arena(32), weight(), (64,)),
+    )
+    assert traffic(simulate_timing(code, EDGE32), EDGE32)[0] == {
+        Flow.PORTS: 10 * 32,
+        Flow.REREAD: 3 * 32,
+        Flow.WEIGHTS: 64,
+        Flow.RELOADED: 128,
+        Flow.SPILLED: 96,
+        Flow.READ_BACK: 32,
+        Flow.OPERANDS: 64,
+        Flow.CODE: 8 * bundle_bytes(EDGE32),
+    }
+
+
+@pytest.mark.parametrize("clock", [333, 600, 800, 1000, 2500])
+def test_the_slices_of_a_track_never_overlap(clock):
+    fills = [npu.Fill(act(), (32 * n,), 0.0) for n in range(100, 160)]
+    target = load_target("edge32", {"clock_mhz": clock})
+    events = trace(Loadable.from_programs(target, [program(*fills)]))["traceEvents"]
+    slices = [event for event in events if event.get("cat") == "fill"]
+    for one, following in pairwise(slices):
+        assert one["ts"] + one["dur"] <= following["ts"]
+        # Perfetto keeps whole nanoseconds.
+        assert round(1000 * one["ts"]) + round(1000 * one["dur"]) == round(1000 * following["ts"])
+        assert one["ts"] == pytest.approx(one["args"]["start"] / clock, abs=0.00051)
 
 
 def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():
@@ -138,7 +176,7 @@ def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():
     fetch, _, _, mac, drain, store = (event["args"] for event in events[6:])
     assert (fetch["start"], store["end"]) == (CYCLES, 2 * CYCLES)
     assert (mac["macs"], drain["values"], store["dram_bytes"]) == (8704, 544, 544)
-    assert (events[3]["name"], events[3]["dur"]) == (NAME, 0.064)
+    assert (events[3]["name"], events[3]["dur"]) == (NAME, pytest.approx(0.064))
 
 
 def test_bytes_are_live_from_their_write_to_their_last_read():
@@ -155,10 +193,10 @@ def test_names_stay_text_in_the_terminal_and_the_page(tmp_path, capsys):
     printed, page = capsys.readouterr().out, (tmp_path / "m.html").read_text("utf-8")
     assert f"{NAME} + relu\\x1b[31m" in printed
     assert f"{CYCLES} simulated cycles" in printed
-    assert "$x$ <i>" in printed
+    assert escape("$x$ <i>") in page
     assert escape(NAME) in page
     assert not any(text in page for text in ("<b>", "<i>", "\x1b", 'src="http', 'href="http'))
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 2
 
 
 def test_the_rtl_export_holds_what_each_instruction_writes():

@@ -1,4 +1,4 @@
-"""Show where a compiled model's cycles go. It needs no input data."""
+"""Show where a compiled model's cycles and energy go. It needs no input data."""
 
 import argparse
 from pathlib import Path
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
     from ..report.console import print_profile
+    from ..report.findings import findings
     from ..report.profile import Profile
 
     require_new_outputs([args.output], [args.model])
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
         profile = Profile.of(compile_ir(args.model))
     else:
         profile = Profile.of(Loadable.load(args.model))
+    found = findings(profile)
     if Path(args.output or "").suffix.lower() == ".csv":
         _, columns, rows = profile.layer_table()
         cells = [
@@ -42,5 +44,5 @@ def run(args: argparse.Namespace) -> None:
     elif args.output:
         from ..report.page import page
 
-        write_atomically(args.output, page(profile, Path(args.model).name).encode())
-    print_profile(profile)
+        write_atomically(args.output, page(profile, found, Path(args.model).name).encode())
+    print_profile(profile, found)

@@ -12,33 +12,12 @@ from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, sram_bytes
 from ...simulator.report import peak_cycles
 from ...simulator.report.occupancy import occupancy
-from ...simulator.report.trace import TRACKS
 from .profile import Profile
 
 WIDTH_INCHES = 12
 LAYERS_LABELLED = 12
 LABEL_DISTANCE = 0.1  # in decades; a point nearer than this to a label gets none
 SRAM_NAMES = ("activation", "weight", "accumulator")
-
-
-def timeline(profile: Profile) -> str:
-    """A track for each engine that works, in a colour that changes with the layer."""
-    tracks: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
-    first_layer = 0
-    for launch in profile.launches:
-        for op in launch.timeline.operations:
-            bar = (launch.offset + op.start, op.end - op.start, first_layer + op.layer)
-            tracks.setdefault((op.core, TRACKS.index(op.engine)), []).append(bar)
-        first_layer += len(launch.program.header.layers)
-    axes, labels = _time_axes(profile, 1 + 0.35 * len(tracks))[0], list[str]()
-    for row, ((core, track), bars) in enumerate(sorted(tracks.items())):
-        spans, colours = [bar[:2] for bar in bars], [f"C{bar[2] % 10}" for bar in bars]
-        axes.broken_barh(spans, (row - 0.4, 0.8), facecolors=colours, rasterized=True, snap=False)
-        prefix = f"core {core} " if profile.target.cores > 1 else ""
-        labels.append(f"{prefix}{TRACKS[track]} {profile.share(sum(n for _, n in spans)):.0%}")
-    axes.set_yticks(range(len(labels)), labels)
-    axes.invert_yaxis()
-    return _svg(axes.figure)
 
 
 def sram_occupancy(profile: Profile) -> str:
@@ -84,8 +63,8 @@ def _figure(height: float, layout: Literal["constrained"] | None = None) -> Any:
     return Figure((WIDTH_INCHES, height), dpi=150, layout=layout)
 
 
-def _time_axes(profile: Profile, height: float, rows: int = 1) -> list[Any]:
-    """Panels above each other. All such charts have the same margins, so that they line up."""
+def _time_axes(profile: Profile, height: float, rows: int) -> list[Any]:
+    """Panels above each other. They have the margins of the timeline, so that they line up."""
     figure = _figure(height)
     figure.subplots_adjust(0.14, 0.55 / height, 0.98, 1 - 0.1 / height)
     panels = list(figure.subplots(rows, sharex=True, squeeze=False)[:, 0])

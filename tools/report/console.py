@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..terminal import printable
-from .findings import findings
+from .findings import Finding
 from .profile import Profile, Table, spell
 
 PIPE_WIDTH = 240  # a file or a pipe has no width of its own
@@ -16,16 +16,16 @@ PAGE_COLUMNS = ("notes",)
 LEAST_NAME_WIDTH = 16
 
 
-def print_profile(profile: Profile) -> None:
+def print_profile(profile: Profile, findings: list[Finding]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    for table in (profile.layer_table(), profile.kind_table(), profile.cause_table()):
+    for table in (profile.layer_table(), *profile.summary_tables()):
         console.print(table.title, style="bold")
         console.print(_rich_table(table, console.width), "")
     console.print(printable(profile.summary()), end="\n\n", soft_wrap=True)
     console.print("Findings", style="bold")
-    for number, finding in enumerate(findings(profile), 1):
+    for number, finding in enumerate(findings, 1):
         console.print(f"{number}. {finding.text}", soft_wrap=True)
         for detail in finding.details:
             console.print(f"   - {printable(detail)}", soft_wrap=True)

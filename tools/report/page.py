@@ -8,19 +8,20 @@ from string import Template
 
 from ..terminal import printable
 from . import charts
-from .findings import Finding, findings
+from .findings import Finding
 from .profile import Profile, Table, spell
+from .timeline import timeline_json
 
 
-def page(profile: Profile, title: str) -> str:
+def page(profile: Profile, findings: list[Finding], title: str) -> str:
     template = Template(Path(__file__).with_suffix(".html").read_text("utf-8"))
     return template.substitute(
         title=_text(title),
         summary=_text(profile.summary()),
-        findings="".join(map(_item, findings(profile))),
-        causes=_table(profile.cause_table()),
-        kinds=_table(profile.kind_table()),
-        timeline=charts.timeline(profile),
+        findings="".join(map(_item, findings)),
+        tables="".join(f"<section>{_table(x)}</section>" for x in profile.summary_tables()),
+        timeline=timeline_json(profile),
+        timeline_script=Path(__file__).with_name("timeline.js").read_text("utf-8"),
         occupancy=charts.sram_occupancy(profile),
         roofline=charts.roofline(profile),
         layers=_table(profile.layer_table(), profile.full_names()),

@@ -6,18 +6,25 @@ from typing import NamedTuple, Self
 
 from ...backend.host_work import host_operations
 from ...backend.loadable import Loadable
-from ...dialects.manifest import HostNode
+from ...dialects.manifest import HostNode, Manifest
 from ...simulator.report import Launch, LayerFigures, launches, layer_figures, peak_cycles
 from ...simulator.report.attribution import Cause
+from ...simulator.report.figures import energy_by_part_uj, energy_uj, frames_per_second
+from ...simulator.report.traffic import Flow
 from ...targets import Target, cost
+from ...targets.area import area_mm2
 
 BUS_BOUND = 0.8  # a layer whose bytes keep the bus this busy is limited by DRAM
 FUSED_SHOWN = 3
 LONGEST_NAME, LONGEST_FUSED_NAME = 48, 20
 
 
+class Microjoules(float):
+    pass
+
+
 class Table(NamedTuple):
-    """A whole number is a count, and any other number a share."""
+    """A whole number is a count, and a plain float a share."""
 
     title: str
     columns: tuple[str, ...]
@@ -27,6 +34,8 @@ class Table(NamedTuple):
 def spell(cell: str | int | float) -> str:
     if isinstance(cell, str):
         return cell
+    if isinstance(cell, Microjoules):
+        return f"{cell:,.3f}"
     return f"{cell:,}" if isinstance(cell, int) else f"{cell:.1%}"
 
 
@@ -36,12 +45,13 @@ class Profile:
     launches: list[Launch]
     layers: list[LayerFigures]
     host_nodes: list[HostNode]
+    manifest: Manifest
 
     @classmethod
     def of(cls, loadable: Loadable) -> Self:
         runs = launches(loadable)
         layers = [row for launch in runs for row in layer_figures(launch, loadable.target)]
-        return cls(loadable.target, runs, layers, host_operations(loadable))
+        return cls(loadable.target, runs, layers, host_operations(loadable), loadable.manifest)
 
     @property
     def cycles(self) -> int:
@@ -50,6 +60,13 @@ class Profile:
     @property
     def causes(self) -> Counter[Cause]:
         return sum((row.causes for row in self.layers), Counter[Cause]())
+
+    @property
+    def flows(self) -> Counter[Flow]:
+        return sum((row.flows for row in self.layers), Counter[Flow]())
+
+    def energy(self, *rows: LayerFigures) -> Microjoules:
+        return Microjoules(energy_uj(rows, self.target))
 
     def share(self, cycles: float) -> float:
         return cycles / max(self.cycles, 1)
@@ -76,23 +93,26 @@ class Profile:
     def summary(self) -> str:
         traffic = sum(row.dram_bytes for row in self.layers)
         peak = sum(peak_cycles(row.layer, self.target) for row in self.layers)
-        least = sum(row.layer.least_bytes for row in self.layers)
+        least = sum(row.least_bytes for row in self.layers)
+        rate = frames_per_second(self.manifest.batch, self.cycles, self.target)
         return (
             f"{self.cycles:,} simulated cycles on {self.target.name}, or "
-            f"{self.cycles / self.target.clock_mhz:,.1f} us. "
+            f"{self.cycles / self.target.clock_mhz:,.1f} us: {rate:,.1f} frames a second. "
             f"MAC utilization {self.share(peak):.1%}. {traffic:,} bytes of DRAM traffic "
-            f"(least possible {least:,}), {self.share(cost.bus_cycles(self.target, traffic)):.0%} "
-            "of what the bus could carry."
+            f"({least:,} to move weights, inputs and outputs once), "
+            f"{self.share(cost.bus_cycles(self.target, traffic)):.0%} of what the bus could carry. "
+            f"An estimated {self.energy(*self.layers):,.2f} uJ a pass, "
+            f"on {area_mm2(self.target):,.2f} mm2."
         )
 
     def layer_table(self) -> Table:
         columns = ("#", "layer, fused nodes", "kind", "group", "cycles", "util.")
-        columns += ("DRAM bytes", "least", "limited by", "notes")
+        columns += ("DRAM bytes", "least", "uJ", "limited by", "notes")
         rows: list[tuple[str | int | float, ...]] = [
             (
                 *(number, _nodes(row), row.layer.kind, row.layer.group, row.cycles),
-                *(self.utilization(row), row.dram_bytes, row.layer.least_bytes, self.limit(row)),
-                "; ".join(row.layer.notes),
+                *(self.utilization(row), row.dram_bytes, row.least_bytes, self.energy(row)),
+                *(self.limit(row), "; ".join(row.layer.notes)),
             )
             for number, row in enumerate(self.layers)
             if row.layer.nodes or row.cycles or row.dram_bytes
@@ -110,10 +130,17 @@ class Profile:
         cycles = Counter({kind: sum(x.cycles for x in own) for kind, own in kinds.items()})
         traffic = {kind: sum(row.dram_bytes for row in own) for kind, own in kinds.items()}
         rows: list[tuple[str | int | float, ...]] = [
-            (kind, len(kinds[kind]), total, self.share(total), traffic[kind])
+            (
+                kind,
+                len(kinds[kind]),
+                total,
+                self.share(total),
+                traffic[kind],
+                self.energy(*kinds[kind]),
+            )
             for kind, total in cycles.most_common()
         ]
-        columns = ("kind of layer", "layers", "cycles", "share", "DRAM bytes")
+        columns = ("kind of layer", "layers", "cycles", "share", "DRAM bytes", "uJ")
         return Table("Cycles by kind of layer", columns, rows)
 
     def cause_table(self) -> Table:
@@ -128,6 +155,26 @@ class Profile:
             (name, cycles, cycles / max(total, 1)) for name, cycles in counts
         ]
         return Table("Where the array's cycles go", ("cause", "cycles", "share"), rows)
+
+    def traffic_table(self) -> Table:
+        flows = self.flows
+        rows: list[tuple[str | int | float, ...]] = [
+            (str(flow), size, size / flows.total()) for flow, size in flows.most_common()
+        ]
+        return Table("What crosses the DRAM bus", ("traffic", "bytes", "share"), rows)
+
+    def energy_table(self) -> Table:
+        parts, total = energy_by_part_uj(self.layers, self.target), self.energy(*self.layers)
+        ranked = sorted(parts.items(), key=lambda pair: -pair[1])
+        rows: list[tuple[str | int | float, ...]] = [
+            (str(part), Microjoules(uj), uj / total)
+            for part, uj in (*ranked, ("total", total))
+            if uj
+        ]
+        return Table("Estimated energy by part", ("part", "uJ", "share"), rows)
+
+    def summary_tables(self) -> list[Table]:
+        return [self.kind_table(), self.cause_table(), self.traffic_table(), self.energy_table()]
 
 
 def shortened(name: str) -> str:
