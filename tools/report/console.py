@@ -11,7 +11,7 @@ from .profile import Profile, Table, spell
 
 PIPE_WIDTH = 240  # a file or a pipe has no width of its own
 NARROW_WIDTH = 110
-OPTIONAL_COLUMNS = ("kind", "group")
+OPTIONAL_COLUMNS = ("kind", "group", "least")
 PAGE_COLUMNS = ("notes",)
 LEAST_NAME_WIDTH = 16
 
