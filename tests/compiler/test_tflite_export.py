@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tflite
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ethosu.vela import vela
 from exported_models import export, operators, run_litert, run_micro, steps_apart
 from fuzz.graphs import random_model
@@ -176,3 +176,13 @@ def test_a_quantized_model_with_a_float_layer_is_refused():
     model = g.model(g.rounded(g.Tanh(g.conv(g.rounded(g.input(1, 3, 6, 6), 0.01), 3, 4)), 0.01))
     with pytest.raises(npuc.Error, match=r"node .* every tensor is INT8.* export the float model"):
         export(model, None)
+
+
+def test_litert_s_own_kernels_do_not_shift_a_mean():
+    g = Graph()
+    model = g.model(g.GlobalAveragePool(g.Relu(g.conv(g.input(1, 3, 7, 7), 3, 256))))
+    feeds = random_feeds(model)
+    file, kernels = export(model, feeds)[1], OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    found = run_litert(file, feeds, experimental_op_resolver_type=kernels)[0]
+    plain = run_litert(file, feeds, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)[0]
+    assert sqnr_db(plain, found) > 100  # the same codes, dequantized in another order

@@ -128,7 +128,9 @@ def _mean_of_axes(graph: Graph, x: Tensor, window: Window, result: Tensor) -> Te
     steps = np.where(np.greater(window.kernel, 1), window.dilation, window.stride).tolist()
     x = _pixels(graph, x, *map(_every, (0, 0), counts, steps))
     axes = [axis for axis in (1, 2) if result.shape[axis] == 1]
-    return graph.add("MEAN", [x, integers(axes)], result, KeepDims=True)
+    # With both axes kept, LiteRT takes a kernel that truncates its offset, and so shifts all means.
+    flat = shaped(result, [size for axis, size in enumerate(result.shape) if axis not in axes])
+    return graph.reshape(graph.add("MEAN", [x, integers(axes)], flat), result.shape)
 
 
 def _mean_without_padding(graph: Graph, x: Tensor, window: Window, result: Tensor) -> Tensor:
