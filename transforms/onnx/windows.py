@@ -46,7 +46,7 @@ def convolve(graph: Graph, op: nn.ConvOp, x: View) -> View:
     conv, result, source = op.kernel, op.tensor, nn.Tensor.of(op.input)
     grid = result.quantization
     attributes: dict[str, Any]
-    if order := _dense_order(conv, x, result.shape):
+    if order := _dense_order(conv, x, result.shape, bool(source.quantization and not grid)):
         weights = conv.weights.transpose(order).reshape(len(conv.weights), -1)
         rows = x.transposed(graph, order).reshaped((prod(result.shape[:3]), weights.shape[1]))
         operand, attributes = (
@@ -71,8 +71,12 @@ def convolve(graph: Graph, op: nn.ConvOp, x: View) -> View:
     return View.of(y).reshaped(result.shape) if order else _image(graph, y, result)
 
 
-def _dense_order(conv: nn.Conv, x: View, result: nn.Shape) -> Axes | None:
-    """That in which the input's values are the rows of a matrix product, if it is one."""
+def _dense_order(conv: nn.Conv, x: View, result: nn.Shape, widens: bool) -> Axes | None:
+    """That in which the input's values are the rows of a matrix product, if it is one.
+
+    A 1 x 1 convolution is worth a transposition only if it `widens` integers to floats, since no
+    integer kernel of Conv does that.
+    """
     if conv.groups > 1:
         return None
     if conv.window == Window((x.shape[1], x.shape[2]), conv.window.stride) and result[1:3] == (
@@ -81,7 +85,8 @@ def _dense_order(conv: nn.Conv, x: View, result: nn.Shape) -> Axes | None:
     ):
         return x.order if x.order == CHANNELS_FIRST else CHANNELS_LAST
     is_by_pixel = conv.window == Window() and x.shape[:3] == result[:3]
-    return CHANNELS_LAST if is_by_pixel and (len(x.factors) < 2 or x.order[3] == 3) else None
+    is_in_rows = len(x.factors) < 2 or x.order[3] == 3
+    return CHANNELS_LAST if is_by_pixel and (is_in_rows or widens) else None
 
 
 def _by_filter(values: Array, weights: Array) -> Array:
