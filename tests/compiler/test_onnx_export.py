@@ -69,6 +69,12 @@ def test_an_export_comes_back_with_its_own_codes():
     assert sqnr_db(interpret(module, feeds), interpret(again, feeds)) > 50
 
 
+def test_a_last_1x1_convolution_gives_floats_from_integers():
+    g = Graph()
+    model = g.model(g.conv(g.Relu(g.conv(g.input(1, 3, 16, 16), 3, 8)), 8, 4, k=1))
+    assert not fused_operators(checked(model)).keys() & FLOAT_PRODUCTS
+
+
 def test_a_pinned_layer_stays_in_fp16():
     exported = checked(residual_network(), quantization=npuc.QuantizationOptions(fp16=("inner",)))
     types = {tensor.name: tensor.data_type for tensor in exported.graph.initializer}
