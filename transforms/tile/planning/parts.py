@@ -23,6 +23,7 @@ from .model import Model
 from .sketch import Sketch, Traffic, everywhere
 
 NOTHING: Extent = (0, 0, 0)
+LEAST_DEPTH = 128  # channels of a shallow part, whose passes then hide its loads' latency
 
 
 class Cut(NamedTuple):
@@ -142,7 +143,12 @@ def _starts(model: Model, index: int, cores: int) -> list[Cut]:
         height = balanced(min(rows, layer.seam or rows), pixels // width, 1)
         filters = balanced(channels, min(sums // (height * width), ceil_div(channels, cores)), unit)
         splits = (ceil_div(rows, height), ceil_div(columns, width), ceil_div(channels, filters))
-        cuts.append(Cut(splits, model.mapper.depth(layer, filters, 1)))
+        depth = model.mapper.depth(layer, filters, 1)
+        # Shallow parts leave room for a large tile, and only its size decides the traffic.
+        residual = sum(filters * x.dtype.bytes for x in layer.operands[layer.kernel.factors :])
+        room = model.target.sram.activation_bytes // 2 // (height * width) - residual
+        shallow = balanced(depth[2], room // layer.operands[0].dtype.bytes, LEAST_DEPTH)
+        cuts += [Cut(splits, depth), Cut(splits, _with(depth, 2, shallow))]
     return list(dict.fromkeys(cuts))
 
 
@@ -191,9 +197,10 @@ def _sketch(model: Model, index: int, cores: int, cut: Cut, sizes: Sizes) -> Ske
     sketch.weight_bus = work.weight_bytes * min(loads, slabs) / model.target.dram.bytes_per_cycle
     sketch.sram = everywhere(model.scratch[index])
     sram = {t: (size, 2 * size, 2 * size) for t, size in _sram(model, index, sizes).items()}
-    for tensor, size in zip(model.graph.inputs[index], sizes.reads, strict=True):
-        if size != NOTHING:
-            bus, busy = model.transfer(tensor, size, sizes.parts)
+    for operand, tensor in enumerate(model.graph.inputs[index]):
+        if (size := sizes.reads[operand]) != NOTHING:
+            is_residual = isinstance(layer, ProductLayer) and operand > 0
+            bus, busy = model.transfer(tensor, size, 1 if is_residual else sizes.parts)
             sketch.loads[tensor] = Traffic(sram[tensor], bus * slabs, busy * per_core, exposed=0)
     bus, busy = model.transfer(index, sizes.tile, 1)
     room = sram.get(index, everywhere(0))
