@@ -17,6 +17,7 @@ from ...dialects.calibration import Calibration
 from ...dialects.expressions import roughly
 from ...progress import track
 from ...simulator.interpreter import interpret, manifest_for
+from ...transforms.nn.defer_softmax import is_exponentials
 from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
 from ...transforms.quantize.width import exact_values
@@ -26,6 +27,7 @@ from .learning import Passes, spread
 from .trials import MOST_VALUES, Trials, quantized_copy
 
 MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
+MANY_POWERS = 4096  # for exponentials, whose largest fills the grid however many there are
 POOR_DB = 20  # a cheap model under this is searched for a few layers to blame
 RUINED_DB = 6  # any model under this is, and gets a warning if it stays there
 GOAL_DB = 26
@@ -48,7 +50,8 @@ def unfit_for_int8(module: ModuleOp) -> list[str]:
     unfit = [op for op in ops if op.result in exact and _computes(op)]
     for op in ops:
         axis = op.kernel.axis if isinstance(op.kernel, nn.Map) else None
-        if axis is not None and op.tensor.shape[axis] > MANY_KEYS and is_softmax(op.kernel):
+        most = MANY_POWERS if is_exponentials(op.result) else MANY_KEYS
+        if axis is not None and op.tensor.shape[axis] > most and is_softmax(op.kernel):
             readers = computing_readers(op.result)
             unfit += [reader for reader in readers if isinstance(reader.kernel, nn.Product)]
     return _nodes(unfit)

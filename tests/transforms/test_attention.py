@@ -195,3 +195,10 @@ def test_samples_heads_and_queries_can_share_a_residual(shared, target):
     a, b, mask = (x.astype(np.int64) for x in seen.feeds.values())
     exact = a @ b.swapaxes(2, 3) / 512 + mask / 2
     np.testing.assert_array_equal(*seen.expected.values(), np.rint(exact).clip(-128, 127))
+
+
+def test_one_projection_for_queries_keys_and_values_becomes_three():
+    g = Graph()
+    model = g.model(attention(g, g.input(1, 40, 64), 40, 2, 32, spelling="joined"))
+    convs = kernels(optimized(model, {"x": noise(1, 40, 64)}), nn.ConvOp)
+    assert sorted(len(conv.weights) for conv in convs) == [1, 64, 64, 64, 64]  # 1 sums the rows

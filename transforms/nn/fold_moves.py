@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType, Rescale
+from ...dialects.calibration import FIRST_GRAPH
 from ...dialects.nn.rewriting import (
     Builder,
     apply_rules,
@@ -22,6 +23,7 @@ from ...dialects.nn.rewriting import (
     reshape_source,
     rule,
     shape_of,
+    users,
 )
 from ...dialects.windows import PoolKind, Window
 from . import parts
@@ -145,11 +147,29 @@ def with_outputs(kernel: nn.Conv, take: Array) -> nn.Conv:
     )
 
 
+def _is_factor(value: SSAValue) -> bool:
+    """Whether a product of activations alone reads it, however rearranged."""
+    op = value.get_user_of_unique_use()
+    is_moved = isinstance(op, nn.MoveOp | nn.ReshapeOp) and len(op.inputs) == 1
+    return _is_factor(op.results[0]) if op and is_moved else isinstance(op, nn.MatMulOp)
+
+
+def _joins_factors(value: SSAValue) -> bool:
+    """As one projection for queries, keys and values does. Apart, each gets its own range."""
+    results = [op.results[0] for op in users(value) if isinstance(op, nn.MoveOp)]
+    picked = [part.takes[-1] for x in results if _is_factor(x) and (part := _picked_channels(x))]
+    blocks = sum(_blocks(len(take), value) for take in picked)
+    is_free = len(picked) == len(users(value)) and blocks <= _blocks(shape_of(value)[-1], value)
+    return is_free and not (nn.Tensor.of(value).quantization or FIRST_GRAPH.get())
+
+
 @rule(nn.Move)
 def pick_outputs(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue | None:
     value = op.inputs[0]
     conv, old = producer(value, nn.Conv), kernel_of(value, nn.Conv)
-    if not (conv and old and _is_dense_float(conv, old) and is_private(value)):
+    if not (conv and old and _is_dense_float(conv, old)):
+        return None
+    if not (is_private(value) or _joins_factors(value)):
         return None
     if old.write_back.residual or not (part := _picked_channels(op.result)):
         return None
@@ -240,6 +260,7 @@ class FoldMoves(ModulePass):
     goes into the weights of the dense convolution after or before it, if that adds no pass of the
     array. A matrix product of a flattened feature map gets its weights in the map's stored order.
     A slice of a product's reshaped channels is taken before the reshape, where it is an offset.
+    One projection for attention's queries, keys and values becomes three.
     """
 
     name = "nn-fold-moves"
