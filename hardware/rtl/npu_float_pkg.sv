@@ -42,39 +42,51 @@ package npu_float_pkg;
     return !x.nan && !x.infinite && x.magnitude == '0;
   endfunction
 
-  // By halves, so that the logic is a tree.
+  // It isolates the leading one, and each bit of its place is then a wide OR.
   function automatic logic [5:0] bit_length(magnitude_t magnitude);
     /* verilator no_inline_task */
-    logic [63:0] rest = {15'b0, magnitude, 1'b1};
-    logic [5:0] length = '0;
-    for (int half = 32; half > 0; half /= 2) begin
-      length = {length[4:0], rest >> half != '0};
-      rest = length[0] ? rest >> half : rest & ~({64{1'b1}} << half);
-    end
-    return length;
+    logic [63:0] ones = {15'b0, magnitude, 1'b1};
+    for (int shift = 1; shift < 64; shift *= 2) ones |= ones >> shift;
+    ones &= ~(ones >> 1);
+    return {|(ones & {1{64'hffffffff00000000}}), |(ones & {2{32'hffff0000}}),
+            |(ones & {4{16'hff00}}), |(ones & {8{8'hf0}}), |(ones & {16{4'hc}}),
+            |(ones & {32{2'h2}})};
   endfunction
 
-  // The magnitude in units of two to `unit`, to the nearest and ties to even.
-  function automatic magnitude_t in_units(number_t x, exponent_t unit);
+  // The magnitude without so many of its lowest bits, and then whether to round that up: to the
+  // nearest, and ties to even. If `excess` is negative, it gains bits.
+  function automatic logic [ExactBits:0] cut(magnitude_t magnitude, exponent_t excess);
     /* verilator no_inline_task */
-    exponent_t excess = unit - x.exponent;
     magnitude_t kept;
     logic half, more;
-    if (excess <= 0) return x.magnitude << 5'(-excess);
-    if (excess > exponent_t'(ExactBits)) return '0;
-    {kept, half} = {x.magnitude, 1'b0} >> excess[5:0];
-    more = |({x.magnitude, 1'b0} & ~({(ExactBits + 1) {1'b1}} << excess[5:0]));
-    return kept + magnitude_t'(half && (more || kept[0]));
+    if (excess < 0) return {magnitude << 5'(-excess), 1'b0};
+    if (excess[9:6] != '0) return '0;
+    {kept, half} = {magnitude, 1'b0} >> excess[5:0];
+    more = |({magnitude, 1'b0} & ~({(ExactBits + 1) {1'b1}} << excess[5:0]));
+    return {kept, half && (more || kept[0])};
   endfunction
 
-  // What the last place is worth, when `x` keeps so many significant `bits`.
-  function automatic exponent_t last_place(number_t x, int bits, int least);
-    exponent_t unit = x.exponent + exponent_t'(bit_length(x.magnitude)) - exponent_t'(bits);
-    return x.magnitude == '0 || unit < exponent_t'(least) ? exponent_t'(least) : unit;
+  // The magnitude in whole units of two to `unit`.
+  function automatic magnitude_t in_units(number_t x, exponent_t unit);
+    logic [ExactBits:0] parts = cut(x.magnitude, unit - x.exponent);
+    return parts[ExactBits:1] + magnitude_t'(parts[0]);
   endfunction
 
-  function automatic number_t rounded(number_t x, exponent_t unit);
-    return '{x.nan, x.infinite, x.sign, unit, in_units(x, unit)};
+  // It keeps at most 32 bits. Rounding up may add one.
+  function automatic number_t shortened(number_t x, exponent_t excess);
+    logic [ExactBits:0] parts = cut(x.magnitude, excess);
+    logic [32:0] kept = parts[33:1] + 33'(parts[0]);
+    return '{x.nan, x.infinite, x.sign, x.exponent + excess, magnitude_t'(kept)};
+  endfunction
+
+  // To so many significant `bits`, the last of which is worth at least two to `least`.
+  function automatic number_t rounded(number_t x, int bits, int least);
+    /* verilator no_inline_task */
+    exponent_t too_long = exponent_t'(bit_length(x.magnitude)) - exponent_t'(bits);
+    exponent_t too_fine = exponent_t'(least) - x.exponent;
+    number_t y = shortened(x, x.magnitude == '0 || too_fine > too_long ? too_fine : too_long);
+    y.magnitude &= ~({ExactBits{1'b1}} << bits + 1);
+    return y;
   endfunction
 
   //////////////
@@ -116,7 +128,7 @@ package npu_float_pkg;
   // An integer, as float32 holds it.
   function automatic number_t to_single_precision(number_t x);
     /* verilator no_inline_task */
-    number_t y = rounded(x, exponent_t'(bit_length(magnitude_t'(x.magnitude[31:SingleBits]))));
+    number_t y = shortened(x, exponent_t'(bit_length(magnitude_t'(x.magnitude[31:SingleBits]))));
     y.magnitude = magnitude_t'(y.magnitude[SingleBits:0]);
     return y;
   endfunction
@@ -196,29 +208,43 @@ package npu_float_pkg;
   // Encoding //
   //////////////
 
-  // The leading one adds to the exponent's field, and so does a carry out of the rounding.
-  function automatic word_t to_single(number_t x);
-    /* verilator no_inline_task */
-    exponent_t unit = last_place(x, SingleBits, SingleLeast);
-    logic [32:0] size = {unit - exponent_t'(SingleLeast), 23'b0} + 33'(25'(in_units(x, unit)));
+  function automatic number_t as_single(number_t x);
+    return rounded(x, SingleBits, SingleLeast);
+  endfunction
+
+  // Of a number `as_single`. The leading one adds to the exponent's field, and so does a carry out
+  // of the rounding.
+  function automatic word_t single_bits(number_t x);
+    logic [32:0] size = {x.exponent - exponent_t'(SingleLeast), 23'b0} + 33'(x.magnitude[24:0]);
     if (x.nan) return quiet_nan(DtypeF32);
     return {x.sign, x.infinite || size[32:23] >= 10'hff ? 31'h7f800000 : size[30:0]};
   endfunction
 
-  function automatic word_t to_half(word_t single);
+  function automatic word_t half_bits(number_t x);
     /* verilator no_inline_task */
-    number_t x = decode(single, DtypeF32);
-    exponent_t normal = x.exponent + exponent_t'(SingleBits - HalfBits);
-    exponent_t unit = normal < exponent_t'(HalfLeast) ? exponent_t'(HalfLeast) : normal;
-    logic [19:0] size = {unit - exponent_t'(HalfLeast), 10'b0} + 20'(12'(in_units(x, unit)));
+    localparam exponent_t Normal = exponent_t'(SingleBits - HalfBits);
+    exponent_t too_fine = exponent_t'(HalfLeast) - x.exponent;
+    logic is_subnormal = too_fine > Normal;
+    logic [ExactBits:0] parts = cut(x.magnitude, is_subnormal ? {1'b0, too_fine[8:0]} : Normal);
+    logic [19:0] size = {is_subnormal ? '0 : Normal - too_fine, 10'b0} + 20'(parts[12:1]) +
+                        20'(parts[0]);
     if (x.nan) return quiet_nan(DtypeF16);
-    return word_t'({x.sign, size[19:10] >= 10'h1f ? 15'h7c00 : size[14:0]});
+    return word_t'({x.sign, x.infinite || size[19:10] >= 10'h1f ? 15'h7c00 : size[14:0]});
   endfunction
 
-  function automatic word_t saturated(logic signed [33:0] value, dtype_e dtype);
+  function automatic word_t to_single(number_t x);
+    /* verilator no_inline_task */
+    return single_bits(as_single(x));
+  endfunction
+
+  function automatic word_t to_half(word_t single);
+    return half_bits(decode(single, DtypeF32));
+  endfunction
+
+  function automatic word_t saturated(logic signed [34:0] value, dtype_e dtype);
     word_t most = dtype == DtypeI8 ? 32'h7f : dtype == DtypeI16 ? 32'h7fff : 32'h7fffffff;
-    logic [33:0] unlike_sign = value[33] ? ~value : value;
-    return (unlike_sign & ~34'(most)) == '0 ? value[31:0] : value[33] ? ~most : most;
+    logic [34:0] unlike_sign = value[34] ? ~value : value;
+    return (unlike_sign & ~35'(most)) == '0 ? value[31:0] : value[34] ? ~most : most;
   endfunction
 
   // Rounds, adds the zero point, and saturates. NaN counts as 0.
@@ -226,28 +252,31 @@ package npu_float_pkg;
     /* verilator no_inline_task */
     exponent_t room = 10'sd32 - x.exponent;
     magnitude_t beyond = room < 0 ? '1 : {ExactBits{1'b1}} << room[8:0];
-    logic signed [33:0] size = 34'(33'(in_units(x, '0)));
-    if (x.infinite || (x.magnitude & beyond) != '0) size = 34'sh1_0000_0000;
-    if (x.nan) size = '0;
-    return saturated(x.sign ? 34'(zero_point) - size : 34'(zero_point) + size, dtype);
+    logic [ExactBits:0] parts = cut(x.magnitude, -x.exponent);
+    logic [32:0] size = {1'b0, parts[32:1]};
+    logic up = parts[0];
+    if (x.infinite || (x.magnitude & beyond) != '0) size[32] = 1'b1;
+    if (x.nan) {size, up} = '0;
+    return saturated(35'(zero_point) + (35'(size) ^ {35{x.sign}}) + 35'(up != x.sign), dtype);
   endfunction
 
-  // To float32, and from there to `dtype`. A fixed-point result goes straight to an integer.
+  // A number `as_single`, in any type. A fixed-point number may go to an integer as it is.
+  function automatic word_t encode_rounded(number_t x, dtype_e dtype, zero_point_t zero_point);
+    /* verilator no_inline_task */
+    if (dtype == DtypeF32) return single_bits(x);
+    return dtype == DtypeF16 ? half_bits(x) : to_integer(x, dtype, zero_point);
+  endfunction
+
   function automatic word_t encode(number_t x, dtype_e dtype, zero_point_t zero_point,
                                    logic is_fixed);
     /* verilator no_inline_task */
-    word_t single = to_single(x);
-    if (dtype == DtypeF32) return single;
-    if (dtype == DtypeF16) return to_half(single);
-    return to_integer(is_fixed ? x : decode(single, DtypeF32), dtype, zero_point);
+    return encode_rounded(is_fixed && !is_float(dtype) ? x : as_single(x), dtype, zero_point);
   endfunction
 
   // An instruction's float32 constant, in another type.
   function automatic word_t constant_as(word_t single, dtype_e dtype);
     /* verilator no_inline_task */
-    number_t x = decode(single, DtypeF32);
-    if (dtype == DtypeF32) return x.nan ? quiet_nan(dtype) : single;
-    return dtype == DtypeF16 ? to_half(single) : to_integer(x, dtype, '0);
+    return encode_rounded(decode(single, DtypeF32), dtype, '0);
   endfunction
 
 endpackage

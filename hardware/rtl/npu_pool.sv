@@ -1,8 +1,10 @@
 // The pool engine. A slot of the walker moves on a stage in each cycle, and nothing stalls.
 //
-//   1 to 3  wait, for the division of a mean; its address; the SRAM is asked
-//   4       the tap arrives     5  it joins the totals
-//   6 to 8  totals are rescaled  9  the SRAM is written
+//   1, 2    it waits, so that a mean's division keeps ahead, and gets its address
+//   3, 4    the SRAM is asked, and the tap arrives
+//   5       the tap joins the totals
+//   6 to 9  totals are rescaled
+//   10      the SRAM is written
 
 module npu_pool import npu_isa_pkg::*, npu_pkg::*, npu_float_pkg::*, npu_pool_pkg::*; (
   input  logic          clk_i,
@@ -21,7 +23,7 @@ module npu_pool import npu_isa_pkg::*, npu_pkg::*, npu_float_pkg::*, npu_pool_pk
   output pool_bytes_t   act_write_data_o
 );
 
-  localparam int unsigned Asks = 3, Arrives = 4, Joins = 5, Leaves = 6, Writes = 9;
+  localparam int unsigned Asks = 3, Arrives = 4, Joins = 5, Leaves = 6, Writes = 10;
 
   pool_t op;
   logic goes, is_last, is_max;
@@ -132,6 +134,12 @@ module npu_pool import npu_isa_pkg::*, npu_pkg::*, npu_float_pkg::*, npu_pool_pk
     end
   end
 
+  logic [3:0] rescaling;
+
+  for (genvar stage = 0; stage < 4; stage++) begin : gen_rescaling
+    assign rescaling[stage] = slots_q[Leaves+stage].result.valid;
+  end
+
   for (genvar lane = 0; lane < PoolLanes; lane++) begin : gen_lanes
     localparam bit OnlyBytes = lane >= PoolLanes / 2;
 
@@ -151,8 +159,7 @@ module npu_pool import npu_isa_pkg::*, npu_pkg::*, npu_float_pkg::*, npu_pool_pk
       .total_dtype_i(is_float(op.input_dtype) && !is_max ? DtypeF32 : op.input_dtype),
       .dtype_i      (op.dtype),
       .zero_point_i (op.zero_point),
-      .valid_i      ({slots_q[Leaves+2].result.valid, slots_q[Leaves+1].result.valid,
-                      slots_q[Leaves].result.valid}),
+      .valid_i      (rescaling),
       .total_i      (leaving[lane]),
       .multiplier_i (multiplier),
       .result_o     (results[lane])

@@ -45,7 +45,7 @@ module npu_pool_mean import npu_isa_pkg::*, npu_float_pkg::*; (
       dividend_q <= normalized(decode(multiplier_i, DtypeF32));
       multiplier_o <= decode(multiplier_i, DtypeF32);
     end else if (rounds_q) begin
-      nearest = rounded(quotient_q, last_place(quotient_q, MantissaBits, -MostShift));
+      nearest = rounded(quotient_q, MantissaBits, -MostShift);
       nearest.sign &= !is_zero(nearest);
       multiplier_o <= nearest;
     end

@@ -40,7 +40,7 @@ package npu_vector_lane_pkg;
       PrimitiveDistance: exact = 34'(distance);
       default: ;
     endcase
-    return control.wraps ? exact[31:0] : saturated(exact, control.dtype);
+    return control.wraps ? exact[31:0] : saturated(35'(exact), control.dtype);
   endfunction
 
   // A conversion, or `mul`. Two INT32 factors of over 24 bits are sure to saturate.
@@ -81,7 +81,7 @@ package npu_vector_lane_pkg;
       PrimitiveMax:   if (y.nan || !x.nan && is_below) x = y;
       PrimitiveLess:  x = from_integer(33'(is_ordered && is_below && !are_zeros));
       PrimitiveEqual: x = from_integer(33'(is_ordered && (x == y || are_zeros)));
-      PrimitiveRound: if (x.exponent < 0) x = rounded(x, '0);
+      PrimitiveRound: if (x.exponent < 0) x = shortened(x, -x.exponent);
       PrimitiveNeg:   x.sign = !x.sign;
       PrimitiveAbs:   x.sign = 1'b0;
       default:        x = y;
