@@ -106,8 +106,9 @@ class Candidates:
         rows, columns, _ = self.graph.layers[last].extent
         kept = (k for k in range(first, last + 1) if self.graph.last_read[k] > last)
         granules = {self.model.kept[index][1] for index in kept}
-        for count in COUNTS[1:]:
-            if self._is_roomy(coarser, 1 / 2) or columns < count * NARROWEST_SLAB:
+        most = columns // NARROWEST_SLAB
+        for count in sorted({min(count, most) for count in COUNTS}.difference((0, 1))):
+            if self._is_roomy(coarser, 1 / 2):
                 return
             if len(granules) > 1 and columns % (count * max(granules)):
                 continue  # the results' shares would differ, and slabs compute both
