@@ -7,12 +7,13 @@ step names a segment of the module: a `func.func` in `nn` and `tile`, an `npu.pr
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from ..errors import Error
 from ..limits import MAX_DRAM_BYTES
-from .arithmetic import Array, DType, convert
+from .arithmetic import Array, DType, canonical, convert
 
 MAX_RANK = 32
 NUMBER_TYPES = {"bool", "float16", "float32", "float64"} | {
@@ -70,9 +71,17 @@ class Port:
         real = (values.reshape(self.tensor.shape).astype(np.float32) - offset) * scale
         dtype = np.dtype(self.tensor.dtype)
         if dtype.kind in "iu":
-            real = np.rint(real).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            return _saturated(real, dtype).reshape(self.tensor.shape)
         with np.errstate(over="ignore"):
-            return real.astype(dtype).reshape(self.tensor.shape)
+            return canonical(real).astype(dtype).reshape(self.tensor.shape)
+
+
+def _saturated(real: Array, dtype: np.dtype[Any]) -> Array:
+    """NaN is 0. No float is the largest of a wide integer type, so clipping would overflow it."""
+    limits, rounded = np.iinfo(dtype), np.rint(real)
+    is_over = rounded >= np.float32(limits.max)
+    fitting = np.where(is_over | np.isnan(rounded), 0, rounded.clip(min=limits.min))
+    return np.where(is_over, dtype.type(limits.max), fitting.astype(dtype))
 
 
 @dataclass(frozen=True)
