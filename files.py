@@ -24,6 +24,15 @@ def write_atomically(path: str | Path, data: bytes) -> None:
     write_together({path: data})
 
 
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"{folder}: cannot make the folder: {error.strerror}") from None
+    paths: dict[str | Path, bytes] = {folder / name: data for name, data in files.items()}
+    write_together(paths)
+
+
 def write_together(files: Mapping[str | Path, bytes]) -> None:
     """After a full disk or an interruption, each path is as it was and no other file is left."""
     partials: dict[str | Path, Path] = {}

@@ -5,6 +5,7 @@ reserved: it reads as zero, and a write to it is ignored.
 """
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -113,6 +114,10 @@ _WORDS = [
 DESCRIPTOR_FIELDS = tuple((name, 4 * index, doc) for index, (name, doc) in enumerate(_WORDS))
 DESCRIPTOR = np.dtype([(name, "<u4") for name, _ in _WORDS])
 CODE_LENGTH = np.dtype("<u4")  # the code region starts with one for each core; their code follows
+
+
+def code_region(cores: Sequence[bytes]) -> bytes:
+    return np.array([len(core) for core in cores], CODE_LENGTH).tobytes() + b"".join(cores)
 
 
 def descriptor_checksum(descriptor: bytes, index: int) -> int:

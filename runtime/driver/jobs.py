@@ -67,8 +67,7 @@ class Driver(Device[Image]):
         return self.board.loop
 
     def load(self, program: Program) -> Image:
-        cores = [encode_core(core, self.target) for core in program.cores]
-        code = np.array([len(core) for core in cores], reg.CODE_LENGTH).tobytes() + b"".join(cores)
+        code = reg.code_region([encode_core(core, self.target) for core in program.cores])
         constants, offset = (
             program.header.constants,
             round_up(len(code), self.target.dram.beat_bytes),

@@ -18,6 +18,8 @@ from npuc.dialects import legacy
 from npuc.dialects.records import is_record_type, record_fields
 from npuc.dialects.syntax import SEGMENT_SIZES
 from npuc.dialects.universe import UNIVERSE
+from npuc.runtime.c import records
+from npuc.runtime.c.package import LIBRARY
 from npuc.runtime.driver import state_dump
 from npuc.simulator import rtl
 from npuc.targets import BUILT_IN, schema
@@ -117,11 +119,16 @@ def surface():
     yield from (f"report layers {key}" for key in report["layers"][0])
     yield from (f"trace {key}" for event in events if event["ph"] == "X" for key in event["args"])
 
+    c_api = (LIBRARY / "npu.h").read_text()
+    yield from (f"c {name}" for name in re.findall(r"^\w.*?\b(npu_\w+)\(", c_api, re.MULTILINE))
+    yield from (f"c {name}" for name in re.findall(r"^    (NPU_\w+)", c_api, re.MULTILINE))
+
     yield from (f"format loadable {n + 1}" for n in range(container.FORMAT_VERSION))
     yield from (
         f"format calibration-table {n + 1}" for n in range(calibration_table.FORMAT_VERSION)
     )
     yield f"format state-dump {state_dump.FORMAT_VERSION}"
+    yield from (f"format model-image {n + 1}" for n in range(records.FORMAT_VERSION))
     yield f"format rtl-export {rtl.FORMAT_VERSION}"
     yield from (f"format target {n + 1}" for n in range(schema.FORMAT_VERSION))
 

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ...errors import Error
-from ...files import write_together
+from ...files import write_folder
 from ..arguments import add_target_arguments, chosen_target
 
 
@@ -19,9 +18,4 @@ def run(args: argparse.Namespace) -> None:
     from ...hardware.sources import sources
     from ...targets import load_target
 
-    files, folder = sources(chosen_target(args) or load_target()), Path(args.output)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{folder}: cannot make the folder: {error.strerror}") from None
-    write_together({folder / name: data for name, data in files.items()})
+    write_folder(Path(args.output), sources(chosen_target(args) or load_target()))
