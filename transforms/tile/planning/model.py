@@ -56,7 +56,7 @@ class Model:
         self.graph, self.target, self.options = graph, target, options
         self.layouts = Layouts(graph, target, options.layout)
         self.prices = Prices(target) if options.objective == "energy" else None
-        self.work = cache(self._work)
+        self.work, self._cycles = cache(self._work), cache(Sketch.cycles)
         self.extents = [extent_of(tensor) for tensor in graph.tensors]
         types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))
         self.dram = [dram_buffer(target, *kind) for kind in types]
@@ -71,7 +71,7 @@ class Model:
         if self.prices:
             return self.prices.of(sketch, resident, level)
         crowding = sketch.crowding(free, self.target.sram.bank_bytes)
-        return sketch.cycles(resident, level, self.tuning.traffic) + crowding
+        return self._cycles(sketch, resident, level, self.tuning.traffic) + crowding
 
     def padded(self, size: int) -> int:
         return round_up(size, self.target.dram.beat_bytes)

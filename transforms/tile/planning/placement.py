@@ -1,8 +1,10 @@
 """Gives addresses to buffers whose lifetimes are known, so that live ones never overlap."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from ....targets.cost import round_up
@@ -32,25 +34,37 @@ class _Map:
         self.requests, self.capacity = requests, capacity
         self.addresses: dict[int, int] = {}
         self.live: dict[int, list[int]] = defaultdict(list)
+        self.starting: dict[int, list[int]] = defaultdict(list)
         for number, (_, first, last) in enumerate(requests):
+            self.starting[first].append(number)
             for group in range(first, last + 1):
                 self.live[group].append(number)
 
     def demand(self, group: int) -> int:
         return sum(self.requests[number].size for number in self.live[group])
 
-    def others(self, number: int, groups: Iterable[int]) -> Spans:
-        """Where the other requests of these groups lie, in order."""
-        placed = {n for g in groups for n in self.live[g] if n != number and n in self.addresses}
-        return sorted(
-            (self.addresses[n], self.addresses[n] + self.requests[n].size) for n in placed
+    def _spans(self, numbers: Iterable[int]) -> Spans:
+        """Where those of the requests lie that have a place, in order."""
+        placed = (
+            (self.addresses[n], self.requests[n].size) for n in numbers if n in self.addresses
         )
+        return sorted((address, address + size) for address, size in placed)
 
-    def gaps(self, number: int) -> Spans:
-        """The free stretches in which a request fits."""
-        size, first, last = self.requests[number]
+    def rivals(self, number: int) -> Spans:
+        """The other requests that are live at some time when this one is."""
+        _, first, last = self.requests[number]
+        later = (self.starting[group] for group in range(first + 1, last + 1))
+        return self._spans({*self.live[first], *chain(*later)} - {number})
+
+    def neighbours(self, number: int) -> Spans:
+        """The requests of the groups just before and after this one's."""
+        _, first, last = self.requests[number]
+        return self._spans({*self.live[first - 1], *self.live[last + 1]})
+
+    def gaps(self, size: int, rivals: Spans) -> Spans:
+        """The free stretches in which `size` bytes fit."""
         start, found = 0, list[tuple[int, int]]()
-        for low, high in [*self.others(number, range(first, last + 1)), (self.capacity,) * 2]:
+        for low, high in [*rivals, (self.capacity,) * 2]:
             if low - start >= size:
                 found.append((start, low))
             start = max(start, high)
@@ -66,7 +80,7 @@ def _first_fit(
     placed = _Map(requests, capacity)
     for number in sorted(range(len(requests)), key=lambda n: order(requests[n])):
         size, first, last = requests[number]
-        if not (gaps := placed.gaps(number)):
+        if not (gaps := placed.gaps(size, placed.rivals(number))):
             raise NoRoom(max(range(first, last + 1), key=placed.demand))
         from_top = both_ends and capacity - gaps[-1][1] < gaps[0][0]
         placed.addresses[number] = gaps[-1][1] - size if from_top else gaps[0][0]
@@ -86,12 +100,32 @@ def pack(requests: Sequence[Request], capacity: int, both_ends: bool = False) ->
     return [addresses[number] for number in range(len(requests))]
 
 
-def _harm(size: int, live: Spans, neighbours: Spans, bank: int, start: int) -> int:
+class _Cover:
+    """Measures spans, which may overlap, against a stretch of addresses, without visiting each."""
+
+    def __init__(self, spans: Spans) -> None:
+        self.begins, self.ends = [low for low, _ in spans], sorted(high for _, high in spans)
+        self._begin_sums = list(accumulate(self.begins, initial=0))
+        self._end_sums = list(accumulate(self.ends, initial=0))
+
+    def meeting(self, low: int, high: int) -> int:
+        return bisect_left(self.begins, high) - bisect_right(self.ends, low)
+
+    def bytes_below(self, address: int) -> int:
+        begun, ended = bisect_left(self.begins, address), bisect_left(self.ends, address)
+        return self._end_sums[ended] + (begun - ended) * address - self._begin_sums[begun]
+
+
+def _harm(size: int, rivals: _Cover, neighbours: _Cover, bank: int, start: int) -> int:
     """A bank's bytes for each live buffer in these banks, plus the bytes that neighbours use."""
-    low, high = start - start % bank, round_up(start + size, bank)
-    rivals = sum(begin < high and low < end for begin, end in live)
-    shared = sum(max(0, min(end, start + size) - max(begin, start)) for begin, end in neighbours)
-    return rivals * bank + shared
+    shared = neighbours.bytes_below(start + size) - neighbours.bytes_below(start)
+    return rivals.meeting(start - start % bank, round_up(start + size, bank)) * bank + shared
+
+
+def _starts(edges: Iterable[int], size: int, bank: int) -> list[int]:
+    """Each edge, and the nearest places from it at which `size` bytes begin or end with a bank."""
+    near = ((round_up(edge, bank), (edge + size) // bank * bank - size, edge) for edge in edges)
+    return list(dict.fromkeys(chain(*near)))
 
 
 def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
@@ -102,17 +136,15 @@ def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
     """
     placed = _packed(requests, capacity, True)
     for number in 2 * list(range(len(requests))):  # twice, since each move makes room for others
-        size, first, last = requests[number]
-        live = placed.others(number, range(first, last + 1))
-        neighbours = placed.others(number, (first - 1, last + 1))
-        edges = [edge for low, high in neighbours for edge in (low - size, high)]
+        size = requests[number].size
+        rivals, neighbours = placed.rivals(number), placed.neighbours(number)
+        beside = _starts((x for low, high in neighbours for x in (low - size, high)), size, bank)
         candidates = [
             start
-            for low, high in placed.gaps(number)
-            for edge in (low, high - size, *edges)
-            for start in (round_up(edge, bank), (edge + size) // bank * bank - size, edge)
+            for low, high in placed.gaps(size, rivals)
+            for start in (*_starts((low, high - size), size, bank), *beside)
             if low <= start <= high - size
         ]
-        harm = partial(_harm, size, live, neighbours, bank)
+        harm = partial(_harm, size, _Cover(rivals), _Cover(neighbours), bank)
         placed.addresses[number] = min(candidates, key=harm)
     return [placed.addresses[number] for number in range(len(requests))]

@@ -56,11 +56,11 @@ class Step(NamedTuple):
 
 
 class _Way(NamedTuple):
-    """The cost of reaching a state, the last step there, and the state before that step."""
+    """The cost of reaching a state, the state before it, and the step between them."""
 
     cost: float
-    step: Step | None
     before: State
+    step: Step | None = None
 
 
 class Group(NamedTuple):
@@ -81,7 +81,7 @@ class _Search:
         self.margins = Counter[tuple[int, int]]()
         self.spans, self.sketches = Spans(model), cache(Candidates(model).of)
         self.choose, self.steps = cache(self._choose), cache(self._steps)
-        self.keepings = cache(self._keepings)
+        self.choices, self.keepings = cache(self._choices), cache(self._keepings)
         self.resident_bytes, self.held = cache(self._resident_bytes), cache(self._held)
         self.blueprint = cache(partial(work_out, model))
 
@@ -91,34 +91,40 @@ class _Search:
     def _held(self, resident: frozenset[int]) -> int:
         return sum(map(self.resident_bytes, resident))
 
-    def step(self, span: Span, resident: frozenset[int], margin: int, cores: int) -> Step | None:
-        """The best way to run a group on at most `cores`, with `margin` bytes of SRAM to spare."""
-        if (room := self.capacity - self.held(resident)) < 0:
-            return None
-        choice = self.choose(*span.original, span.in_original(resident), room, margin, cores)
+    def on_one_core(self, step: Step) -> Step | None:
+        span, resident, _ = step
+        room, margin = self.capacity - self.held(resident), self.margins[span.first, span.last]
+        choice = self.choose(*span.original, span.in_original(resident), room, margin, 1)
         return choice and Step(span, resident, choice)
 
     def _choose(
         self, first: int, last: int, resident: frozenset[int], room: int, margin: int, cores: int
     ) -> Choice | None:
+        """The best way to run a group on at most `cores`, with `margin` of its `room` to spare."""
         best: Choice | None = None
-        doubted = first == last and margin > 0
-        for sketch in self.sketches(first, last, doubted):
+        for sketch, needs in self.choices(first, last, resident, first == last and margin > 0):
             if sketch.cores > cores:
                 continue
-            if sketch.cores > 1 and not resident.isdisjoint([*sketch.loads, *sketch.stores]):
-                continue  # cores exchange data only through DRAM
             if sketch.is_pinned:  # with the buffers that it names, or else with the least
                 return Choice(0, sketch, resident, NONE if margin else ALL)
             is_exact = sketch.dataflow is Dataflow.OUTPUT and room == self.capacity
             for level in (ALL, ENGINES, NONE):
-                free = room - sketch.sram_needed(resident, level) - (0 if is_exact else margin)
-                if free >= 0:
+                if (free := room - needs[level] - (0 if is_exact else margin)) >= 0:
                     cost = self.model.cost(sketch, resident, level, free)
                     if not best or cost < best.cost:
                         best = Choice(cost, sketch, resident, level)
                     break
         return best
+
+    def _choices(
+        self, first: int, last: int, resident: frozenset[int], doubted: bool
+    ) -> list[tuple[Sketch, list[int]]]:
+        """Each sketch with its SRAM at each level. Cores exchange data only through DRAM."""
+        return [
+            (sketch, [sketch.sram_needed(resident, level) for level in (NONE, ENGINES, ALL)])
+            for sketch in self.sketches(first, last, doubted)
+            if sketch.cores == 1 or resident.isdisjoint([*sketch.loads, *sketch.stores])
+        ]
 
     def _keepings(self, first: int, last: int) -> list[frozenset[int]]:
         """The sets of a group's outputs that are worth trying to keep in SRAM."""
@@ -164,30 +170,44 @@ class _Search:
 
     def _steps(
         self, first: int, last: int, states: tuple[State, ...], margin: int
-    ) -> list[tuple[State, Step, State]]:
-        """The ways to run a group after `states`, each between the states before and after it."""
-        span, last_read = self.spans.of(first, last), self.graph.last_read
-        staying = {state: frozenset([t for t in state if last_read[t] > last]) for state in states}
+    ) -> list[tuple[State, State, Choice]]:
+        """The ways to run a group: one of `states` before it, the results that it keeps, and how.
+
+        A state may hold a result of each time step. Only its size and its part in the group count.
+        """
+        span, cores = self.spans.of(first, last), self.model.target.cores
+        keepings, before = (
+            [(x, self.held(x), span.in_original(x)) for x in sets]
+            for sets in (self.keepings(first, last), states)
+        )
         return [
-            (state, step, staying[state] | keeping)
-            for keeping, state in product(self.keepings(first, last), states)
-            if (step := self.step(span, state | keeping, margin, self.model.target.cores))
+            (state, keeping, choice)
+            for (keeping, kept, made), (state, held, read) in product(keepings, before)
+            if (room := self.capacity - held - kept) >= 0
+            and (choice := self.choose(*span.original, read | made, room, margin, cores))
         ]
 
     def shortest_path(self) -> list[Step]:
         """`best[n]` has the cheapest way to each state that the first `n` layers can leave."""
-        count = len(self.graph.layers)
+        count, last_read = len(self.graph.layers), self.graph.last_read
         best = [dict[State, _Way]() for _ in range(count + 1)]
-        best[0][frozenset()], furthest = _Way(0, None, frozenset()), 0
-        for first, ways in enumerate(track(best[:count], "Planning")):
+        best[0][frozenset()], furthest = _Way(0, frozenset()), 0
+        for first in track(range(count), "Planning"):
             # With nothing resident, any layer fits, so that state always stays in the beam.
-            states = tuple(sorted(ways, key=lambda state: (bool(state), ways[state].cost))[:BEAM])
+            beam = sorted(best[first].items(), key=lambda x: (bool(x[0]), x[1].cost))[:BEAM]
+            ways = best[first] = dict(beam)
             for last in self._group_ends(first):
-                reached, margin = best[last + 1], self.margins[first, last]
-                for state, step, after in self.steps(first, last, states, margin):
-                    cost = ways[state].cost + step.choice.cost
+                span, reached = self.spans.of(first, last), best[last + 1]
+                spent = {tensor for tensor in span.twins if last_read[tensor] <= last}
+                staying, margin = (
+                    {state: state - spent for state in ways},
+                    self.margins[first, last],
+                )
+                for state, keeping, choice in self.steps(first, last, tuple(ways), margin):
+                    cost, after = ways[state].cost + choice.cost, staying[state] | keeping
                     if after not in reached or cost < reached[after].cost:
-                        reached[after], furthest = _Way(cost, step, state), max(furthest, last + 1)
+                        reached[after] = _Way(cost, state, Step(span, state | keeping, choice))
+                        furthest = max(furthest, last + 1)
             if furthest == first:
                 raise self._does_not_fit(first)
         path, way = list[Step](), best[count][frozenset()]
@@ -213,12 +233,12 @@ class _Search:
         free_from = dict.fromkeys(range(1, self.model.target.cores), 0)  # by core: a step's number
         for number, step in enumerate(path):
             core = next((core for core, start in free_from.items() if start <= number), None)
-            span, (cost, sketch, resident, _) = step.span, step.choice
+            cost, sketch, resident, _ = step.choice
             if core and not (sketch.is_pinned or resident & {*sketch.loads, *sketch.stores}):
                 shadow = list(
                     takewhile(partial(self._runs_beside, step.stores), path[number + 1 :])
                 )
-                alone = self.step(span, step.resident, self.margins[span.first, span.last], 1)
+                alone = self.on_one_core(step)
                 hidden = sum(later.choice.cost for later in shadow)
                 if shadow and alone and max(alone.choice.cost, hidden) < cost + hidden:
                     moved = alone.choice.sketch.but(first_core=core)

@@ -22,7 +22,7 @@ class Span(NamedTuple):
     twins: dict[int, int]
 
     def in_original(self, tensors: frozenset[int]) -> frozenset[int]:
-        return frozenset([self.twins[tensor] for tensor in tensors if tensor in self.twins])
+        return frozenset([self.twins[tensor] for tensor in tensors.intersection(self.twins)])
 
     def from_original(self, tensors: Iterable[int]) -> set[int]:
         wanted = set(tensors)
