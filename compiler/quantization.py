@@ -34,10 +34,16 @@ def quantize(
     single: Callable[[], ModuleOp] | None = None,
 ) -> None:
     """Takes an optimized float32 module to INT8 and FP16. `calib` is samples or a table."""
-    if calibration := calibrate(module, precision, calib, options, single):
+    checked: list[ModuleOp] = []
+    if calibration := calibrate(module, precision, calib, options, single, checked.append):
         set_calibration(module, calibration)
     with watching_pins(module):
-        Quantize(fp16=precision == "fp16").apply(Context(), module)
+        if checked:
+            module.attributes = checked[0].attributes
+            module.body.erase_block(module.body.block)
+            checked[0].body.move_blocks(module.body)
+        else:
+            Quantize(fp16=precision == "fp16").apply(Context(), module)
 
 
 def calibrate(
@@ -46,11 +52,12 @@ def calibrate(
     calib: Data | Calibration | None = None,
     options: QuantizationOptions = QuantizationOptions(),
     single: Callable[[], ModuleOp] | None = None,
+    keep: Callable[[ModuleOp], None] = lambda quantized: None,
 ) -> Calibration | None:
     """All that quantization needs from data, or None if it needs nothing. The module is kept.
 
     `single` gives the same model without its batch. Calibrating that one keeps the batch from
-    changing any result.
+    changing any result. `keep` gets a copy quantized by the result, if checking has made one.
     """
     check_options(precision, options)
     _check_pins(module, options)
@@ -97,7 +104,7 @@ def calibrate(
         with suppress(Error):  # unless batching has changed the layers
             Lowering(module, Recipe(calibration=found))
             return found
-    return sources.from_samples(module, given, mixed, options)
+    return sources.from_samples(module, given, mixed, options, keep)
 
 
 def _check_pins(module: ModuleOp, options: QuantizationOptions) -> None:

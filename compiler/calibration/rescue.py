@@ -24,7 +24,7 @@ from ...transforms.quantize.width import exact_values
 from ..distance import Distance
 from .finite import first_not_finite
 from .learning import Passes, spread
-from .trials import MOST_VALUES, Trials, quantized_copy
+from .trials import MOST_VALUES, Trials, quantized_copy, trial_copy
 
 MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
 MANY_POWERS = 4096  # for exponentials, whose largest fills the grid however many there are
@@ -82,23 +82,27 @@ class Check:
         self._trials = Trials(module, self._passes) if chooses or is_huge else None
         self._expected = [] if self._trials else [_outputs(module, x) for x in self._passes]
 
-    def sqnr_db(self, calibration: Calibration | None) -> float:
+    def sqnr_db(self, calibration: Calibration | None, quantized: ModuleOp | None = None) -> float:
         """At the worst output of floats; or result, if the host chooses or an output is huge."""
+        quantized = quantized or trial_copy(self._module, calibration)
         if self._trials:
-            return self._trials.sqnr_db(calibration)
-        quantized, distances = quantized_copy(self._module, calibration), dict[str, Distance]()
+            return self._trials.sqnr_db(calibration, quantized)
+        distances: dict[str, Distance] = {}
         for inputs, expected in zip(track(self._passes, "Measuring"), self._expected, strict=True):
             for name, actual in _outputs(quantized, inputs).items():
                 if actual.dtype.kind == "f" and actual.shape == expected[name].shape:
                     distances.setdefault(name, Distance()).add(expected[name], actual)
         return min((d.sqnr_db for d in distances.values() if d.signal), default=np.inf)
 
-    def rescued(self, calibration: Calibration, keep_int8: Collection[str]) -> Calibration:
+    def rescued(
+        self, calibration: Calibration, quantized: ModuleOp, keep_int8: Collection[str]
+    ) -> Calibration:
         """With the few layers in FP16, if there are such, that ruin the outputs in INT8."""
 
         @cache
         def accuracy(*nodes: str) -> float:
-            return self.sqnr_db(replace(calibration, fp16=(*calibration.fp16, *nodes)))
+            moved = replace(calibration, fp16=(*calibration.fp16, *nodes))
+            return self.sqnr_db(moved, None if nodes else quantized)
 
         before, chosen = accuracy(), list[str]()
         if before >= (POOR_DB if self._is_cheap else RUINED_DB):

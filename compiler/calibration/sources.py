@@ -1,6 +1,7 @@
 """Turns what `--calib` names, samples or a table, into a calibration."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,7 @@ from .options import QuantizationOptions
 from .rescue import Check, unfit_for_int8
 from .screening import screened
 from .statistics import observe
+from .trials import quantized_copy
 
 
 def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:
@@ -66,7 +68,11 @@ def _samples(module: ModuleOp, calib: Data) -> Samples:
 
 
 def from_samples(
-    module: ModuleOp, samples: Samples, mixed: bool, options: QuantizationOptions
+    module: ModuleOp,
+    samples: Samples,
+    mixed: bool,
+    options: QuantizationOptions,
+    keep: Callable[[ModuleOp], None],
 ) -> Calibration:
     demanded = constraints_of(module).scheme
     scheme = Scheme(
@@ -84,7 +90,10 @@ def from_samples(
         found = learn_from(passes)
     if options.goal_db is not None:  # it has been met, or warned of
         return found
-    return Check(module, passes).rescued(found, options.int8)
+    check, quantized = Check(module, passes), quantized_copy(module, found)
+    if (rescued := check.rescued(found, quantized, options.int8)) is found:
+        keep(quantized)
+    return rescued
 
 
 def from_table(

@@ -1,5 +1,6 @@
 """Measures what a choice of precisions does to a model's results, on some samples."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -51,8 +52,8 @@ class Trials:
         """Relative to the signal, at the worst result, in the first `count` passes."""
         return self._worst([_run(self._module, x, observe) for x in self._passes[:count]])
 
-    def sqnr_db(self, calibration: Calibration | None) -> float:
-        quantized = quantized_copy(self._module, calibration)
+    def sqnr_db(self, calibration: Calibration | None, quantized: ModuleOp | None = None) -> float:
+        quantized = quantized or trial_copy(self._module, calibration)
         encodings = Lowering(self._module, Recipe(not calibration, calibration)).encodings
         forms = [encodings[value] for value in _results(self._module)]
         runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
@@ -74,6 +75,12 @@ def quantized_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleO
         set_calibration(copy, calibration)
     Quantize(fp16=not calibration).apply(Context(), copy)
     return copy
+
+
+def trial_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
+    """One of many copies. It first frees the last, whose weights only the collector can reach."""
+    gc.collect(0)
+    return quantized_copy(module, calibration)
 
 
 def _results(module: ModuleOp) -> list[SSAValue]:
