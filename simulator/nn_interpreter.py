@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
+from math import prod
 
 import numpy as np
 from xdsl.dialects import func
@@ -16,13 +18,16 @@ from ..progress import track
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
 
 BAND_VALUES = 1 << 21  # a larger feature map is computed in bands of rows, to bound the memory
+MAP_VALUES = 1 << 17  # that a map takes at a time, so that its terms stay in the cache
 LONG_RUN_VALUES = 1 << 26  # a run that computes more shows its progress
 
 
 def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
     kernel, tensor = op.kernel, op.tensor
     largest = max([tensor.size, *(x.size for x in operands)])
-    if largest <= BAND_VALUES or len(tensor.shape) != 4 or not _keeps_rows(kernel):
+    if largest > MAP_VALUES and isinstance(kernel, nn.Map):
+        return _in_blocks(kernel, operands, tensor)
+    if largest <= BAND_VALUES or not isinstance(kernel, nn.Conv | nn.Pool):
         return _on_grid(kernel.evaluate(operands, tensor), tensor)
     result, height = np.empty(tensor.shape, tensor.dtype.numpy), tensor.shape[1]
     step = max(height * BAND_VALUES // largest, 1)
@@ -33,18 +38,36 @@ def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
     return result
 
 
-def _keeps_rows(kernel: nn.Kernel) -> bool:
-    is_map = isinstance(kernel, nn.Map) and kernel.axis != 1
-    return is_map or isinstance(kernel, nn.Conv | nn.Pool)
+def _in_blocks(kernel: nn.Map, operands: Sequence[Array], tensor: nn.Tensor) -> Array:
+    """Cuts the outer axes of a map, but not the one that it reduces."""
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    cuts, size = [[slice(None)]] * len(shape), prod(shape)
+    for axis, length in enumerate(shape[:-1]):
+        if axis != kernel.axis and size > MAP_VALUES:
+            step = max(length * MAP_VALUES // size, 1)
+            cuts[axis] = [slice(first, first + step) for first in range(0, length, step)]
+            size = size // length * step
+    result = np.empty(tensor.shape, tensor.dtype.numpy)
+    for box in product(*cuts):
+        inputs = [_within(x, box) for x in operands]
+        result[box] = _on_grid(
+            kernel.evaluate(inputs, tensor.with_shape(result[box].shape)), tensor
+        )
+    return result
+
+
+def _within(x: Array, box: Sequence[slice]) -> Array:
+    """An axis of size 1 broadcasts."""
+    return x[
+        tuple(cut if size > 1 else slice(None) for cut, size in zip(box, x.shape, strict=True))
+    ]
 
 
 def _for_rows(
-    kernel: nn.Kernel, operands: Sequence[Array], first: int, count: int
+    kernel: nn.Conv | nn.Pool, operands: Sequence[Array], first: int, count: int
 ) -> tuple[nn.Kernel, list[Array]]:
     """The kernel and operands that give only these rows of the result."""
     inputs = [x[:, first : first + count] if x.shape[1] > 1 else x for x in operands]
-    if not isinstance(kernel, nn.Conv | nn.Pool):
-        return kernel, inputs
     window = kernel.window
     top = first * window.stride[0] - window.pad[0]
     inputs[0] = operands[0][:, max(top, 0) : max(top + window.extent(0, count), 0)]

@@ -64,6 +64,13 @@ class Piece:
             np.concatenate([run.indices() for run in runs]),
         )
 
+    def boxes(self) -> tuple[tuple[slice, ...], tuple[slice, ...]] | None:
+        """The same as slices of all axes, if each is one run that goes forwards."""
+        runs = [run for run, *others in self.runs if not others and run.repeat == 1 <= run.step]
+        at = tuple(slice(run.at, run.at + run.count) for run in runs)
+        taken = tuple(slice(run.start, run.start + run.count * run.step, run.step) for run in runs)
+        return (at, taken) if len(runs) == len(self.runs) else None
+
 
 def _require_one_grid(operands: Sequence[Tensor], result: Tensor) -> None:
     require(
@@ -138,9 +145,14 @@ class Move(Kernel):
         return bool(meet.any())
 
     def evaluate(self, operands: Sequence[Array], result: Tensor) -> Array:
-        moved = np.full(result.shape, self.fill, result.dtype.numpy)
+        moved = np.empty(result.shape, result.dtype.numpy)
+        if not self.covers(result):
+            moved[...] = np.full((), self.fill, moved.dtype)
         for piece in self.pieces:
             values = operands[piece.operand].transpose(piece.axes)
+            if boxes := piece.boxes():
+                moved[boxes[0]] = values[boxes[1]]
+                continue
             places: list[Array] = []
             for axis in range(values.ndim):
                 at, taken = piece.positions(axis)

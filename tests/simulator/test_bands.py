@@ -1,4 +1,4 @@
-"""The `nn` interpreter computes a large feature map in bands of rows."""
+"""The `nn` interpreter computes a large feature map in bands of rows, and a map in blocks."""
 
 import numpy as np
 import pytest
@@ -31,6 +31,7 @@ def test_bands_give_the_values_of_the_whole(monkeypatch, layer, band):
     module = quantized(model, feeds)
     whole = interpret(module, feeds)
     monkeypatch.setattr(nn_interpreter, "BAND_VALUES", band)
+    monkeypatch.setattr(nn_interpreter, "MAP_VALUES", band)
     np.testing.assert_equal(interpret(module, feeds), whole)
     for name, expected in reference(model, feeds).items():
         np.testing.assert_allclose(interpret(prepare(model), feeds)[name], expected, atol=1e-5)
