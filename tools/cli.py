@@ -47,7 +47,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> int:
     # Compiling makes millions of small objects that stay alive; tracing them often is a waste.
-    gc.set_threshold(500_000, 20, 100)
+    gc.set_threshold(5_000_000 if sys.argv[1:2] == ["compile"] else 500_000, 20, 100)
     status = run(sys.argv[1:])
     gc.freeze()  # spares a last collection on the way out
     return status

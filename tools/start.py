@@ -1,5 +1,6 @@
 """The entry points. Until a command has work to undo, Ctrl-C ends it at once and in silence."""
 
+import os
 import signal
 
 
@@ -10,6 +11,8 @@ def _end_on_interrupt() -> None:
 
 def npuc() -> int:
     _end_on_interrupt()
+    # By default, the threads of NumPy's BLAS spin on every core for 2**26 cycles after a product.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     from .cli import main
 
     return main()

@@ -217,12 +217,12 @@ def region_of(body: Expression, inputs: int) -> Region:
     return Region(block)
 
 
-def state_of(block: Block) -> object:
-    """All that its expression derives from. Passes ask for it all the time."""
-    found, op = list[object](), block.first_op
-    while op:
-        found += op, op._operands, *op.properties.values()  # pyright: ignore[reportPrivateUsage]
-        op = op.next_op
+def state_of(block: Any) -> object:
+    """All that its expression derives from. Passes ask all the time, so it skips xDSL's getters."""
+    found, op = list[object](), block._first_op
+    while op is not None:
+        found += op, op._operands, *op.properties.values()
+        op = op._next_op
     return found
 
 

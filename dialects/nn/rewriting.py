@@ -232,13 +232,17 @@ def rule(kind: type[K]) -> Callable[[Rewrite[K]], Rule[K]]:
     return lambda rewrite: Rule(kind, rewrite)
 
 
+@dataclass(eq=False, repr=False)
 class _Walker(PatternRewriteWalker):
-    """Leaves out the bodies of maps, which hold most of a graph's ops."""
+    """Starts from ops of the `kinds` alone. Most of a graph's are constants, or in maps' bodies."""
+
+    kinds: tuple[type[Kernel], ...] = (Kernel,)
 
     def _populate_worklist(self, op: Operation | Region | Block) -> None:
         ops = cast(Region, op).block.ops
         for child in ops if self.walk_reverse else reversed(ops):
-            self._worklist.push(child)
+            if not isinstance(child, KernelOp) or issubclass(child.KERNEL, self.kinds):
+                self._worklist.push(child)
 
 
 def apply_rules(
@@ -250,7 +254,11 @@ def apply_rules(
 ) -> None:
     """Applies the first rule that matches to each op, until none does or, with `once`, once."""
     pattern = GreedyRewritePatternApplier(list(rules), dce_enabled=erase_dead)
-    walker = _Walker(pattern, apply_recursively=not once, walk_reverse=backwards)
+    kinds = tuple(
+        cast(Rule[Kernel], x).kind if isinstance(x, Rule) and not erase_dead else Kernel
+        for x in rules
+    )
+    walker = _Walker(pattern, apply_recursively=not once, walk_reverse=backwards, kinds=kinds)
     for segment in nn_segments(module):
         if walker.rewrite_region(segment.body):
             segment.update_function_type()
