@@ -18,7 +18,7 @@ from ...targets.cost import ceil_div
 PAGE_CELLS = 3072  # Python allocates a mask of up to this many bits quickly
 READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
 
-Users = list[tuple[int, int]]  # instructions, each with a mask of cells
+Users = dict[int, list[int]]  # by a mask of cells, the instructions that have used them
 
 
 def _page_masks(access: Access, cell: int) -> Iterable[tuple[int, int]]:
@@ -38,13 +38,11 @@ def _page_masks(access: Access, cell: int) -> Iterable[tuple[int, int]]:
 
 def _overwrite(users: Users, mask: int, earlier: set[int]) -> None:
     """Adds the users of `mask` to `earlier`, and takes those cells from them."""
-    remaining: Users = []
-    for index, theirs in users:
-        if shared := theirs if theirs == mask else theirs & mask:
-            earlier.add(index)
-        if shared != theirs:
-            remaining.append((index, theirs ^ shared if shared else theirs))
-    users[:] = remaining
+    for theirs in [theirs for theirs in users if theirs & mask]:
+        indices = users.pop(theirs)
+        earlier.update(indices)
+        if rest := theirs & ~mask:
+            users.setdefault(rest, []).extend(indices)
 
 
 def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) -> list[set[int]]:
@@ -53,7 +51,7 @@ def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) ->
     A mask has a bit for each cell: the most bytes of a memory such that all runs start on one.
     Unless `exact`, a run may end inside a cell, which leaves out only what the rest implies.
     """
-    pages = defaultdict[tuple[Memory, int], tuple[Users, Users]](lambda: ([], []))
+    pages = defaultdict[tuple[Memory, int], tuple[Users, Users]](lambda: ({}, {}))
     cells = dict.fromkeys(Memory, 0)
     for (memory, address, strides, window, _), shape, _ in set(chain.from_iterable(instructions)):
         cells[memory] = gcd(cells[memory], address, *strides, *window or (), shape[-1] * exact)
@@ -73,10 +71,11 @@ def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) ->
                 if access.writes:
                     _overwrite(writers, mask, earlier)
                     _overwrite(readers, mask, earlier)
-                else:
-                    for other, theirs in writers:
-                        if theirs == mask or theirs & mask:
-                            earlier.add(other)
-                (writers if access.writes else readers).append((index, mask))
+                    writers[mask] = [index]
+                    continue
+                for theirs, others in writers.items():
+                    if theirs & mask:
+                        earlier.update(others)
+                readers.setdefault(mask, []).append(index)
         found.append(earlier - {index})
     return found

@@ -58,6 +58,7 @@ class _Scheduler:
                 self.followers[other].append(index)
         self.rank = self._ranks(bus_share=target.dram.bytes_per_cycle / len(cores))
         self.chain_of = {i: chain for own in graph.chains for chain in own for i in chain.members}
+        self.awaited: dict[Chain, list[int]] = {}
         self.accumulators = [Accumulators(chains, target) for chains in graph.chains]
         self.joiners = [LoadJoiner(graph.code_of(core), target) for core in range(len(cores))]
         self.unfinished = list(map(len, graph.after))
@@ -100,12 +101,16 @@ class _Scheduler:
         is_next = chain is accumulators.oldest and all(
             self.started[other.members[-2]] for other in accumulators.open
         )
-        may_open = is_next or all(
-            self.started[other] or self.chain_of.get(other) is chain
-            for member in chain.members[1:]
-            for other in self.graph.after[member]
-        )
-        return may_open and accumulators.try_open(chain)
+        return (is_next or self._can_finish(chain)) and accumulators.try_open(chain)
+
+    def _can_finish(self, chain: Chain) -> bool:
+        """Whether all else that its later members need has started. It is asked again and again."""
+        if (awaited := self.awaited.get(chain)) is None:
+            needed = {other for member in chain.members[1:] for other in self.graph.after[member]}
+            awaited = self.awaited[chain] = sorted(needed.difference(chain.members))
+        while awaited and self.started[awaited[-1]]:
+            awaited.pop()
+        return not awaited
 
     def _try_start(self, unit: Unit, index: int, held_ports: int) -> bool:
         """Starts an item, unless it needs a port that is held, or finds no room for its sums."""
