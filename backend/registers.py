@@ -14,6 +14,7 @@ import numpy as np
 
 from ..dialects.npu import DRAM, SRAMS, Engine, sram_bytes
 from ..targets import Target
+from ..targets.actions import Actions
 
 ALL_ONES = 0xFFFF_FFFF  # no register of a running device holds this
 IDENTITY = 0x4E50_5501  # "NPU", and the version of this map
@@ -93,7 +94,16 @@ OBSERVE = Register(
     kept=True,
 )
 
-REGISTERS = tuple(value for value in list(globals().values()) if isinstance(value, Register))
+# Two words for each count of `Actions`, of 31 bits each, so that neither is ever all ones.
+ACTIONS = tuple(
+    Register(f"ACTIONS_{name.upper()}_{half}", 0x200 + 8 * index + 4 * high, _RO, doc, kept=True)
+    for index, name in enumerate(Actions._fields)
+    for high, (half, doc) in enumerate(
+        [("LOW", f"Their `{name}`, modulo 2^31."), ("HIGH", "The same, divided by 2^31.")]
+    )
+)
+
+REGISTERS = (*(x for x in list(globals().values()) if isinstance(x, Register)), *ACTIONS)
 COUNTERS = (TASKS, BUSY_CYCLES, DRAM_BEATS)
 
 CODE = "code"

@@ -63,6 +63,10 @@ class Declarations:
         self.types[name] = [f"typedef logic {'signed ' * signed}[{bits - 1}:0] {name}_t;"]
         return Type(f"{name}_t", bits, ((1 << bits) - 1).__and__)
 
+    def alias(self, name: str, other: Type) -> Type:
+        self.types[name] = [f"typedef {other.name} {name}_t;"]
+        return other._replace(name=f"{name}_t")
+
     def enum(self, name: str, members: Sequence[str]) -> Type:
         bits = max(1, tag_width(len(members)))
         values = [f"{camel_case(name)}{camel_case(member)}," for member in members]

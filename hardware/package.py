@@ -16,6 +16,7 @@ from ..dialects.npu.fields import ScalarRegisterBits
 from ..simulator.device.chip import FIRMWARE
 from ..simulator.values.memory import POISON
 from ..targets import Target, cost
+from ..targets.actions import Actions
 from .fields import Declarations, Field, Type, camel_case, identifier, indented
 
 SECTIONS = ("array", "sram", "dram", "dma", "fetch", "engines", "events", "registers", "vector")
@@ -39,12 +40,13 @@ class Entry(NamedTuple):
 def isa_package(target: Target) -> str:
     declared = Declarations(target)
     declared.enum_of(Engine)
-    declared.enum("mnemonic", [kind.mnemonic for kind in INSTRUCTIONS])
+    mnemonic = declared.enum("mnemonic", [kind.mnemonic for kind in INSTRUCTIONS])
     formats = {kind.mnemonic: _format(declared, kind, target) for kind in INSTRUCTIONS}
     scalar = _scalar(declared, target)
     events = {key: declared.field(record_codecs(INSTRUCTIONS[0], target)[key]) for key in COMMON}
     body = declared.integer(max(body.bits for body, _ in formats.values()), name="body")
-    head = {"mnemonic": Type("mnemonic_e", 0), **{key: x.type for key, x in events.items()}}
+    head = {"mnemonic": mnemonic}
+    head |= {key: declared.alias(f"{key}s", field.type) for key, field in events.items()}
     declared.struct("instruction", {**head, "body": body})
     entries = {name: entries for name, (_, entries) in formats.items()}
     fields = {x.field.take: x.field for each in entries.values() for x in each}
@@ -92,6 +94,11 @@ def _constants(target: Target) -> dict[str, int]:
         "MnemonicCount": len(INSTRUCTIONS),
         "ParameterChannels": cost.parameter_channels(target),
         "MaskBytes": cost.mask_bytes(target),
+        "MacPipelineCycles": cost.MAC_PIPELINE_CYCLES,
+        "RelocationCycles": cost.RELOCATION_CYCLES,
+        "DrainCycles": cost.DRAIN_CYCLES,
+        "RequestCycles": cost.REQUEST_CYCLES,
+        "ResponseCycles": cost.RESPONSE_CYCLES,
         "Poison": POISON,
         "FirmwareBytes": len(FIRMWARE),
     }
@@ -110,6 +117,9 @@ def _registers() -> Iterator[str]:
     yield "typedef struct packed {"
     yield from (f"  logic [31:0] {name};" for name, *_ in reversed(registers.DESCRIPTOR_FIELDS))
     yield "} descriptor_t;"
+    yield "typedef struct packed {  // what each action counter gains in a cycle"
+    yield from (f"  logic [23:0] {name};" for name in reversed(Actions._fields))
+    yield "} actions_t;"
 
 
 def _cursor(target: Target) -> list[str]:

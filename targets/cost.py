@@ -7,6 +7,13 @@ from math import gcd
 
 from .schema import Target
 
+# What the RTL's pipelines take, whatever the target. See docs/hardware.md.
+MAC_PIPELINE_CYCLES = 5  # to set up, and from asking for the last vector to writing its sums
+RELOCATION_CYCLES = 4  # to add a scalar register to an operand, and wrap the sum
+DRAIN_CYCLES = 7  # from reading a sum to writing its value
+REQUEST_CYCLES = 6  # of a transfer's latency, before its first request is on the bus
+RESPONSE_CYCLES = 8  # and after its last beat
+
 
 def ceil_div(amount: int, unit: int) -> int:
     return -(-amount // unit)

@@ -18,6 +18,7 @@ package npu_pkg;
   localparam int unsigned ParameterBytes = 8;  // a channel's bias and multiplier
   localparam int unsigned TableBytes = 256;
   localparam int unsigned SumLanes = larger(ArrayDepth, ArrayWidth);  // a depthwise pass is deep
+  localparam int unsigned AccRowBytes = larger(RowBytes, SumBytes << $clog2(SumLanes));
 
   ///////////
   // SRAMs //
@@ -103,6 +104,20 @@ package npu_pkg;
   function automatic logic is_blocked(operand_t operand);
     return operand.strides.count == 2'd3;
   endfunction
+
+  function automatic logic [31:0] base_of(descriptor_t descriptor, memory_e region);
+    case (region)
+      MemoryConstants: return descriptor.constants_base;
+      MemoryArena:     return descriptor.arena_base;
+      MemoryInput:     return descriptor.input_base;
+      default:         return descriptor.output_base;
+    endcase
+  endfunction
+
+  // For an operand in DRAM, whose region starts at `base`.
+  function automatic stream_t stream_in(operand_t operand, logic [31:0] base);
+    return '{address: operand.address + base, strides: operand.strides.items, shift: '0};
+  endfunction
   /* verilator lint_on UNUSEDSIGNAL */
 
   function automatic logic [1:0] shift_of(dtype_e dtype);
@@ -113,6 +128,13 @@ package npu_pkg;
     endcase
   endfunction
 
+  // The shape of a feature map, with its run in bytes.
+  function automatic shape_t map_shape(logic in_blocks, size_x3_t extent, dtype_e dtype);
+    size_t bytes = extent[2] << shift_of(dtype);
+    if (!in_blocks) return '{counts: {size_t'(1), extent[1:0]}, run: bytes};
+    return '{counts: {bytes / size_t'(ArrayDepth), extent[1:0]}, run: size_t'(ArrayDepth)};
+  endfunction
+
   //////////
   // DRAM //
   //////////
@@ -120,10 +142,6 @@ package npu_pkg;
   localparam int unsigned BeatBytes = DramBeatBytes;
   localparam int unsigned BurstBeats = 16;
   localparam int unsigned BurstBytes = BurstBeats * BeatBytes;
-
-  // Of a transfer's latency, these cycles pass before its first request and after its last beat.
-  localparam int unsigned RequestCycles = WalkerCycles + 2;
-  localparam int unsigned ResponseCycles = 8;
 
   typedef logic [8*BeatBytes-1:0] beat_t;
 
@@ -151,6 +169,65 @@ package npu_pkg;
     beat_t                data;
   } write_beat_t;
 
+  typedef struct packed {
+    logic        valid;
+    logic [1:0]  id;
+    logic [31:0] address;
+    logic [7:0]  length;
+  } axi_address_t;
+
+  // The signals of the AXI port that are not constant.
+  typedef struct packed {
+    axi_address_t ar;
+    axi_address_t aw;
+    write_beat_t  w;
+  } axi_request_t;
+
+  typedef struct packed {
+    logic       arready;
+    logic       awready;
+    logic       wready;
+    logic       rvalid;
+    logic [1:0] rid;
+    beat_t      rdata;
+    logic       bvalid;
+    logic       error;
+  } axi_response_t;
+
+  /////////////
+  // Engines //
+  /////////////
+
+  localparam int unsigned StoredBytes = larger(EnginesBytesPerCycle, 2 * ArrayWidth);  // in FP16
+
+  typedef logic [8*EnginesBytesPerCycle-1:0] chunk_t;
+  typedef logic [8*StoredBytes-1:0] stored_t;
+  typedef logic [ArrayDepth-1:0][7:0] activations_t;
+  typedef logic [SumLanes-1:0][31:0] sums_t;
+  typedef logic [ArrayDepthwiseTaps-1:0] taps_t;
+  typedef logic [TableBytes-1:0][7:0] table_t;
+
+  typedef struct packed {
+    logic signed [23:0] mantissa;
+    logic signed [7:0]  shift;  // to the right
+    logic signed [31:0] bias;
+  } parameters_t;
+
+  // One block of weights, and where the first pixel's vector and sums are.
+  typedef struct packed {
+    address_t weights;
+    address_t weight_stride;  // from one filter to the next, or in a depthwise pass one tap
+    address_t input_;
+    address_t tap_step;
+    address_t row;            // in the input; negative in the padding
+    address_t column;         // in bytes, if a vector spans taps
+    address_t sums_address;
+    count_t   sums;
+    count_t   taps;
+    count_t   bytes;
+    logic     adds;
+  } pass_t;
+
   ////////////////
   // Operations //
   ////////////////
@@ -160,6 +237,60 @@ package npu_pkg;
   // One program in the decoder, one in each place of the queue, and one that runs.
   localparam int unsigned Programs = EnginesQueueDepth + 2;
   typedef logic [$clog2(Programs)-1:0] program_t;
+
+  typedef logic [$clog2(RegistersScalar)-1:0] scalar_register_t;
+  typedef logic [8*((2*CursorBits+14)/8)-1:0] code_t;  // two fields, from any bit of a byte
+
+  localparam int unsigned Slots = 4;
+  typedef logic [$clog2(Slots)-1:0] slot_t;
+
+  function automatic slot_t slot_of(engine_e engine);
+    case (engine)
+      EngineLoadAct:    return 2'd0;
+      EngineLoadWeight: return 2'd1;
+      EngineStore:      return 2'd3;
+      default:          return 2'd2;
+    endcase
+  endfunction
+
+  /* verilator lint_off UNUSEDSIGNAL */
+  function automatic engine_e engine_of(instruction_t instruction);
+    nop_t nop = instruction.body[$bits(nop_t)-1:0];
+    case (instruction.mnemonic)
+      MnemonicNop:                     return nop.on;
+      MnemonicLoadAct:                 return EngineLoadAct;
+      MnemonicLoadWeight:              return EngineLoadWeight;
+      MnemonicConv, MnemonicDepthwise: return EngineMac;
+      MnemonicPool:                    return EnginePool;
+      MnemonicLrn:                     return EngineChannel;
+      MnemonicDrain, MnemonicStore:    return EngineStore;
+      default:                         return EngineVector;
+    endcase
+  endfunction
+
+  // Any copy is like a `load_weight` that is not compressed.
+  function automatic load_weight_t as_copy(instruction_t instruction);
+    if (instruction.mnemonic == MnemonicLoadWeight) return instruction.body[$bits(load_weight_t)-1:0];
+    return {instruction.body[$bits(load_act_t)-1:0], size_t'(0)};
+  endfunction
+
+  // A `depthwise` is like a `conv` with a filter for each channel.
+  function automatic conv_t as_conv(instruction_t instruction);
+    depthwise_t op = instruction.body[$bits(depthwise_t)-1:0];
+    if (instruction.mnemonic == MnemonicConv) return instruction.body[$bits(conv_t)-1:0];
+    return {op.input_, op.weights, op.sums, op.extent, op.size, op.extent[2], op.window, op.dtype,
+            op.pad_value, op.accumulate};
+  endfunction
+  /* verilator lint_on UNUSEDSIGNAL */
+
+  // What an instruction touches through one operand. Its run is the product of the factors.
+  typedef struct packed {
+    logic             valid;
+    logic             writes;
+    operand_t         operand;
+    size_t [Axes-1:0] counts;
+    size_x4_t         factors;
+  } access_t;
 
   // A decoded instruction, and what dispatch needs to know of it.
   typedef struct packed {
@@ -178,6 +309,15 @@ package npu_pkg;
     engines_t starts;
     engines_t ends;
   } trace_t;
+
+  // The registers that take effect at COMMIT.
+  typedef struct packed {
+    logic [31:0] firmware_base;
+    logic [31:0] firmware_bytes;
+    logic [31:0] ring_base;
+    logic [31:0] ring_slots;
+    logic [31:0] snapshot_base;
+  } settings_t;
 
 endpackage
 /* verilator lint_on UNUSEDPARAM */
