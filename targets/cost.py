@@ -7,6 +7,8 @@ from math import gcd
 
 from .schema import Target
 
+LONGEST_ROW = 256  # of SRAM, in bytes: padding buffers to longer ones would waste too much
+
 # What the RTL's pipelines take, whatever the target. See docs/hardware.md.
 MAC_PIPELINE_CYCLES = 5  # to set up, and from asking for the last vector to writing its sums
 RELOCATION_CYCLES = 4  # to add a scalar register to an operand, and wrap the sum
@@ -21,6 +23,12 @@ def ceil_div(amount: int, unit: int) -> int:
 
 def round_up(amount: int, unit: int) -> int:
     return ceil_div(amount, unit) * unit
+
+
+def window_unit(target: Target) -> int:
+    """A window that starts and ends on multiples of this wraps each byte to the same lane."""
+    row = gcd(target.sram.lanes * target.sram.lane_bytes, target.sram.bank_bytes, LONGEST_ROW)
+    return max(row, target.dram.beat_bytes)
 
 
 @lru_cache(maxsize=4096)

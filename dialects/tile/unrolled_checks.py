@@ -17,7 +17,7 @@ from ..nn.tensors import require
 from ..npu.instructions import SUM_BYTES
 from ..syntax import plain
 from . import ops, weights
-from .boxes import Box, at_seams, intersection, size_of, whole, widened
+from .boxes import Box, Span, at_seams, intersection, size_of, whole, widened
 from .buffers import Space, buffer_of
 from .layers import (
     ConvLayer,
@@ -59,6 +59,7 @@ class TileChecker:
         self.target, self.layer = target, cache(ops.layer_of)
         self.rows: dict[SSAValue, dict[int, int]] = defaultdict(dict)  # the tensor's row in each
         self.shifts: dict[SSAValue, int] = {}  # in rows, for the current turn of a tile.repeat
+        self.last_written: dict[SSAValue, tuple[int, Span]] = {}  # the origin, and the rows
         self.load_count = 0
         self.last_load = np.zeros(target.sram.weight_bytes, np.int32)  # its number, for each byte
         self.loads: dict[SSAValue, tuple[int, list[slice]]] = {}
@@ -128,12 +129,24 @@ class TileChecker:
             require(start % self.target.dram.beat_bytes == 0, "in dram, a tile starts on a beat")
             return
         held = self.rows[home]
+        if writes:
+            self._forget_far_rows(home, origin, rows)
         for row in range(*rows):
             slot = (row - origin) % buffer.extent[0]
             if writes:
                 held[slot] = row
             elif held.get(slot, slot) != row:
                 raise VerifyException(f"row {row} is not in its line buffer; give that more rows")
+
+    def _forget_far_rows(self, home: SSAValue, origin: int, rows: Span) -> None:
+        """A ring may be padded, so rows are only sure to lie apart if they are near each other."""
+        earlier, (low, high) = self.last_written.get(home, (origin, rows))
+        self.last_written[home] = origin, rows
+        if earlier != origin or not low <= rows[0] <= high:
+            held, size = self.rows[home], buffer_of(home).extent[0]
+            for slot, row in held.items():
+                if earlier != origin or not rows[1] - size <= row < rows[0] + size:
+                    held[slot] = -1
 
     def _product(self, load: ops.WeightsOp | ops.ParametersOp) -> ProductLayer:
         if not isinstance(layer := self.layer(load.layer), ProductLayer):

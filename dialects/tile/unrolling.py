@@ -160,8 +160,7 @@ class _Core:
                 self.made[buffer, origin] = self.ops[-1].results[0]
             self.views[value] = self.made.get((buffer, origin), buffer)
         for buffer in self.line_buffers & spans.keys():
-            rows = self.next_row[buffer] + size_of(spans[buffer])[0]
-            self.next_row[buffer] = rows % buffer_of(buffer).extent[0]
+            self.next_row[buffer] += size_of(spans[buffer])[0]
 
     def operands(self, step: _Step) -> list[SSAValue]:
         """The inputs and then the output, as the current slab sees them."""

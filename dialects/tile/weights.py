@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from ...targets import Target
-from ...targets.cost import round_up
+from ...targets.cost import round_up, window_unit
 from ..arithmetic import PARAMETER_BYTES, Array, pack_multipliers
 from ..npu.instructions import TABLE_BYTES
 from ..windows import Window
@@ -24,7 +24,7 @@ LEAST_PARAMETER_BYTES = 1024
 def ring_bytes(target: Target) -> tuple[int, int]:
     """The sizes of the weight ring, which comes first, and of the parameter ring."""
     total = target.sram.weight_bytes
-    wanted = round_up(max(int(total * PARAMETER_SHARE), LEAST_PARAMETER_BYTES), 64)
+    wanted = round_up(max(int(total * PARAMETER_SHARE), LEAST_PARAMETER_BYTES), window_unit(target))
     whole_banks = round_up(wanted, target.sram.bank_bytes)
     parameters = whole_banks if whole_banks <= total // 2 else wanted
     return total - parameters, parameters

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
+from math import gcd
 from typing import NamedTuple
 
 from ...backend.execution import operands, with_operands
 from ...dialects.npu import SRAMS, Barrier, Instruction, Operand, sram_bytes
 from ...dialects.npu.footprint import footprint
 from ...targets import Target
+from ...targets.cost import window_unit
 
 PERIODS_TRIED = 12  # at each instruction: the distances to its next few recurrences
 LONGEST_PERIOD = 4096
@@ -127,7 +129,9 @@ class Repeats:
             operand.address == use.start and use.stop - use.start <= spacing for use in uses
         )
         inside = addresses[-1] + spacing <= sram_bytes(self._target, operand.memory)
-        return (addresses[0], spacing * len(addresses)) if apart and inside else None
+        window = addresses[0], spacing * len(addresses)
+        in_rows = gcd(*window) % window_unit(self._target) == 0
+        return window if apart and inside and in_rows else None
 
 
 def _unplaced(operand: Operand) -> Operand:

@@ -16,7 +16,7 @@ from ...dialects.tile import ops
 from ...dialects.tile.buffers import Space, buffer_of
 from ...errors import Error
 from ...targets import Target
-from ...targets.cost import round_up
+from ...targets.cost import round_up, window_unit
 from .planning.placement import NoRoom, Request, pack, spread
 
 UNUSED = (-2, -2)  # a lifetime that neither meets a group nor borders on one
@@ -62,8 +62,9 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
         allocs = _allocs_in(block, space)
         if all(op.address is not None for op in allocs):
             continue
+        unit = window_unit(target) if space is Space.ACT else beat
         requests = [
-            Request(round_up(buffer_of(value).size(target), beat), *lives.get(value, UNUSED))
+            Request(round_up(buffer_of(value).size(target), unit), *lives.get(value, UNUSED))
             for value in (op.results[0] for op in allocs)
         ]
         try:
@@ -81,7 +82,7 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
 
 @dataclass(frozen=True)
 class AllocatePass(ModulePass):
-    """Gives each `tile.alloc` of an unrolled segment an address, aligned to a DRAM beat.
+    """Gives each `tile.alloc` of an unrolled segment an address: on a beat, or a row of SRAM.
 
     A buffer lives from the first group that uses it to the last. In activation SRAM, buffers keep
     out of each other's banks and off the neighbouring groups' bytes where there is room. The

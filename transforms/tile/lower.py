@@ -121,9 +121,9 @@ def lower_repeat(op: ops.RepeatOp, rewriter: PatternRewriter, memory: MemoryMap)
     """Buffers that move by as many bytes share a register."""
     target, steps = memory.target, dict[SSAValue, int]()
     for value, rows in op.moves.items():
-        buffer = buffer_of(value)
-        if rows := rows % buffer.extent[0] if buffer.space is Space.ACT else rows:
-            steps[value] = rows * buffer.strides(target)[0]
+        step, window = rows * buffer_of(value).strides(target)[0], memory.place(value).base.window
+        if step := step % window[1] if window else step:
+            steps[value] = step
     registers = {step: register for register, step in enumerate(dict.fromkeys(steps.values()), 1)}
     memory.move_with({value: registers[step] for value, step in steps.items()})
     body = [x.instruction for x in _lowered(op.body, memory)]

@@ -17,7 +17,7 @@ from ...dialects.tile.buffers import Buffer, Space, buffer_of, dram_buffer
 from ...dialects.tile.layers import ConvLayer, Layer
 from ...errors import Error
 from ...targets import Target
-from ...targets.cost import round_up
+from ...targets.cost import round_up, window_unit
 from .descriptors import describe_layers
 from .exchange import Use
 from .selection import Place
@@ -56,6 +56,14 @@ def _content(op: ops.LoadOp) -> Hashable:
     return op.name, op.operands[0], *map(plain, values)
 
 
+def _window_unit(block: Block, target: Target) -> int:
+    """Buffers that all start on rows of SRAM leave each other room to end on one too."""
+    allocs = (op for op in block.ops if isinstance(op, ops.AllocOp) and op.address is not None)
+    starts = (plain(op.address) for op in allocs if buffer_of(op.result).space is Space.ACT)
+    unit = window_unit(target)
+    return 1 if any(start % unit for start in starts) else unit
+
+
 class MemoryMap:
     """`layers` and `numbers` are by the result of each `tile.layer`."""
 
@@ -74,6 +82,7 @@ class MemoryMap:
             for memory in (Memory.CONSTANTS, Memory.INPUT, Memory.OUTPUT)
         )
         self._arena_bytes, self._rings = 0, [weights.ring_of(target, x) for x in (False, True)]
+        self._window_unit = _window_unit(block, target)
         self._inputs: list[npu.Placement] = []
         self._outputs: list[npu.Placement] = []
         for op in block.ops:
@@ -100,7 +109,9 @@ class MemoryMap:
             case ops.AllocOp() if op.address is not None:
                 buffer, address = buffer_of(op.result), plain(op.address)
                 memory = Memory.ARENA if buffer.space is Space.DRAM else Memory.ACT
-                self._places[op.result] = Place.of(target, buffer, Operand(memory, address))
+                window = address, round_up(buffer.size(target), self._window_unit)
+                start = Operand(memory, address, window=window if memory is Memory.ACT else None)
+                self._places[op.result] = Place.of(target, buffer, start)
                 if memory is Memory.ARENA:
                     end = round_up(address + buffer.size(target), target.dram.beat_bytes)
                     self._arena_bytes = max(self._arena_bytes, end)

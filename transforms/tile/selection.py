@@ -48,10 +48,12 @@ class Place(NamedTuple):
 
     def at(self, position: Vector) -> Operand:
         """The operand that starts at `position`. In SRAM, its rows wrap around the buffer."""
-        (memory, address, strides, _, register), rows = self.base, self.buffer.extent[0]
+        memory, address, strides, window, register = self.base
         (row, column, channel), (top, left, first) = position, self.origin
-        offset = self.distance(((row - top) % rows, column - left, channel - first))
-        window = (address, rows * strides[0]) if memory is npu.Memory.ACT else None
+        offset = self.distance((0, column - left, channel - first))
+        size = window[1] if window else self.buffer.extent[0] * strides[0]
+        offset = (offset + (row - top) * strides[0]) % size
+        window = (address, size) if memory is npu.Memory.ACT else None
         return Operand(memory, address + offset, strides, window, register)
 
     def tile(self, box: Box) -> Operand:

@@ -10,7 +10,7 @@ from ....dialects.tile.buffers import Buffer, dram_buffer, dram_granule, some_ch
 from ....dialects.tile.layers import Layer
 from ....dialects.tile.unrolling import kept_granule
 from ....targets import Target
-from ....targets.cost import round_up
+from ....targets.cost import bus_bytes, round_up, window_unit
 from .energy import Prices
 from .graph import Graph, Options
 from .layouts import Layouts
@@ -57,6 +57,7 @@ class Model:
         self.layouts = Layouts(graph, target, options.layout)
         self.prices = Prices(target) if options.objective == "energy" else None
         self.work, self._cycles = cache(self._work), cache(Sketch.cycles)
+        self._window_unit = window_unit(target)
         self.extents = [extent_of(tensor) for tensor in graph.tensors]
         types = list(zip(self.extents, (tensor.dtype for tensor in graph.tensors), strict=True))
         self.dram = [dram_buffer(target, *kind) for kind in types]
@@ -74,7 +75,7 @@ class Model:
         return self._cycles(sketch, resident, level, self.tuning.traffic) + crowding
 
     def padded(self, size: int) -> int:
-        return round_up(size, self.target.dram.beat_bytes)
+        return round_up(size, self._window_unit)
 
     def room_for(self, buffer: Buffer) -> int:
         """The bytes that the allocator will set aside."""
@@ -98,6 +99,6 @@ class Model:
         buffer, (rows, columns, channels) = self.dram[tensor], size
         run = channels * buffer.dtype.bytes
         is_dense = run == buffer.pixel_bytes
-        row = self.padded(columns * run) if is_dense else columns * self.padded(run)
+        row = bus_bytes(self.target, *((1, columns * run) if is_dense else (columns, run)))
         bus = count * rows * row / self.target.dram.bytes_per_cycle
         return bus, bus + count * self.target.dram.latency
