@@ -18,7 +18,7 @@ from ..dialects.npu import (
     Vector,
     sram_bytes,
 )
-from ..dialects.npu.footprint import first_port
+from ..dialects.npu.footprint import first_port, reach
 from ..dialects.npu.operands import WRITABLE_DRAM
 from ..dialects.npu.vector_check import check_vector
 from ..errors import Error
@@ -29,17 +29,6 @@ from .faults import FaultKind, Violation
 
 def memory_sizes(header: Header, target: Target) -> dict[Memory, int]:
     return {memory: sram_bytes(target, memory) for memory in SRAMS} | region_bytes(header)
-
-
-def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """The lowest offset in a strided shape, and one past the highest."""
-    low, high = 0, shape[-1]
-    for count, stride in zip(shape, strides, strict=False):
-        if stride < 0:
-            low += (count - 1) * stride
-        else:
-            high += (count - 1) * stride
-    return low, high
 
 
 def check_instruction(

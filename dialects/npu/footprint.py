@@ -23,6 +23,17 @@ class Footprint(NamedTuple):
         return bool(other.mask >> (self.start - other.start) & self.mask)
 
 
+def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """The lowest offset in a strided shape, and one past the highest."""
+    low, high = 0, shape[-1]
+    for count, stride in zip(shape, strides, strict=False):
+        if stride < 0:
+            low += (count - 1) * stride
+        else:
+            high += (count - 1) * stride
+    return low, high
+
+
 @lru_cache(maxsize=1024)
 def _pattern(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     """The mask of a strided shape, and where it starts relative to the first element."""
@@ -54,15 +65,19 @@ def footprint(access: Access) -> Footprint:
 
 
 def _banks(access: Access, bank_bytes: int) -> int:
-    start, stop, mask = footprint(access)
-    first, last = start // bank_bytes, (stop - 1) // bank_bytes
-    if last - first < 2 or mask.bit_count() == stop - start:
-        return (2 << last) - (1 << first)
-    mask, whole_bank, banks = mask << (start % bank_bytes), (1 << bank_bytes) - 1, 0
-    for bank in range(first, last + 1):
-        banks |= bool(mask & whole_bank) << bank
-        mask >>= bank_bytes
-    return banks
+    """Every bank from that of the lowest byte to that of the highest, around the window."""
+
+    def between(start: int, stop: int) -> int:
+        return (2 << (stop - 1) // bank_bytes) - (1 << start // bank_bytes)
+
+    operand = access.operand
+    low, high = reach(access.shape, operand.strides)
+    if not operand.window:
+        return between(operand.address + low, operand.address + high)
+    first, size = operand.window
+    start, end = first + (operand.address + low - first) % size, first + size
+    stop = start + min(high - low, size)
+    return between(start, min(stop, end)) | (stop > end and between(first, stop - size))
 
 
 def _row_bits(target: Target) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, Access, Memory, sram_bytes
+from ...dialects.npu.footprint import reach
 from ...targets import Target
-from ..checks import reach
 
 POISON = 0x7F  # reads as the largest INT8, as an FP16 NaN, and as a huge sum
 
