@@ -1,7 +1,7 @@
 """Works out when each operation of a program runs. Time does not depend on data.
 
 The simulation jumps from one cycle in which something can change to the next. Within a cycle,
-operations end first, then waiting ones start, oldest first, and then each core issues a bundle.
+operations end first. Then each core may issue a bundle, and start one fetch or one operation.
 """
 
 from bisect import insort
@@ -153,15 +153,18 @@ class Simulation:
         heappush(self._agenda, (cycle, next(self._order), None, None))
 
     def _advance(self, core: _Core) -> None:
-        if core.heads:
-            self._start_ready(core)
         if core.barrier:
             self._try_barrier(core, core.barrier)
+        request = None
         if core.step < len(core.path):
-            if not core.barrier and self._now >= core.next_issue and self._try_issue(core):
-                self._start_ready(core)
-            if request := core.buffer.request(core.step):
-                self._fetch(core, *request)
+            request = core.buffer.request(core.step)
+            if not core.barrier and self._now >= core.next_issue:
+                self._try_issue(core)
+        if request:
+            self._fetch(core, *request)
+        started = request or self._start_oldest(core)
+        if started and (core.heads or core.stall is Stall.QUEUE):
+            self._wake(self._now + 1)
 
     def _fetch(self, core: _Core, length: int, step: int) -> None:
         timing = Timing(0, self._target.dram.latency, length)
@@ -181,14 +184,14 @@ class Simulation:
             other.barrier, other.next_issue = None, release
         self._wake(release)
 
-    def _try_issue(self, core: _Core) -> bool:
+    def _try_issue(self, core: _Core) -> None:
         if not core.buffer.holds(core.step):
             core.stall = Stall.FETCH
-            return False
+            return
         for instruction in core.bundles[core.path[core.step]].slots:
             if len(core.units[instruction.engine].queue) >= self._target.engines.queue_depth:
                 core.stall = Stall.QUEUE
-                return False
+                return
         (index, bundle), needed = next(core.upcoming), 0
         for instruction in bundle.slots:
             needed |= self._enqueue(core, index, instruction, needed)
@@ -196,8 +199,8 @@ class Simulation:
             core.barrier, core.stall = bundle.scalar, Stall.BARRIER
         core.step += 1
         core.next_issue = self._now + core.issue_cycles[index]
+        self._wake(self._now + 1)
         self._wake(core.next_issue)
-        return True
 
     def _enqueue(self, core: _Core, index: int, instruction: Instruction, taken: int) -> int:
         """Returns the ports that the instruction needs. Its bundle's other slots need `taken`."""
@@ -220,14 +223,18 @@ class Simulation:
             core.heads.append(job)
         return needed
 
-    def _start_ready(self, core: _Core) -> None:
-        for job in tuple(core.heads):
+    def _start_oldest(self, core: _Core) -> bool:
+        for job in core.heads:
+            if job.ports & core.held_ports or job.operation.issued == self._now:
+                continue
             for event in job.wait:
                 if len(core.events[event]) < job.wait.count(event):
                     break
             else:
-                if not job.ports & core.held_ports and not self._is_delayed(job):
+                if not self._is_delayed(job):
                     self._dequeue(core, job)
+                    return True
+        return False
 
     def _is_delayed(self, job: _Job) -> bool:
         if self._random is None:
