@@ -30,7 +30,7 @@ def unrolled(
         return Operand(memory, address, strides, window).shifted(registers.get(register, 0))
 
     indexed = [any(operand.register for operand in operands(bundle.slots)) for bundle in bundles]
-    for span, count in _spans(bundles):
+    for span, count in spans_of(bundles):
         turn = 0
         while turn < count:
             before = dict(registers)
@@ -51,7 +51,7 @@ def unrolled(
                     turn += turns
 
 
-def _spans(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:
+def spans_of(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:
     """Cuts the code into straight stretches, each with the number of times that it runs."""
     spans: list[tuple[range, int]] = []
     start = 0
@@ -80,7 +80,7 @@ def _holds_operands(hint: Any) -> bool:
 
 
 @cache
-def _operand_fields(record_type: type) -> tuple[str, ...]:
+def operand_fields(record_type: type) -> tuple[str, ...]:
     return tuple(field.name for field in record_fields(record_type) if _holds_operands(field.hint))
 
 
@@ -88,7 +88,7 @@ def operands(value: Any) -> list[Operand]:
     """The operands in an instruction or a tuple of instructions."""
     found: list[Operand] = []
     kind = value.__class__
-    parts: Any = value if kind is tuple else [getattr(value, x) for x in _operand_fields(kind)]
+    parts: Any = value if kind is tuple else [getattr(value, x) for x in operand_fields(kind)]
     for part in parts:
         if part.__class__ is Operand:
             found.append(part)
@@ -104,7 +104,7 @@ def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
         parts = [change(x) if x.__class__ is Operand else with_operands(x, change) for x in whole]
         return cast(T, tuple(parts))
     fields: dict[str, Any] = {}
-    for name in _operand_fields(kind) if whole else ():
+    for name in operand_fields(kind) if whole else ():
         part = getattr(whole, name)
         fields[name] = (
             change(part) if type(part) is Operand else part and with_operands(part, change)

@@ -14,9 +14,8 @@ from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
-from ...backend.encoding import bundle_bytes, encoded_bytes
-from ...backend.execution import unrolled
-from ...dialects.npu import Barrier, Bundle, Engine, Instruction, Item, Program, Timing, as_bundle
+from ...backend.execution import spans_of, unrolled
+from ...dialects.npu import Barrier, Engine, Instruction, Item, Program, Timing, as_bundle
 from ...dialects.npu.footprint import ports
 from ...errors import Error
 from ...targets import Target
@@ -24,7 +23,7 @@ from ...targets.bus import Bus
 from ..checks import check_instruction, memory_sizes, port_conflict
 from ..faults import Fault, FaultKind, Violation
 from ..timeline import Operation, Stall, Timeline
-from .fetch import InstructionBuffer
+from .fetch import LENGTH_CYCLES, InstructionBuffer, decode_cycles
 
 JITTER_BITS = 13  # delays spread evenly over the powers of two up to this one
 
@@ -65,13 +64,13 @@ class _Core:
     def __init__(self, index: int, items: Sequence[Item], target: Target) -> None:
         self.index = index
         self.bundles = [as_bundle(item) for item in items]
+        spans_of(self.bundles)  # refuses malformed loops before anything runs
         self.upcoming = unrolled(self.bundles)
-        # Fetch needs the whole path ahead, but not the addresses, which are slow to work out.
-        self.path = [index for index, _ in unrolled([Bundle((), b.scalar) for b in self.bundles])]
-        lengths, length = [encoded_bytes(item, target) for item in items], bundle_bytes(target)
-        self.buffer = InstructionBuffer(self.path, lengths, target)
-        self.issue_cycles = [each // length for each in lengths]  # extensions take a cycle each
-        self.step = self.next_issue = self.held_ports = 0
+        self.buffer = InstructionBuffer(self.bundles, target)
+        self.decode_cycles = list(map(decode_cycles, self.bundles))
+        self.opened: int | None = None  # when the decoder will know the bundle's length
+        self.decoded: int | None = None  # and when it will be through with it
+        self.latest = self.next_issue = self.held_ports = 0
         self.units = {engine: _Unit() for engine in Engine}
         self.heads: list[_Job] = []  # first in the queue of an idle engine; oldest first
         # A counter's value is the number of operations whose signals have not been taken yet.
@@ -82,19 +81,17 @@ class _Core:
     def is_drained(self, engines: Sequence[Engine]) -> bool:
         return not any(self.units[e].running or self.units[e].queue for e in engines)
 
-    def operation_at(self, step: int) -> Operation:
+    def operation_at(self, index: int) -> Operation:
         """Stands for a whole bundle, in a fetch or a fault."""
-        slots = self.bundles[self.path[step]].slots
-        return Operation(self.index, self.path[step], slots[0].layer if slots else 0, None)
+        slots = self.bundles[index].slots
+        return Operation(self.index, index, slots[0].layer if slots else 0, None)
 
     def registers(self) -> Registers:
         queues = {
             engine: tuple(job.operation.bundle for job in (unit.running, *unit.queue) if job)
             for engine, unit in self.units.items()
         }
-        finished = self.step == len(self.path)
-        counter = len(self.bundles) if finished else self.path[self.step]
-        return Registers(counter, tuple(map(len, self.events)), queues)
+        return Registers(self.buffer.index, tuple(map(len, self.events)), queues)
 
 
 class Simulation:
@@ -156,9 +153,10 @@ class Simulation:
         if core.barrier:
             self._try_barrier(core, core.barrier)
         request = None
-        if core.step < len(core.path):
-            request = core.buffer.request(core.step)
-            if not core.barrier and self._now >= core.next_issue:
+        if not core.buffer.is_finished:
+            decoded = self._decode(core)
+            request = core.buffer.request()
+            if decoded and not core.barrier and self._now >= core.next_issue:
                 self._try_issue(core)
         if request:
             self._fetch(core, *request)
@@ -166,9 +164,27 @@ class Simulation:
         if started and (core.heads or core.stall is Stall.QUEUE):
             self._wake(self._now + 1)
 
-    def _fetch(self, core: _Core, length: int, step: int) -> None:
+    def _decode(self, core: _Core) -> bool:
+        """Whether the next bundle is decoded."""
+        buffer, now = core.buffer, self._now
+        if core.decoded is not None:
+            return now >= core.decoded
+        if core.opened is None and buffer.holds():
+            core.opened = now + LENGTH_CYCLES
+            if buffer.has_extensions:
+                self._wake(core.opened)
+        if core.opened is not None and now >= core.opened:
+            buffer.learn_length()
+        if core.opened is not None and buffer.holds() and not buffer.has_extensions:
+            core.decoded = max(now, core.opened) + core.decode_cycles[buffer.index]
+            self._wake(core.decoded)
+        elif not buffer.holds():
+            core.stall = Stall.FETCH
+        return False
+
+    def _fetch(self, core: _Core, length: int, index: int) -> None:
         timing = Timing(0, self._target.dram.latency, length)
-        self._start(_Job(core, core.operation_at(step), timing))
+        self._start(_Job(core, core.operation_at(index), timing))
 
     def _try_barrier(self, core: _Core, barrier: Barrier) -> None:
         if not barrier.all_cores:
@@ -185,10 +201,7 @@ class Simulation:
         self._wake(release)
 
     def _try_issue(self, core: _Core) -> None:
-        if not core.buffer.holds(core.step):
-            core.stall = Stall.FETCH
-            return
-        for instruction in core.bundles[core.path[core.step]].slots:
+        for instruction in core.bundles[core.buffer.index].slots:
             if len(core.units[instruction.engine].queue) >= self._target.engines.queue_depth:
                 core.stall = Stall.QUEUE
                 return
@@ -197,9 +210,9 @@ class Simulation:
             needed |= self._enqueue(core, index, instruction, needed)
         if isinstance(bundle.scalar, Barrier):
             core.barrier, core.stall = bundle.scalar, Stall.BARRIER
-        core.step += 1
-        core.next_issue = self._now + core.issue_cycles[index]
-        self._wake(self._now + 1)
+        core.latest, core.opened, core.decoded = index, None, None
+        core.next_issue = self._now + 1
+        core.buffer.issue()
         self._wake(core.next_issue)
 
     def _enqueue(self, core: _Core, index: int, instruction: Instruction, taken: int) -> int:
@@ -296,10 +309,10 @@ class Simulation:
                 stuck = job.operation
                 detail = f"{stuck.engine} waits for event {event}, which nothing can signal"
             elif core.barrier:
-                stuck = core.operation_at(core.step - 1)
+                stuck = core.operation_at(core.latest)
                 detail = "another core never reaches this barrier"
-            elif core.step < len(core.path):
-                stuck = core.operation_at(core.step)
+            elif not core.buffer.is_finished:
+                stuck = core.operation_at(core.buffer.index)
                 detail = "the bundle does not fit in the instruction buffer"
             else:
                 continue
