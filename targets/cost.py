@@ -1,6 +1,5 @@
 """The machine's time table, as pure functions. The planner and the simulator both call these."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from math import gcd
@@ -32,26 +31,32 @@ def window_unit(target: Target) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _lane_cycles(lanes: int, lane_bytes: int, run: int, count: int, stride: int, step: int) -> int:
-    worst = 1
-    for start in range(0, lane_bytes, gcd(step, lane_bytes)):
-        words = {
-            word
-            for first in (start + index * stride for index in range(count))
-            for word in range(first // lane_bytes, (first + run - 1) // lane_bytes + 1)
-        }
-        worst = max(worst, *Counter(word % lanes for word in words).values())
-    return worst
+def _lane_cycles(lanes: int, lane_bytes: int, run: int, unit: int) -> int:
+    return ceil_div(ceil_div(run + lane_bytes - unit, lane_bytes), lanes)
 
 
-def lane_cycles(target: Target, run: int, count: int = 1, stride: int = 0, step: int = 0) -> int:
-    """Cycles for one SRAM access to `count` runs of `run` bytes that lie `stride` apart.
+def lane_cycles(target: Target, run: int, step: int = 0) -> int:
+    """Cycles for one SRAM access to `run` bytes: the most words that one lane must deliver.
 
-    That is the most different words that one lane must deliver. Accesses start at any multiple of
-    `step`, and the worst alignment is charged.
+    Accesses start at any multiple of `step`, and the worst alignment is charged.
     """
     sram = target.sram
-    return _lane_cycles(sram.lanes, sram.lane_bytes, run, count, stride, step % sram.lane_bytes)
+    return _lane_cycles(sram.lanes, sram.lane_bytes, run, gcd(step, sram.lane_bytes))
+
+
+@lru_cache(maxsize=4096)
+def _tap_rounds(lanes: int, lane_bytes: int, run: int, taps: int, stride: int, unit: int) -> int:
+    """Each tap is read in the first round that has none which may need another word of its lanes."""
+    row, reach = lanes * lane_bytes, round_up(run, unit) + lane_bytes - unit
+
+    def clash(apart: int) -> bool:
+        return (apart >= row and apart % row < reach) or row - apart % row < reach
+
+    rounds: list[int] = []
+    for tap in range(taps):
+        taken = {at for other, at in enumerate(rounds) if clash((tap - other) * abs(stride))}
+        rounds.append(min(set(range(taps)) - taken))
+    return (max(rounds) + 1) * _lane_cycles(lanes, lane_bytes, run, unit)
 
 
 def stream_cycles(target: Target, runs: int, run: int, width: int | None = None) -> int:
@@ -73,24 +78,56 @@ def conv_passes(
 def conv_cycles(target: Target, passes: int, pixels: int) -> int:
     """A `mac` instruction that runs `passes` weight blocks against `pixels` vectors each."""
     depth = target.array.depth
-    return passes * max(pixels * lane_cycles(target, depth, step=1), depth) + depth
+    loading = max(depth, target.array.width)  # a block of weights, one filter a cycle
+    each = max(pixels * lane_cycles(target, depth, step=1), loading)
+    return loading + passes * each + MAC_PIPELINE_CYCLES
+
+
+def _depthwise_passes(
+    target: Target,
+    kernel: tuple[int, int],
+    channel_bytes: int,
+    pitch: int,
+    dilation: int,
+    step: int,
+) -> Iterator[tuple[int, int]]:
+    """How many passes there are of each kind, and the cycles of one for each pixel."""
+    (rows, taps), array, sram = kernel, target.array, target.sram
+    unit = gcd(pitch, step, array.depth, sram.lane_bytes)
+    for blocks, run in _cut(channel_bytes, array.depth):
+        for groups, together in _cut(taps, array.depthwise_taps):
+            rounds = _tap_rounds(sram.lanes, sram.lane_bytes, run, together, pitch * dilation, unit)
+            yield rows * blocks * groups, rounds
+
+
+def _cut(amount: int, unit: int) -> list[tuple[int, int]]:
+    """The number and size of the whole parts, and of any rest."""
+    whole, rest = divmod(amount, unit)
+    return [part for part in ((whole, unit), (1, rest)) if all(part)]
 
 
 def depthwise_pixel_cycles(
     target: Target, kernel: tuple[int, int], channel_bytes: int, pitch: int, dilation: int
 ) -> int:
     """Cycles for one output pixel of a depthwise convolution, on pixels `pitch` bytes apart."""
-    rows, taps = kernel
-    depth, together = target.array.depth, target.array.depthwise_taps
+    passes = _depthwise_passes(target, kernel, channel_bytes, pitch, dilation, 0)
+    return sum(count * each for count, each in passes)
 
-    def block(run: int) -> int:
-        return sum(
-            lane_cycles(target, run, min(together, taps - first), pitch * dilation, pitch)
-            for first in range(0, taps, together)
-        )
 
-    whole, rest = divmod(channel_bytes, depth)
-    return rows * ((whole and whole * block(depth)) + (rest and block(rest)))
+def depthwise_cycles(
+    target: Target,
+    kernel: tuple[int, int],
+    channel_bytes: int,
+    pitch: int,
+    dilation: int,
+    pixels: int,
+    step: int = 0,
+) -> int:
+    """A `depthwise` instruction whose rows start at multiples of `step`."""
+    loading = max(target.array.depthwise_taps, 2)  # and before a sum can be read again
+    passes = _depthwise_passes(target, kernel, channel_bytes, pitch, dilation, step)
+    startup = max(target.array.depth, loading + MAC_PIPELINE_CYCLES)
+    return startup + sum(count * max(pixels * each, loading) for count, each in passes)
 
 
 def drain_cycles(target: Target, values: int) -> int:

@@ -7,7 +7,7 @@ block of C0 bytes). Accumulators hold 32-bit sums, densely, as `[rows, columns, 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from math import prod
+from math import gcd, prod
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -305,13 +305,14 @@ class Mac(Instruction):
         )
 
     def _actions(self, passes_in_a_sum: int, reads_of_a_window: int) -> Actions:
-        """Each pass but a sum's first reads the accumulators. Padded taps count as any others."""
+        """Each pass but a sum's first reads the accumulators. Padding is multiplied, not read."""
         pixels, item, is_integer = prod(self.size), self.dtype.bytes, self.dtype.is_integer
         sums = pixels * self.output_channels * SUM_BYTES
+        taps = prod(self.window.taps_inside(i, self.size[i], self.extent[i]) for i in (0, 1))
         return Actions(
             int8_macs=self.macs if is_integer else 0,
             fp16_macs=0 if is_integer else self.macs,
-            act_reads=reads_of_a_window * pixels * prod(self.window.kernel) * self.extent[2] * item,
+            act_reads=reads_of_a_window * taps * self.extent[2] * item,
             weight_reads=prod(self.weight_shape) * item,
             acc_reads=sums * (passes_in_a_sum - 1 + self.accumulate),
             acc_writes=sums * passes_in_a_sum,
@@ -371,9 +372,9 @@ class Depthwise(Mac):
 
     def timing(self, target: Target) -> Timing:
         window, run = self.window, self.extent[2] * self.dtype.bytes
-        pitch = self.input.strides[1]
-        each = cost.depthwise_pixel_cycles(target, window.kernel, run, pitch, window.dilation[1])
-        return Timing(each * prod(self.size) + target.array.depth)
+        pitch, step = self.input.strides[1], gcd(self.input.address, *self.input.strides)
+        taps = (window.kernel, run, pitch, window.dilation[1])
+        return Timing(cost.depthwise_cycles(target, *taps, prod(self.size), step))
 
     def actions(self, target: Target) -> Actions:
         rows, taps = self.window.kernel

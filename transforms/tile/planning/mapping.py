@@ -229,8 +229,8 @@ class Mapper:
                 (row_parts, rows), (tap_parts, taps), (deep_parts, deep) = kinds
                 kernel = (rows, window.kernel[1] if fold > 1 else taps)
                 if weights.runs_depthwise(layer, fold):
-                    each = cost.depthwise_pixel_cycles(target, kernel, deep * item, pitch, dilation)
-                    time = each * pixels + target.array.depth
+                    run = deep * item
+                    time = cost.depthwise_cycles(target, kernel, run, pitch, dilation, pixels)
                 else:
                     spans = source.is_dense and deep == source.extent[2] and dilation == 1
                     passes = cost.conv_passes(target, kernel, deep * item, channels * fold, spans)
