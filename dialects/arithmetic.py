@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..targets.cost import PARAMETER_BYTES as PARAMETER_BYTES
+
 Array = NDArray[Any]
 
 MANTISSA_BITS = 22
 MAX_SHIFT = 127
 FRACTION_BITS = 16  # kept by both terms when a residual is added on the way to INT8
 FP16_HOLDS = (2.0**-17, 65504.0)  # the sizes that keep seven bits or more
-PARAMETER_BYTES = 8  # a channel's bias and multiplier
 
 
 class DType(StrEnum):

@@ -8,10 +8,15 @@ from .schema import Target
 
 LONGEST_ROW = 256  # of SRAM, in bytes: padding buffers to longer ones would waste too much
 
+PARAMETER_BYTES = 8  # a channel's bias and multiplier
+TABLE_BYTES = 256
+
 # What the RTL's pipelines take, whatever the target. See docs/hardware.md.
 MAC_PIPELINE_CYCLES = 5  # to set up, and from asking for the last vector to writing its sums
 RELOCATION_CYCLES = 4  # to add a scalar register to an operand, and wrap the sum
 DRAIN_CYCLES = 7  # from reading a sum to writing its value
+FILL_CYCLES = 3  # from a drain's start until its parameter buffer begins to fill
+PARAMETER_ROWS = 32  # of that buffer, each as wide as the array
 REQUEST_CYCLES = 6  # of a transfer's latency, before its first request is on the bus
 RESPONSE_CYCLES = 8  # and after its last beat
 
@@ -176,5 +181,32 @@ def mask_bytes(target: Target) -> int:
 
 
 def parameter_channels(target: Target) -> int:
-    """The channels that the write-back's parameter buffer holds: 16 rows of the array's width."""
-    return 16 << (target.array.width - 1).bit_length()
+    """The channels that the write-back's parameter buffer holds."""
+    return PARAMETER_ROWS << (target.array.width - 1).bit_length()
+
+
+@lru_cache(maxsize=4096)
+def parameter_delay(target: Target, channels: int, values: int, run: int, has_table: bool) -> int:
+    """The cycles that a drain waits for its parameter buffer, taking runs of `run` values."""
+    width, row = target.array.width, target.sram.lanes * target.sram.lane_bytes
+    at_once = max(1, min(row // PARAMETER_BYTES, parameter_channels(target) // PARAMETER_ROWS))
+    total = parameters_read(target, channels, values)
+    # The cycle in which the buffer has `filled` channels, counted from when the first is due.
+    cycle = FILL_CYCLES + DRAIN_CYCLES - target.engines.startup_cycles
+    cycle += has_table * ceil_div(TABLE_BYTES, row)
+    filled = taken = chunks = delay = 0
+    while filled < total:
+        taken += min(width, run - taken % run)
+        while filled < min(taken, total):
+            filled += min(at_once, channels - filled % channels)
+            cycle += 1
+        delay, chunks = max(delay, cycle - chunks), chunks + 1
+    return delay
+
+
+def parameters_read(target: Target, channels: int, values: int) -> int:
+    """The buffer takes each channel and then the first ones again, or if too short each value's."""
+    width = target.array.width
+    if channels + width > parameter_channels(target):
+        return values
+    return min(values, channels + (channels % width and width - 1))

@@ -38,7 +38,7 @@ from .fields import (
 from .operands import DRAM, SRAMS, Access, Operand
 
 SUM_BYTES = 4
-TABLE_BYTES = 256
+TABLE_BYTES = cost.TABLE_BYTES
 
 Extent = tuple[Size, Size, Size]  # rows, columns, channels
 
@@ -417,19 +417,24 @@ class Drain(Instruction):
         return *reads, feature_map(target, self.destination, self.extent, self.dtype, True)
 
     def timing(self, target: Target) -> Timing:
-        def cycles(access: Access, dtype: DType) -> int:
-            return cost.stream_cycles(target, *access.runs(), target.array.width * dtype.bytes)
-
-        accesses = self.accesses(target)
-        runs, run = accesses[0].runs()
-        taking = runs * cost.drain_cycles(target, run // SUM_BYTES)
-        work = max(taking, cycles(accesses[-1], self.dtype))
-        if self.residual:
-            work = max(work, cycles(accesses[2], self.residual_dtype))
+        """All its maps are walked together, so the one with the shortest runs sets the pace."""
+        accesses, values = self.accesses(target), prod(self.extent)
+        maps = [(accesses[-1], self.dtype)]
+        maps += [(accesses[2], self.residual_dtype)] if self.residual else []
+        runs = max(access.runs()[0] for access in (accesses[0], *(access for access, _ in maps)))
+        run = max(1, values // runs)
+        work = max(
+            cost.stream_cycles(target, runs, run * dtype.bytes, target.array.width * dtype.bytes)
+            for _, dtype in maps
+        )
+        work += cost.parameter_delay(target, self.extent[2], values, run, bool(self.table))
         return _store_timing(target, work, accesses[-1])
 
     def actions(self, target: Target) -> Actions:
-        return super().actions(target)._replace(drained_values=prod(self.extent))
+        values = prod(self.extent)
+        parameters = cost.parameters_read(target, self.extent[2], values) * PARAMETER_BYTES
+        reads = parameters + TABLE_BYTES * bool(self.table)
+        return super().actions(target)._replace(weight_reads=reads, drained_values=values)
 
     def values(self, reads: Sequence[Array], target: Target) -> Sequence[Array]:
         sums = typed(reads[0], self.extent, self.sums_dtype)
