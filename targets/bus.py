@@ -5,6 +5,9 @@ from itertools import count
 from math import lcm
 from typing import Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .cost import ceil_div
 from .schema import Target
 
@@ -25,13 +28,23 @@ class Bus(Generic[T]):
         self._transfers: list[tuple[int, int, T]] = []  # by the `_served` at which they finish
         self._order = count()
         self._now = 0
+        self._history: list[tuple[int, int, int]] = []  # a cycle, `_served` then, and the share
         self.next_finish: int | None = None
 
-    def join(self, now: int, amount: int, transfer: T) -> None:
+    def join(self, now: int, amount: int, transfer: T) -> int:
+        """Gives a mark for `times`."""
         self._advance(now)
         finish = self._served + amount * self._parts_per_byte
         heappush(self._transfers, (finish, next(self._order), transfer))
         self._predict()
+        return len(self._history) - 1
+
+    def times(self, mark: int, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """When a transfer that has finished had moved each of `amounts`."""
+        cycles, served, shares = np.array(self._history[mark:]).T
+        wanted = served[0] + amounts * self._parts_per_byte
+        at = np.searchsorted(served, wanted) - 1
+        return cycles[at] - (served[at] - wanted) // shares[at]
 
     def take_finished(self, now: int) -> list[T]:
         """To be called at `next_finish`, before anything joins in that cycle."""
@@ -53,5 +66,6 @@ class Bus(Generic[T]):
     def _predict(self) -> None:
         self.next_finish = None
         if self._transfers:
+            self._history.append((self._now, self._served, self._share()))
             left = self._transfers[0][0] - self._served
             self.next_finish = self._now + ceil_div(left, self._share())

@@ -51,7 +51,7 @@ def lane_cycles(target: Target, run: int, step: int = 0) -> int:
 
 @lru_cache(maxsize=4096)
 def _tap_rounds(lanes: int, lane_bytes: int, run: int, taps: int, stride: int, unit: int) -> int:
-    """Each tap is read in the first round that has none which may need another word of its lanes."""
+    """Each tap is read in the first round in which no other can clash with it."""
     row, reach = lanes * lane_bytes, round_up(run, unit) + lane_bytes - unit
 
     def clash(apart: int) -> bool:

@@ -59,9 +59,8 @@ class Task:
             return
         code, sizes = self._regions[CODE].tobytes(), tuple(len(self._regions[m]) for m in DRAM)
         try:
-            self._machine = _machine(
-                code, self.cores.bit_count(), sizes, self._target, jitter, stale
-            )
+            constants, cores = self._regions[Memory.CONSTANTS].tobytes(), self.cores.bit_count()
+            self._machine = _machine(code, constants, cores, sizes, self._target, jitter, stale)
             timeline = self._machine.timeline
             self.cycles, self.dram_bytes = timeline.cycles, timeline.dram_bytes
         except Fault as fault:
@@ -118,7 +117,13 @@ class Task:
 
 @lru_cache(maxsize=16)
 def _machine(
-    code: bytes, cores: int, sizes: tuple[int, ...], target: Target, jitter: int | None, stale: bool
+    code: bytes,
+    constants: bytes,
+    cores: int,
+    sizes: tuple[int, ...],
+    target: Target,
+    jitter: int | None,
+    stale: bool,
 ) -> Machine:
     table = cores * CODE_LENGTH.itemsize
     lengths = np.frombuffer(code[:table].ljust(table), CODE_LENGTH).tolist()
@@ -134,7 +139,7 @@ def _machine(
         output_bytes=size[Memory.OUTPUT],
         arena_bytes=size[Memory.ARENA],
         layers=(LayerDescriptor(),) * (1 + max((slot.layer for slot in slots), default=0)),
-        constants=bytes(size[Memory.CONSTANTS]),  # only a bound: the values come from DRAM
+        constants=constants,  # for the time of compressed loads: the values come from DRAM
     )
     bundles = tuple(tuple(map(_with_stale_sums, core)) if stale else core for core in decoded)
     return Machine(Program(header, bundles), target, jitter)

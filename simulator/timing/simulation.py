@@ -22,9 +22,11 @@ from ...targets import Target
 from ...targets.bus import Bus
 from ..checks import check_instruction, memory_sizes, port_conflict
 from ..faults import Fault, FaultKind, Violation
-from ..timeline import Operation, Stall, Timeline
+from ..timeline import FETCH, Operation, Stall, Timeline
 from .fetch import LENGTH_CYCLES, InstructionBuffer, decode_cycles
+from .receiver import backlog
 
+AXI_IDS = (FETCH, Engine.LOAD_ACT, Engine.LOAD_WEIGHT, Engine.STORE)
 JITTER_BITS = 13  # delays spread evenly over the powers of two up to this one
 
 
@@ -49,6 +51,12 @@ class _Job:
     signal: tuple[int, ...] = ()
     age: int = 0
     not_before: int | None = None
+    mark: int = 0  # of the bus
+
+
+def _axi_id(job: _Job) -> int:
+    """A plug-in's instruction may use the bus from any engine."""
+    return AXI_IDS.index(engine) if (engine := job.operation.engine) in AXI_IDS else len(AXI_IDS)
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +78,7 @@ class _Core:
         self.decode_cycles = list(map(decode_cycles, self.bundles))
         self.opened: int | None = None  # when the decoder will know the bundle's length
         self.decoded: int | None = None  # and when it will be through with it
-        self.latest = self.next_issue = self.held_ports = 0
+        self.latest = self.last_read = self.next_issue = self.held_ports = 0
         self.units = {engine: _Unit() for engine in Engine}
         self.heads: list[_Job] = []  # first in the queue of an idle engine; oldest first
         # A counter's value is the number of operations whose signals have not been taken yet.
@@ -132,9 +140,8 @@ class Simulation:
                 return
             self._now = now
             if now == bus.next_finish:
-                for job in bus.take_finished(now):
-                    done = job.operation.start + job.timing.lead + job.timing.work
-                    self._at(max(now, done), self._end, job)
+                for job in sorted(bus.take_finished(now), key=_axi_id):
+                    self._leave_bus(job)
             while agenda and agenda[0][0] == now:
                 _, _, action, job = heappop(agenda)
                 if action and job:
@@ -281,7 +288,17 @@ class Simulation:
             self._at(self._now + max(1, lead + work), self._end, job)
 
     def _join_bus(self, job: _Job) -> None:
-        self._bus.join(self._now, job.timing.bus_bytes, job)
+        job.mark = self._bus.join(self._now, job.timing.bus_bytes, job)
+
+    def _leave_bus(self, job: _Job) -> None:
+        """A core's port takes one beat a cycle, so its reads finish in different cycles."""
+        core, operation, end = job.core, job.operation, self._now
+        if operation.engine is not Engine.STORE:
+            core.last_read = end = max(end, core.last_read + 1)
+        constants, instruction = self._header.constants, operation.instruction
+        if instruction and (left := backlog(instruction, constants, self._target)):
+            end = max(end, int((self._bus.times(job.mark, left.amounts) + left.cycles).max()))
+        self._at(max(end, operation.start + job.timing.lead + job.timing.work), self._end, job)
 
     def _end(self, job: _Job) -> None:
         core, unit, operation = job.core, job.unit, job.operation

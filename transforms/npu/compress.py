@@ -28,7 +28,9 @@ def compressed(data: bytes) -> bytes:
 
 
 def _pays(data: bytes, target: Target) -> bool:
-    """Whether the transfer would end sooner."""
+    """Whether the transfer would end sooner, and the channel has room for its mask."""
+    if len(data) > 8 * cost.mask_bytes(target):
+        return False
     size = cost.ceil_div(len(data), 8) + int(np.count_nonzero(np.frombuffer(data, np.uint8)))
     plain = cost.bus_cycles(target, cost.bus_bytes(target, 1, len(data)))
     packed = cost.bus_cycles(target, cost.bus_bytes(target, 1, size))
