@@ -54,8 +54,8 @@ def _bundles(target: Target) -> Iterator[str]:
     yield "## Bundles"
     yield (
         f"Every bundle has {bundle_bytes(target)} bytes, and any built-in instruction but `vector` "
-        "fits one. A longer one runs on into extension bundles, each of which is fetched, takes an "
-        "issue cycle, and has no number of its own; together they must fit the instruction buffer. "
+        "fits one. A longer one runs on into extension bundles, each of which is fetched "
+        "and has no number of its own; together they must fit the instruction buffer. "
         "Fields follow each other with no gaps, from the lowest bit of the first byte. The bits "
         "after the last are zero."
     )

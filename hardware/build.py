@@ -1,5 +1,6 @@
 """Builds a target's RTL and the test bench with Verilator, once, into a cache."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..errors import Error
+from ..files import write_atomically
 from ..progress import track
 from ..targets import Target, cost
 from .sources import FILE_LIST, TOP, sources
@@ -48,9 +50,10 @@ def built_library(target: Target, waves: bool = False) -> Path:
         raise Error(f"the RTL needs Verilator 5 and a C++ compiler on PATH: {INSTALL}")
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix="npuc-rtl-") as scratch:
-            shutil.copy(_build(Path(scratch), files, flags), partial := f"{library}.{os.getpid()}")
-        os.replace(partial, library)
+        with (library.parent / "lock").open("w") as lock, TemporaryDirectory() as scratch:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be building the same
+            if not library.exists():
+                write_atomically(library, _build(Path(scratch), files, flags).read_bytes())
     except OSError as error:
         raise Error(f"cannot build the RTL: {error.filename}: {error.strerror}") from None
     return library
@@ -78,14 +81,29 @@ def _build(folder: Path, files: dict[str, bytes], flags: tuple[str, ...]) -> Pat
     for name, data in files.items():
         (folder / name).write_bytes(data)
     bench = [name for name in files if name.endswith(".cpp")]
-    jobs = f"-j{os.cpu_count() or 1}"
-    commands = [
-        ["verilator", *flags, "--Mdir", ".", *bench],
-        ["make", "-f", f"V{TOP}.mk", jobs, *MAKE_FLAGS],
-    ]
-    for command in track(commands, "Building the RTL"):
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            reason = "\n".join(done.stderr.strip().splitlines()[-12:])
-            raise Error(f"cannot build the RTL, which needs Verilator 5 ({INSTALL}):\n{reason}")
+    for step in track(("translate", "compile"), "Building the RTL"):
+        if step == "translate":
+            _run(["verilator", *flags, "--Mdir", ".", *bench], folder)
+        else:
+            jobs = f"-j{os.cpu_count() or 1}"
+            _run(["make", "-f", f"V{TOP}.mk", jobs, *MAKE_FLAGS, *_gathered(folder)], folder)
     return folder / LIBRARY
+
+
+def _gathered(folder: Path) -> list[str]:
+    """Make's variables for a few large files, since each of Verilator's many takes a second."""
+    written = sorted(folder.glob(f"V{TOP}*.cpp"), key=lambda path: -path.stat().st_size)
+    slow = [path for path in written if "Slow" in path.name or "Syms" in path.name]
+    fast = [path for path in written if path not in slow]
+    parts = {"slow": slow, "fast0": fast[0::2], "fast1": fast[1::2]}
+    for name, paths in parts.items():
+        (folder / f"{name}.cpp").write_text("".join(f'#include "{x.name}"\n' for x in paths))
+    classes = ("VM_CLASSES_FAST=fast0 fast1", "VM_CLASSES_SLOW=slow")
+    return [*classes, "VM_SUPPORT_FAST=", "VM_SUPPORT_SLOW=", "VM_PARALLEL_BUILDS=1"]
+
+
+def _run(command: list[str], folder: Path) -> None:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        reason = "\n".join(done.stderr.strip().splitlines()[-12:])
+        raise Error(f"cannot build the RTL, which needs Verilator 5 ({INSTALL}):\n{reason}")

@@ -25,11 +25,21 @@ class Type(NamedTuple):
 
 
 class Field(NamedTuple):
-    """`take` is an expression that reads one from `cursor`. It consumes at most `widest` bits."""
+    """The function `take_NAME` reads one from a cursor. It consumes at most `widest` bits.
+
+    It has an output and no result, since Verilator 5.006 reorders calls within expressions.
+    """
 
     type: Type
-    take: str
+    name: str
     widest: int
+
+    def into(self, place: str) -> str:
+        return f"take_{self.name}(cursor, {place});"
+
+    def through(self, statement: str) -> str:
+        """`statement` finds the value in `taken`."""
+        return f"begin {self.type.name} taken; {self.into('taken')} {statement} end"
 
 
 def identifier(name: str) -> str:
@@ -50,7 +60,7 @@ class Declarations:
     def __init__(self, target: Target) -> None:
         self.types: dict[str, list[str]] = {}
         self.functions: dict[str, list[str]] = {}
-        self._takes: dict[tuple[str, ...], str] = {}
+        self._names: dict[tuple[str, ...], str] = {}
         self.size = self.integer(SizeBits().bits(target), name="size")
         self.address = self.integer(ADDRESS_BITS, signed=True, name="address")
         wrap = self.struct("wrap", {"start": self.size, "size": self.size})
@@ -109,102 +119,92 @@ class Declarations:
         return getattr(self, f"_{form}")(codec, *arguments)
 
     def _function(self, result: Type, widest: int, layout: str, body: Sequence[str]) -> Field:
-        """`body` reads from `cursor` into `value`, which starts as zero."""
+        """`body` reads from `cursor` into `value`, which starts as zero, and may use a `flag`."""
         key = (result.name, *body)
-        if key not in self._takes:
-            name = f"take_{result.name[:-2]}"
-            if others := sum(known[0] == result.name for known in self._takes):
-                name += f"_{others + 1}"
-            self._takes[key] = name
+        if key not in self._names:
+            others = sum(known[0] == result.name for known in self._names)
+            self._names[key] = name = result.name[:-2] + (f"_v{others + 1}" if others else "")
+            flag = ["logic flag;"] * any("flag" in line for line in body)
+            arguments = f"inout cursor_t cursor, output {result.name} value"
             self.functions[name] = [
                 f"// {layout or result.name}",
-                f"function automatic {result.name} {name}(inout cursor_t cursor);",
-                *indented([f"{result.name} value = {result.name}'(0);", *body, "return value;"]),
+                f"function automatic void take_{name}({arguments});",
+                *indented([*flag, f"value = {result.name}'(0);", *body]),
                 "endfunction",
             ]
-        return Field(result, f"{self._takes[key]}(cursor)", widest)
+        return Field(result, self._names[key], widest)
 
-    def _bits(self, bits: int, signed: bool = False) -> Field:
-        body = [
-            f"value = cursor.bits[{bits - 1}:0];",
-            f"cursor.bits >>= {bits};",
-            f"cursor.used += {bits};",
-        ]
-        result = self.integer(bits, signed)
-        return self._function(result, bits, result.name[:-2], body)
+    def _bits(self, result: Type, bits: int) -> Field:
+        body = [f"value = cursor.bits[{bits - 1}:0];", f"cursor.bits >>= {bits};"]
+        body.append(f"cursor.used += {bits};")
+        return self._function(result, bits, result.name[:-2], body if bits else [])
+
+    def _plain(self, bits: int, signed: bool = False) -> Field:
+        return self._bits(self.integer(max(1, bits), signed), bits)
+
+    @property
+    def _flag(self) -> str:
+        return self._plain(1).into("flag")
 
     def _integer(self, codec: Codec, bits: int, signed: bool, short: int) -> Field:
         is_size = (bits, signed) == (self.size.bits, False)
-        result = self.size if is_size else self.integer(max(1, bits), signed)
-        if not bits:
-            return Field(result, "'0", 0)
-        long = self._bits(bits, signed).take
+        long = self._bits(self.size, bits) if is_size else self._plain(bits, signed)
         if not short:
-            return Field(result, long, bits)
-        body = [
-            f"if ({self._bits(1).take}) value = {long};",
-            f"else value = {result.name}'({self._bits(short, signed).take});",
-        ]
-        return self._function(result, bits + 1, codec.layout, body)
+            return long
+        widened = self._plain(short, signed).through(f"value = {long.type.name}'(taken);")
+        body = [self._flag, f"if (flag) {long.into('value')}", f"else {widened}"]
+        return self._function(long.type, bits + 1, codec.layout, body)
 
     def _positive(self, codec: Codec, bits: int) -> Field:
-        body = [f"value = size_t'({self._bits(bits).take}) + 1'b1;"]
+        body = [self._plain(bits).through("value = size_t'(taken) + 1'b1;")]
         return self._function(self.size, bits, codec.layout, body)
 
     def _float32(self, codec: Codec) -> Field:
         def bits_of(value: float) -> int:
             return int.from_bytes(FLOAT32.pack(value), "little")
 
-        result = self.integer(32, name="f32")._replace(bits_of=bits_of)
-        return Field(result, self._bits(32).take, 32)
+        return self._bits(self.integer(32, name="f32")._replace(bits_of=bits_of), 32)
 
     def _one_of(self, codec: Codec, values: Sequence[Any]) -> Field:
         first, bits = values[0], tag_width(len(values))
         if not isinstance(first, Enum):
-            return self._bits(1)
+            return self._plain(1)
         result, names = self.enum_of(type(first)), [_member_name(value) for value in values]
         if not bits:
-            return Field(result, names[0], 0)
+            return self._function(result, 0, codec.layout, [f"value = {names[0]};"])
         cases = [f"{bits}'d{code}: value = {name};" for code, name in enumerate(names)]
         cases.append("default: cursor.malformed = 1'b1;")
-        body = [f"{self.integer(bits).name} code = {self._bits(bits).take};", "case (code)"]
-        return self._function(result, bits, codec.layout, [*body, *indented(cases), "endcase"])
+        body = [f"case (cursor.bits[{bits - 1}:0])", *indented(cases), "endcase"]
+        body += [f"cursor.bits >>= {bits};", f"cursor.used += {bits};"]
+        return self._function(result, bits, codec.layout, body)
 
     def _optional(self, codec: Codec, inner: Codec, default: Any) -> Field:
-        given, flag = self.field(inner), self._bits(1)
+        given = self.field(inner)
         if default is None:
-            members = {"present": flag.type, "value": given.type}
+            members = {"present": self.integer(1), "value": given.type}
             result = self.struct(f"optional_{given.type.name[:-2]}", members)
-            body = [f"value.present = {flag.take};"]
-            body.append(f"if (value.present) value.value = {given.take};")
+            body = ["value.present = flag;", f"if (flag) {given.into('value.value')}"]
         else:
             result = given.type
             body = [
-                f"if ({flag.take}) value = {given.take};",
+                f"if (flag) {given.into('value')}",
                 f"else value = {result.name}'({result.bits}'h{result.bits_of(default):x});",
             ]
-        return self._function(result, given.widest + 1, codec.layout, body)
+        return self._function(result, given.widest + 1, codec.layout, [self._flag, *body])
 
     def _listed(self, codec: Codec, inner: Codec, most: float) -> Field:
         item, limit = self.field(inner), STEP_REGISTERS if most == inf else int(most)
         result = self.list_of(item.type, limit)
-        body = self._items("value", item.take, limit)
+        body = self._items("value", item.into("value.items[i]"), limit)
         return self._function(result, (item.widest + 1) * limit + 1, codec.layout, body)
 
-    def _items(self, name: str, take: str, most: int) -> list[str]:
-        flag = self._bits(1).take
+    def _items(self, name: str, take_item: str, most: int) -> list[str]:
         return [
-            "begin",
-            f"  logic more = {flag};",
-            f"  for (int i = 0; i < {most}; i++) begin",
-            "    if (more) begin",
-            f"      {name}.items[i] = {take};",
-            f"      {name}.count += 1'b1;",
-            f"      more = {flag};",
-            "    end",
-            "  end",
-            "  cursor.malformed |= more;",
+            self._flag,
+            f"for (int i = 0; i < {most}; i++) if (flag) begin",
+            *indented([take_item, f"{name}.count += 1'b1;", self._flag]),
             "end",
+            "cursor.malformed |= flag;",
         ]
 
     def _joined(self, codec: Codec, codecs: dict[str, Codec]) -> Field:
@@ -215,7 +215,7 @@ class Declarations:
         else:
             result = self.struct(snake_case(codec.layout), {k: x.type for k, x in fields.items()})
             places = [f"value.{identifier(name)}" for name in fields]
-        body = [f"{place} = {x.take};" for place, x in zip(places, fields.values(), strict=True)]
+        body = [x.into(place) for place, x in zip(places, fields.values(), strict=True)]
         return self._function(result, sum(x.widest for x in fields.values()), codec.layout, body)
 
     def _operand(self, codec: Codec, memories: Sequence[Memory], codecs: Sequence[Codec]) -> Field:
@@ -223,7 +223,7 @@ class Declarations:
         alike: dict[tuple[str, ...], list[str]] = {}
         for memory, inner in zip(memories, codecs, strict=True):
             alike.setdefault(tuple(self._place(inner.form[1])), []).append(_member_name(memory))
-        body = [f"value.memory = {self._one_of(codec, memories).take};", "case (value.memory)"]
+        body = [self._one_of(codec, memories).into("value.memory"), "case (value.memory)"]
         for lines, names in alike.items():
             body += indented([f"{', '.join(names)}: begin", *indented(lines), "end"])
         body += ["  default: ;", "endcase"]
@@ -231,19 +231,17 @@ class Declarations:
 
     def _place(self, codecs: dict[str, Codec]) -> list[str]:
         address, strides, window, register = codecs.values()
-        lines = [f"value.address = address_t'({self.field(address).take});"]
+        lines = [self.field(address).through("value.address = address_t'(taken);")]
         if strides.widest:
             _, stride, most = strides.form
-            lines += self._items("value.strides", f"address_t'({self.field(stride).take})", most)
+            take = self.field(stride).through("value.strides.items[i] = address_t'(taken);")
+            lines += self._items("value.strides", take, most)
         if window.widest:
             start, size = map(self.field, window.form[1].form[1].values())
-            lines += [
-                f"if ({self._bits(1).take}) begin",
-                f"  value.window.start = size_t'({start.take});",
-                f"  value.window.size = {size.take};",
-                "end",
-            ]
-        return [*lines, f"cursor.register_ = {self.field(register).take};"]
+            takes = [start.through("value.window.start = size_t'(taken);")]
+            takes.append(size.into("value.window.size"))
+            lines += [self._flag, "if (flag) begin", *indented(takes), "end"]
+        return [*lines, self.field(register).through("cursor.register_ = taken;")]
 
 
 def _enum_name(kind: type[Enum]) -> str:

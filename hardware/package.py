@@ -4,7 +4,7 @@ All of it comes from the declarations that the encoder, the simulator and the dr
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import inf
 from typing import Any, NamedTuple
 
@@ -49,9 +49,8 @@ def isa_package(target: Target) -> str:
     head |= {key: declared.alias(f"{key}s", field.type) for key, field in events.items()}
     declared.struct("instruction", {**head, "body": body})
     entries = {name: entries for name, (_, entries) in formats.items()}
-    fields = {x.field.take: x.field for each in entries.values() for x in each}
-    kinds = {take: f"Field{camel_case(take[5:].partition('(')[0])}" for take in fields}
-    declared.enum("field", [take[5:].partition("(")[0] for take in fields])
+    fields = {x.field.name: x.field for each in entries.values() for x in each}
+    declared.enum("field", list(fields))
     widest = 1 + max(field.widest for field in (*fields.values(), scalar))
     constants = _constants(target) | {
         "CursorBits": widest,
@@ -64,8 +63,8 @@ def isa_package(target: Target) -> str:
         *declared.types.values(),
         _cursor(target),
         *declared.functions.values(),
-        list(_take_field(fields, kinds)),
-        list(_field_table(entries, kinds)),
+        list(_take_field(fields.values())),
+        list(_field_table(entries)),
         list(_place_field(entries)),
     ]
     lines = [
@@ -175,35 +174,36 @@ def _scalar(declared: Declarations, target: Target) -> Field:
     result = declared.struct("scalar", {"kind": tag, **{k: x.type for k, x in fields.items()}})
     bits = tag_width(len(SCALARS))
     declared.functions["take_scalar"] = [
-        "function automatic scalar_t take_scalar(inout cursor_t cursor);",
-        "  scalar_t value = '0;",
+        "function automatic void take_scalar(inout cursor_t cursor, output scalar_t value);",
+        "  value = '0;",
         f"  value.kind = scalar_kind_e'(cursor.bits[{bits - 1}:0]);",
         f"  cursor.bits >>= {bits};",
         f"  cursor.used += {bits};",
         "  unique case (value.kind)",
         *(
-            f"    ScalarKind{camel_case(k)}: value.{identifier(k)} = {x.take};"
+            f"    ScalarKind{camel_case(k)}: {x.into(f'value.{identifier(k)}')}"
             for k, x in fields.items()
         ),
         "  endcase",
-        "  return value;",
         "endfunction",
     ]
-    return Field(result, "take_scalar(cursor)", bits + max(x.widest for x in fields.values()))
+    return Field(result, "scalar", bits + max(x.widest for x in fields.values()))
 
 
-def _take_field(fields: dict[str, Field], kinds: dict[str, str]) -> Iterator[str]:
+def _take_field(fields: Iterable[Field]) -> Iterator[str]:
     yield "typedef logic [ValueBits-1:0] value_t;"
     yield ""
-    yield "function automatic value_t take_field(field_e kind, inout cursor_t cursor);"
-    yield "  value_t value = '0;"
+    yield "function automatic void take_field(field_e kind, inout cursor_t cursor,"
+    yield "                                   output value_t value);"
+    yield "  value = '0;"
     yield "  case (kind)"
-    for take, field in fields.items():
-        yield f"    {kinds[take]}: value[{field.type.bits - 1}:0] = {take};"
-    yield from ("    default: ;", "  endcase", "  return value;", "endfunction")
+    for field in fields:
+        take = field.through(f"value[{field.type.bits - 1}:0] = taken;")
+        yield f"    Field{camel_case(field.name)}: {take}"
+    yield from ("    default: ;", "  endcase", "endfunction")
 
 
-def _field_table(entries: dict[str, list[Entry]], kinds: dict[str, str]) -> Iterator[str]:
+def _field_table(entries: dict[str, list[Entry]]) -> Iterator[str]:
     yield "// A list without a limit has `most_items`, and is read an item at a time."
     yield "typedef struct packed {"
     yield from ("  field_e kind;", "  logic [10:0] most_items;", "  logic last;", "} entry_t;")
@@ -211,7 +211,7 @@ def _field_table(entries: dict[str, list[Entry]], kinds: dict[str, str]) -> Iter
     yield "function automatic entry_t entry_of(mnemonic_e mnemonic, logic [3:0] index);"
     yield "  case ({mnemonic, index})"
     for label, entry, last in _cases(entries):
-        value = f"{kinds[entry.field.take]}, 11'd{entry.most_items}, 1'b{last:d}"
+        value = f"Field{camel_case(entry.field.name)}, 11'd{entry.most_items}, 1'b{last:d}"
         yield f"    {label}: return {{{value}}};  // {entry.name}"
     yield from ("    default: return '0;", "  endcase", "endfunction")
 

@@ -9,6 +9,9 @@ from typing import Any, Generic, TypeVar
 
 from ..dialects.arithmetic import Array
 from ..dialects.npu import Program
+from ..errors import Error
+from ..simulator.machine import Machine
+from ..simulator.timeline import Timeline
 from ..targets import Target
 
 Loaded = TypeVar("Loaded")  # a device's own record of a program
@@ -21,6 +24,7 @@ class DeviceOptions:
     jitter: int | None = None
     observe: tuple[str, ...] = ()
     dump_folder: Path | None = None
+    waves: Path | None = None  # an FST file, for a device that has waveforms
 
 
 @dataclass(eq=False)
@@ -46,8 +50,11 @@ class Device(ABC, Generic[Loaded]):
 
     passes_per_job = 1
     copy_channels = 4
+    has_waves = False
 
     def __init__(self, target: Target, options: DeviceOptions) -> None:
+        if options.waves and not self.has_waves:
+            raise Error("only the RTL has waveforms; use --device rtl")
         self.target, self.options = target, options
 
     def new_event_loop(self) -> asyncio.AbstractEventLoop:
@@ -79,6 +86,10 @@ class Device(ABC, Generic[Loaded]):
     async def check_registers(self) -> bool:
         """Raises `Error` if the registers misbehave. False if the device has none."""
         return False
+
+    def timeline(self, program: Program) -> Timeline:
+        """When each operation of a pass runs. By default, that is simulated."""
+        return Machine(program, self.target, self.options.jitter).timeline
 
     def statistics(self) -> dict[str, float]:
         """Counts since the device was opened. Any thread may call this, and `observations`."""

@@ -1,4 +1,4 @@
-"""Finds a device by name: one of our two, or one that another package adds."""
+"""Finds a device by name: one of ours, or one that another package adds."""
 
 from collections.abc import Callable
 from importlib.metadata import EntryPoint
@@ -14,6 +14,7 @@ DeviceFactory = Callable[[Target, DeviceOptions], Device[Any]]
 _BUILT_IN = {
     "simulator": "npuc.runtime.direct:DirectSimulator",
     "driver": "npuc.runtime.driver:on_device_model",
+    "rtl": "npuc.runtime.rtl:RtlDevice",
 }
 
 

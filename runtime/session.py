@@ -65,6 +65,7 @@ class Session:
         observe: Sequence[str] = (),
         dump_folder: str | os.PathLike[str] | None = None,
         path_or_bytes: Loadable | str | os.PathLike[str] | bytes | None = None,
+        waves: str | os.PathLike[str] | None = None,
     ) -> None:
         if loadable is None:
             loadable, path_or_bytes = path_or_bytes, None
@@ -76,7 +77,8 @@ class Session:
             loadable if isinstance(loadable, Loadable) else Loadable.load(Path(loadable))
         )
         points = (observe,) if isinstance(observe, str) else tuple(observe)
-        options = DeviceOptions(jitter, points, Path(dump_folder) if dump_folder else None)
+        paths = (Path(path) if path else None for path in (dump_folder, waves))
+        options = DeviceOptions(jitter, points, *paths)
         self._owns_runtime = isinstance(device, str)
         if isinstance(device, str):
             device = Runtime.open(device, self.loadable.target, options)
@@ -170,16 +172,16 @@ class Session:
         self.runtime.wait(self.runtime.submit(self._graph.reset))
 
     def report(self) -> dict[str, Any]:
-        """Simulated cycles and traffic of one pass, and under `device` its statistics, if any."""
+        """The cycles and traffic of one pass, and under `device` its statistics, if any."""
         device = self.runtime.device
         statistics = device.statistics()
-        figures = report(self.loadable, device.options.jitter)
+        figures = report(self.loadable, timeline_of=device.timeline)
         return figures | {"device": statistics} if statistics else figures
 
     def trace(self) -> dict[str, Any]:
         """One pass as Chrome trace events, and all that the device's observation points saw."""
         device = self.runtime.device
-        events = trace(self.loadable, device.options.jitter)
+        events = trace(self.loadable, timeline_of=device.timeline)
         return events | {"traceEvents": events["traceEvents"] + device.observations()}
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from ..dialects.arithmetic import Array
 from ..dialects.npu import DRAM, SRAMS, Memory, Program
 from ..errors import Error
 from ..targets import Target
+from ..targets.actions import Actions
 from .checks import memory_sizes, working_values
 from .faults import CoreState, Fault
 from .placements import pack, unpack
@@ -40,6 +41,10 @@ class Machine:
             raise fault
         return timeline
 
+    @cached_property
+    def actions(self) -> Actions:
+        return self.timeline.actions(self.target)
+
     @property
     def segment(self) -> Segment:
         return Segment([(at.shape, at.dtype) for at in self.program.header.inputs], self.run)
@@ -56,8 +61,12 @@ class Machine:
 
     def load(self, inputs: Sequence[Array]) -> Memories:
         """Memories as a run finds them: constants and `inputs` in DRAM, and poison elsewhere."""
+        header = self.program.header
+        return self.poisoned_memories(pack(header.inputs, inputs, header.input_bytes))
+
+    def poisoned_memories(self, region: Array) -> Memories:
+        """The same, given the input region of each pass."""
         header, sizes = self.program.header, self._sizes
-        region = pack(header.inputs, inputs, header.input_bytes)
         passes = len(region)
         dram = {
             Memory.CONSTANTS: np.frombuffer(header.constants, np.uint8)[None],

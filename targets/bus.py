@@ -41,8 +41,9 @@ class Bus(Generic[T]):
 
     def times(self, mark: int, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
         """When a transfer that has finished had moved each of `amounts`."""
-        cycles, served, shares = np.array(self._history[mark:]).T
-        wanted = served[0] + amounts * self._parts_per_byte
+        history = np.array(self._history[mark:], np.int64)
+        cycles, served, shares = history[:, 0], history[:, 1], history[:, 2]
+        wanted = amounts * self._parts_per_byte + self._history[mark][1]
         at = np.searchsorted(served, wanted) - 1
         return cycles[at] - (served[at] - wanted) // shares[at]
 

@@ -51,7 +51,6 @@ uint64_t Bench::tick() {
   Vnpu_top& top = parts_->top;
   Dram& dram = parts_->dram;
   const uint64_t trace = top.busy_o ? top.trace_o : 0;
-  if (top.busy_o && task_cycle_ == 0) events_.clear();
   if (trace) {
     events_.push_back({task_cycle_, trace, {}});
     for (int id = 0; id < Dram::kIds; ++id) events_.back().beats[id] = dram.beats(id);

@@ -27,8 +27,8 @@ class Bench {
   // cycle in which the trace port has one of `stop_bits`.
   bool run(uint64_t cycles, uint64_t stop_bits = 0);
 
-  // Those of the latest task.
-  const std::vector<Event>& events() const { return events_; }
+  // They pile up until the caller clears them.
+  std::vector<Event>& events() { return events_; }
 
   // Copies the SRAM of the instance `name`, such as "u_act", without using its ports.
   void peek(const char* name, uint8_t* bytes, uint64_t size) const;

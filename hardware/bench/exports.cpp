@@ -1,5 +1,7 @@
 // `Bench` as C functions, which Python calls through ctypes.
 
+#include <algorithm>
+
 #include "bench.h"
 
 extern "C" {
@@ -20,7 +22,10 @@ bool bench_run(Bench* bench, uint64_t cycles, uint64_t stop_bits) {
 
 uint64_t bench_event_count(Bench* bench) { return bench->events().size(); }
 
-const Bench::Event* bench_events(Bench* bench) { return bench->events().data(); }
+void bench_take_events(Bench* bench, Bench::Event* events) {
+  std::copy(bench->events().begin(), bench->events().end(), events);
+  bench->events().clear();
+}
 
 void bench_peek(Bench* bench, const char* name, uint8_t* bytes, uint64_t size) {
   bench->peek(name, bytes, size);

@@ -263,14 +263,43 @@ module npu_core import npu_isa_pkg::*, npu_pkg::*; (
     .burst_written_i
   );
 
-  // The vector and pool engines are not connected yet.
   logic vector_steps, pool_steps;
-  assign {done[EngineVector], done[EnginePool], vector_steps, pool_steps} = '0;
-  assign {act_reads[ActVectorRead], act_reads[ActPoolRead], weight_reads[WeightVectorRead]} = '0;
-  assign {act_writes[ActVectorWrite], act_writes[ActPoolWrite]} = '0;
-  assign {act_write_data[ActVectorWrite], act_write_data[ActPoolWrite]} = '0;
-  logic unused_engines;
-  assign unused_engines = ^{has_step, step, program_ends, start[EngineVector], start[EnginePool]};
+  logic [8*VectorBytes-1:0] vector_result;
+  npu_pool_pkg::pool_bytes_t pooled;
+
+  assign act_write_data[ActVectorWrite] = row_t'(vector_result);
+  assign act_write_data[ActPoolWrite] = row_t'(pooled);
+
+  npu_vector u_vector (
+    .clk_i,
+    .rst_ni,
+    .step_valid_i      (has_step),
+    .step_i            (step),
+    .program_ends_i    (program_ends),
+    .start_i           (start[EngineVector]),
+    .op_i              (ops[EngineVector]),
+    .stepping_o        (vector_steps),
+    .done_o            (done[EngineVector]),
+    .act_read_o        (act_reads[ActVectorRead]),
+    .act_read_data_i   (act_read_data[ActVectorRead][8*VectorBytes-1:0]),
+    .act_write_o       (act_writes[ActVectorWrite]),
+    .act_write_data_o  (vector_result),
+    .weight_read_o     (weight_reads[WeightVectorRead]),
+    .weight_read_data_i(weight_read_data[WeightVectorRead][8*npu_vector_pkg::TablePartBytes-1:0])
+  );
+
+  npu_pool u_pool (
+    .clk_i,
+    .rst_ni,
+    .start_i         (start[EnginePool]),
+    .op_i            (ops[EnginePool]),
+    .stepping_o      (pool_steps),
+    .done_o          (done[EnginePool]),
+    .act_read_o      (act_reads[ActPoolRead]),
+    .act_read_data_i (act_read_data[ActPoolRead][$bits(pooled)-1:0]),
+    .act_write_o     (act_writes[ActPoolWrite]),
+    .act_write_data_o(pooled)
+  );
 
   // The channel engine only takes nops.
   logic unused_channel;

@@ -78,7 +78,8 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
     flag = 1'b0;
     if (state_q inside {Extensions, Opcode, Field, Scalar}) begin
       cursor.bits = CursorBits'(code_i >> skipped_q);
-      flag = state_q == Field && !is_list ? 1'b1 : take_u1(cursor);
+      flag = 1'b1;
+      if (state_q != Field || is_list) take_u1(cursor, flag);
     end
     if (flag) begin
       case (state_q)
@@ -91,8 +92,8 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
           cursor.used += 16'(OpcodeBits);
           cursor.malformed = 32'(value[OpcodeBits-1:0]) >= MnemonicCount;
         end
-        Field:   value = take_field(entry.kind, cursor);
-        default: scalar = take_scalar(cursor);
+        Field:   take_field(entry.kind, cursor, value);
+        default: take_scalar(cursor, scalar);
       endcase
     end
     if (state_q == Opcode && !holds_i) cursor = '0;
@@ -145,7 +146,7 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
   assign step_o = value[$bits(step_t)-1:0];
 
   engine_e engine;
-  slot_t slot, ports_slot;
+  bundle_slot_t slot, ports_slot;
   ports_t ports;
   logic is_last_operand, completes, has_ports, is_out_of_range, is_unsupported;
 
@@ -155,7 +156,7 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
   assign program_ends_o = completes && instruction_q.mnemonic == MnemonicVector;
 
   size_t tables_q;  // that a vector program reads, from the first on
-  access_t access;
+  operand_access_t access;
 
   always_ff @(posedge clk_i) begin
     automatic size_t tables = size_t'(step_o.registers.items[2].number) + 1'b1;

@@ -54,7 +54,7 @@ module npu_dispatch import npu_isa_pkg::*, npu_pkg::*; (
 
   for (genvar e = 0; e < EngineCount; e++) begin : gen_queues
     localparam int unsigned BodyBits = body_bits(engine_e'(e));
-    localparam slot_t Slot = slot_of(engine_e'(e));
+    localparam bundle_slot_t Slot = slot_of(engine_e'(e));
 
     logic [$clog2(EnginesQueueDepth+2)-1:0] level;
     logic [BodyBits-1:0] body;

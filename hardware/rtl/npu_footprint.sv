@@ -8,11 +8,11 @@ module npu_footprint import npu_isa_pkg::*, npu_pkg::*; (
 
   input  descriptor_t task_i,
 
-  input  access_t     access_i,
-  input  slot_t       slot_i,
+  input  operand_access_t     access_i,
+  input  bundle_slot_t       slot_i,
 
   output logic        valid_o,
-  output slot_t       slot_o,
+  output bundle_slot_t       slot_o,
   output ports_t      ports_o,
   output logic        out_of_range_o
 );
@@ -22,8 +22,8 @@ module npu_footprint import npu_isa_pkg::*, npu_pkg::*; (
   typedef logic signed [$bits(address_t)+$bits(size_t)+2:0] distance_t;  // nothing overflows it
   typedef logic [Banks-1:0] banks_t;
 
-  access_t access_q;
-  slot_t slot_q;
+  operand_access_t access_q;
+  bundle_slot_t slot_q;
   logic has_access_q, writes_q;
   memory_e memory_q;
   address_t address_q;

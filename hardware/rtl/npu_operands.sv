@@ -6,7 +6,7 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
   input  size_t        tables_i,  // of a vector program
   input  logic [10:0]  index_i,
 
-  output access_t      access_o,
+  output operand_access_t      access_o,
   output logic         last_o,
   output logic         unsupported_o  // LRN and the FP16 array are not built
 );
@@ -14,16 +14,16 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
   localparam size_t One = size_t'(1);
   localparam logic Reads = 1'b0, Writes = 1'b1;
 
-  function automatic access_t strided(operand_t operand, shape_t shape, logic writes);
+  function automatic operand_access_t strided(operand_t operand, shape_t shape, logic writes);
     return '{1'b1, writes, operand, shape.counts, {One, One, One, shape.run}};
   endfunction
 
   // One run, as long as the product of the factors.
-  function automatic access_t dense(operand_t operand, size_x4_t factors, logic writes);
+  function automatic operand_access_t dense(operand_t operand, size_x4_t factors, logic writes);
     return '{1'b1, writes, operand, {Axes{One}}, factors};
   endfunction
 
-  function automatic access_t if_present(logic present, access_t access);
+  function automatic operand_access_t if_present(logic present, operand_access_t access);
     return present ? access : '0;
   endfunction
 
@@ -31,11 +31,11 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
     return One << shift_of(dtype);
   endfunction
 
-  function automatic access_t map(operand_t operand, size_x3_t extent, dtype_e dtype, logic writes);
+  function automatic operand_access_t map(operand_t operand, size_x3_t extent, dtype_e dtype, logic writes);
     return strided(operand, map_shape(is_blocked(operand), extent, dtype), writes);
   endfunction
 
-  function automatic access_t table_of(operand_t operand, size_t tables);
+  function automatic operand_access_t table_of(operand_t operand, size_t tables);
     return dense(operand, {One, One, tables, size_t'(TableBytes)}, Reads);
   endfunction
 

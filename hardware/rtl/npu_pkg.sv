@@ -242,9 +242,9 @@ package npu_pkg;
   typedef logic [8*((2*CursorBits+14)/8)-1:0] code_t;  // two fields, from any bit of a byte
 
   localparam int unsigned Slots = 4;
-  typedef logic [$clog2(Slots)-1:0] slot_t;
+  typedef logic [$clog2(Slots)-1:0] bundle_slot_t;
 
-  function automatic slot_t slot_of(engine_e engine);
+  function automatic bundle_slot_t slot_of(engine_e engine);
     case (engine)
       EngineLoadAct:    return 2'd0;
       EngineLoadWeight: return 2'd1;
@@ -290,7 +290,7 @@ package npu_pkg;
     operand_t         operand;
     size_t [Axes-1:0] counts;
     size_x4_t         factors;
-  } access_t;
+  } operand_access_t;
 
   // A decoded instruction, and what dispatch needs to know of it.
   typedef struct packed {

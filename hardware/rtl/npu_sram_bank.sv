@@ -21,18 +21,22 @@ module npu_sram_bank #(
   input  logic [Lanes-1:0][LaneBytes-1:0][7:0] write_data_i
 );
 
-  logic [LaneBytes-1:0][7:0] words[Rows][Lanes] /*verilator public_flat_rd*/;
+  logic [8*LaneBytes-1:0] words[Rows*Lanes] /*verilator public_flat_rd*/;  // co-simulation looks
 
   // Only this process sees `words`, so it may assign at once, which lets the loops stay loops.
   /* verilator lint_off BLKSEQ */
   always_ff @(posedge clk_i) begin
     if (read_i) begin
-      for (int lane = 0; lane < Lanes; lane++) read_data_o[lane] <= words[read_rows_i[lane]][lane];
+      for (int lane = 0; lane < Lanes; lane++) begin
+        read_data_o[lane] <= words[Lanes*read_rows_i[lane]+lane];
+      end
     end
     if (write_i) begin
       for (int lane = 0; lane < Lanes; lane++) begin
-        for (int i = 0; i < LaneBytes; i++) begin
-          if (write_strobes_i[lane][i]) words[write_rows_i[lane]][lane][i] = write_data_i[lane][i];
+        if (write_strobes_i[lane] != '0) begin
+          automatic logic [LaneBytes-1:0][7:0] word = words[Lanes*write_rows_i[lane]+lane];
+          for (int i = 0; i < LaneBytes; i++) if (write_strobes_i[lane][i]) word[i] = write_data_i[lane][i];
+          words[Lanes*write_rows_i[lane]+lane] = word;
         end
       end
     end

@@ -12,6 +12,7 @@ from ...backend import registers as reg
 from ...backend.registers import Bit, Register, RegisterAccess
 from ...dialects.arithmetic import Array
 from ...targets import Target, cost
+from ...targets.actions import Actions
 from .clock import Clock
 from .mishaps import Mishap, Mishaps
 from .task import Task
@@ -179,11 +180,17 @@ class Chip:
             amounts = (1, done.cycles, done.dram_bytes // self._target.dram.beat_bytes)
             for counter, amount in zip(reg.COUNTERS, amounts, strict=True):
                 self._values[counter] = (self._values[counter] + amount) % reg.COUNTER_RANGE
+            self._count(done.actions)
             self._signal(reg.DONE)
         if self._tasks and self._tasks[0].started and self._tasks[0].log:
             self._values[reg.STATUS] |= reg.FAULTED.mask
             self._signal(reg.FAULT)
         self._fetch_descriptors()
+
+    def _count(self, actions: Actions) -> None:
+        for low, high, amount in zip(reg.ACTIONS[::2], reg.ACTIONS[1::2], actions, strict=True):
+            carry, self._values[low] = divmod(self._values[low] + amount, reg.COUNTER_RANGE)
+            self._values[high] = (self._values[high] + carry) % reg.COUNTER_RANGE
 
     def _signal(self, cause: Bit) -> None:
         """The host hears only of the line's rising edge."""

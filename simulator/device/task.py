@@ -23,6 +23,7 @@ from ...dialects.npu import (
 )
 from ...errors import Error
 from ...targets import Target
+from ...targets.actions import Actions
 from ..faults import CoreState, Fault
 from ..machine import Machine
 from ..timeline import Operation
@@ -67,6 +68,10 @@ class Task:
             self.cycles = fault.cycle
         except Error as error:
             self.log = str(error)
+
+    @property
+    def actions(self) -> Actions:
+        return self._machine.actions if self._machine else Actions()
 
     def finish(self) -> None:
         self._execute()

@@ -75,7 +75,7 @@ def _explain(operation: Operation, since: int) -> Iterator[tuple[int, Cause, int
     while operation.start > since:
         earlier = operation.after
         ready = max(earlier.end if earlier else 0, since)
-        queued = max(operation.issued, ready)
+        queued = max(operation.issued + 1, ready)
         yield operation.layer, Cause.BANK, operation.start - queued
         yield operation.layer, _STALL_CAUSES[operation.stall], queued - ready
         if not earlier or earlier.end <= since:

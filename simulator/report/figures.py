@@ -1,7 +1,7 @@
 """The figures of one pass of a loadable, in all and layer by layer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,16 +50,22 @@ class LayerFigures:
         return min(self.layer.least_bytes, self.flows[Flow.WEIGHTS] + self.flows[Flow.PORTS])
 
 
-def launches(loadable: Loadable, jitter: int | None = None) -> list[Launch]:
+TimelineOf = Callable[[Program], Timeline]
+
+
+def launches(
+    loadable: Loadable, jitter: int | None = None, timeline_of: TimelineOf | None = None
+) -> list[Launch]:
+    """A device's `timeline_of` takes the simulator's place."""
     programs = {program.header.name: program for program in loadable.programs}
     found: list[Launch] = []
     offset = 0
     for step in loadable.manifest.steps:
         if isinstance(step, NpuStep):
             program = programs[step.segment]
-            found.append(
-                Launch(program, Machine(program, loadable.target, jitter).timeline, offset)
-            )
+            machine = Machine(program, loadable.target, jitter)
+            timeline = timeline_of(program) if timeline_of else machine.timeline
+            found.append(Launch(program, timeline, offset))
             offset += found[-1].timeline.cycles
     return found
 
@@ -107,9 +113,11 @@ def peak_cycles(layer: LayerDescriptor, target: Target) -> float:
     return layer.macs * layer.dtype.bytes / (target.array.depth * target.array.width * target.cores)
 
 
-def report(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
+def report(
+    loadable: Loadable, jitter: int | None = None, timeline_of: TimelineOf | None = None
+) -> dict[str, Any]:
     """A JSON object. In `layers`, each column sums to its total."""
-    target, runs = loadable.target, launches(loadable, jitter)
+    target, runs = loadable.target, launches(loadable, jitter, timeline_of)
     rows = [row for launch in runs for row in layer_figures(launch, target)]
     cycles = sum(launch.timeline.cycles for launch in runs)
     return {

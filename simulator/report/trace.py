@@ -10,18 +10,20 @@ from ...dialects.npu import Drain, Engine, Mac
 from ...targets import Target
 from ..faults import layer_name
 from ..timeline import FETCH, Operation
-from .figures import Launch, launches
+from .figures import Launch, TimelineOf, launches
 
 TRACKS = (FETCH, *Engine)
 
 
-def trace(loadable: Loadable, jitter: int | None = None) -> dict[str, Any]:
+def trace(
+    loadable: Loadable, jitter: int | None = None, timeline_of: TimelineOf | None = None
+) -> dict[str, Any]:
     """A process for each core and a thread for each engine. `ts` and `dur` are microseconds."""
     target, events = loadable.target, list[dict[str, Any]]()
     for core in range(target.cores):
         events.append(_label("process_name", core, 0, f"core {core}"))
         events += [_label("thread_name", core, i, str(name)) for i, name in enumerate(TRACKS, 1)]
-    for launch in launches(loadable, jitter):
+    for launch in launches(loadable, jitter, timeline_of):
         events += [
             {
                 "name": layer_name(launch.program.header, operation.layer),

@@ -42,9 +42,8 @@ def backlog(instruction: Instruction, constants: bytes, target: Target) -> Backl
 
 @lru_cache(maxsize=256)
 def _regrouping(source_run: int, runs: int, run: int, target: Target) -> Backlog | None:
-    ends = (
-        np.arange(runs)[:, None] * run + _chunk_ends(run, target.engines.bytes_per_cycle)
-    ).ravel()
+    in_a_run = _chunk_ends(run, target.engines.bytes_per_cycle)
+    ends = (np.arange(runs)[:, None] * run + in_a_run).ravel()
     source_runs, rest = np.divmod(ends - 1, source_run)
     beat = target.dram.beat_bytes
     amounts = source_runs * round_up(source_run, beat) + rest // beat * beat + beat

@@ -65,7 +65,8 @@ def test_a_depthwise_pass_takes_three_taps():
         ),
         (
             npu.Drain(acc(), weight(), act(0, 50, 10), (2, 5, 10), residual=act(8192, 50, 10)),
-            {"acc_reads": 400, "weight_reads": 80, "drained_values": 100}
+            # A chunk of 32 runs on across pixels, so 31 channels are read again.
+            {"acc_reads": 400, "weight_reads": 8 * (10 + 31), "drained_values": 100}
             | {"act_reads": 100, "act_writes": 100},
         ),
         (
@@ -103,7 +104,7 @@ def test_a_vector_program_counts_what_its_steps_move():
 
 def test_every_turn_of_a_loop_counts_and_its_code_is_fetched_once():
     code = program(npu.Loop(50, 1), npu.LoadAct(source(), act(), (40,)))
-    fetched = 2 * bundle_bytes(EDGE32) // 32
+    fetched = 1 + 2 * bundle_bytes(EDGE32) // 32
     assert simulate_timing(code, EDGE32).actions(EDGE32) == Actions(
         act_writes=50 * 40, dram_beats=50 * 2 + fetched, fetch_beats=fetched
     )
@@ -120,7 +121,7 @@ def test_energy_is_the_counts_times_the_table():
     prices = {"int8_mac_pj": 0.5, "sram_byte_pj": 1, "dram_byte_pj": 100}
     leaks = {"gate_leakage_nw": 0, "sram_byte_leakage_nw": 1000}
     found = report_on(variant(sram=sizes, energy=prices | leaks))
-    code, leaking = found["program_bytes"], sum(sizes.values()) + 8192
+    code, leaking = 32 + found["program_bytes"], sum(sizes.values()) + 8192
     picojoules = {
         "array": 16 * 48 * 360 * 0.5,
         "activation_sram": (2 * 16 * 360 + 640) * 2,

@@ -35,13 +35,13 @@ LAYERS = (
 )
 LOAD = npu.LoadAct(source(), act(), (544,), signal=(0,))  # 100 + 32 cycles
 WEIGHTS = npu.LoadWeight(constants(), weight(), (1088,), wait=(0,), signal=(1,))  # 100 + 64
-CONV = npu.Conv(act(0, 544, 32), weight(), acc(), (1, 17, 32), (1, 17), 32)  # 32 + 32
+CONV = npu.Conv(act(0, 544, 32), weight(), acc(), (1, 17, 32), (1, 17), 32)  # 32 + 37
 DRAIN = npu.Drain(acc(), weight(), act(8192, 544, 32), (1, 17, 32), wait=(2,))  # 17 + 16
 STORE = npu.Store(act(8192), result(), (544,), layer=1)  # 116 + 32
 CHAIN = (LOAD, WEIGHTS, replace(CONV, wait=(1,), signal=(2,)), DRAIN, STORE)
 CODE_BYTES = 5 * bundle_bytes(EDGE32)
-FETCH = 100 + -(-CODE_BYTES // 17)
-CYCLES = FETCH + 132 + 164 + 64 + 33 + 148
+FETCH = 100 + -(-(32 + CODE_BYTES) // 17) + 14  # with a beat more, until the first load starts
+CYCLES = FETCH + 132 + 164 + 69 + 33 + 148
 
 
 def loadable(target=EDGE32, segments=1):
@@ -65,7 +65,7 @@ def test_a_wait_is_followed_back_through_what_was_waited_for():
         Cause.FETCH: FETCH,
         Cause.ACTIVATIONS: 132,
         Cause.WEIGHTS: 164,
-        Cause.BUSY: 64,
+        Cause.BUSY: 69,
         Cause.WRITE_BACK: 33 + 148,
     }
 
@@ -76,12 +76,12 @@ def test_work_that_the_array_does_not_wait_for_is_no_cause():
     load = replace(LOAD, destination=act(65536))
     found = causes(Bundle((short, load)), replace(CONV, wait=(5,)), long)
     assert Cause.ACTIVATIONS not in found
-    assert found[Cause.ENGINE] == 64 + (417 - 64)
+    assert found[Cause.ENGINE] == 64 + (417 - 69) + 1  # `long` starts a cycle after `CONV`
 
 
 def test_conflicts_queues_and_barriers_are_causes():
     reader = npu.Store(act(), act(8192), (3200,))
-    assert causes(reader, CONV)[Cause.BANK] == 116 - 1
+    assert causes(reader, CONV)[Cause.BANK] == 116 - 22  # `CONV` is decoded meanwhile
     assert causes(reader, Barrier((Engine.STORE,)), CONV)[Cause.BARRIER] > 116
     slow = npu.Fill(act(8192), (64000,), 0.0)
     assert causes(slow, *[Nop(Engine.VECTOR)] * 5, CONV)[Cause.QUEUE] > 2017
@@ -97,7 +97,7 @@ def test_an_unused_core_is_idle_throughout():
 @pytest.mark.parametrize(("name", "peak"), [("edge32", 1024), ("edge32x2", 2048)])
 def test_report(name, peak):
     figures = report(loadable(load_target(name), segments=2))
-    traffic = CODE_BYTES + 544 + 1088
+    traffic = 32 + CODE_BYTES + 544 + 1088
     energies = [row.pop("energy_uj") for row in figures["layers"]]
     assert sum(energies) == pytest.approx(figures.pop("energy_uj"))
     for key in ("energy_by_part_uj", "actions", "area_mm2"):  # test_energy.py holds these
@@ -130,7 +130,7 @@ def test_a_load_of_weights_is_charged_to_the_layers_that_read_it():
         program(load, replace(CONV, wait=(1,)), second, layers=LAYERS), EDGE32
     )
     assert traffic(timeline, EDGE32) == {
-        0: Counter({Flow.CODE: 3 * bundle_bytes(EDGE32), Flow.WEIGHTS: 1024}),
+        0: Counter({Flow.CODE: 32 + 3 * bundle_bytes(EDGE32), Flow.WEIGHTS: 1024}),
         1: Counter({Flow.WEIGHTS: 3072}),
     }
 
@@ -152,7 +152,7 @@ def test_traffic_is_told_apart_by_what_it_is():
         Flow.SPILLED: 96,
         Flow.READ_BACK: 32,
         Flow.OPERANDS: 64,
-        Flow.CODE: 8 * bundle_bytes(EDGE32),
+        Flow.CODE: 32 + 8 * bundle_bytes(EDGE32),
     }
 
 
@@ -176,14 +176,14 @@ def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():
     fetch, _, _, mac, drain, store = (event["args"] for event in events[6:])
     assert (fetch["start"], store["end"]) == (CYCLES, 2 * CYCLES)
     assert (mac["macs"], drain["values"], store["dram_bytes"]) == (8704, 544, 544)
-    assert (events[3]["name"], events[3]["dur"]) == (NAME, pytest.approx(0.064))
+    assert (events[3]["name"], events[3]["dur"]) == (NAME, pytest.approx(0.069))
 
 
 def test_bytes_are_live_from_their_write_to_their_last_read():
     timeline = simulate_timing(loadable().programs[0], EDGE32)
     levels = dict(occupancy(timeline, EDGE32, Memory.ACC))
     mac = FETCH + 132 + 164
-    assert levels == {mac: 544 * 4, mac + 64: 544 * 4, mac + 64 + 33: 0}
+    assert levels == {mac: 544 * 4, mac + 69: 544 * 4, mac + 69 + 33: 0}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -211,7 +211,7 @@ def test_the_rtl_export_holds_what_each_instruction_writes():
     assert memory("input")[:544] == memory("results")[:544] == x.tobytes()
     load, _, mac, *_ = np.frombuffer(memory("index"), "<u4").reshape(5, 8).tolist()
     assert load == [0, 0, 0, FETCH + 132, 0, 0, 0, 544]
-    assert mac == [0, 2, 2, FETCH + 132 + 164 + 64, 2, 0, 17 + 34, 544 * 4]
+    assert mac == [0, 2, 2, FETCH + 132 + 164 + 69, 2, 0, 17 + 34, 544 * 4]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ...hardware.sources import sources
+    from ...hardware.support import check_target
     from ...targets import load_target
 
-    write_folder(Path(args.output), sources(chosen_target(args) or load_target()))
+    target = chosen_target(args) or load_target()
+    check_target(target)
+    write_folder(Path(args.output), sources(target))

@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from ...backend.loadable import Loadable
     from ...dialects.arithmetic import Array
 
-DEVICE_FLAGS = ("report", "trace", "jitter", "device", "observe", "dump_folder", "export_rtl")
+DEVICE_FLAGS = (
+    "report",
+    "trace",
+    "jitter",
+    "device",
+    "observe",
+    "dump_folder",
+    "waves",
+    "export_rtl",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="OUT.npz", help="keyed by the output names")
     add("--report", metavar="REPORT.json", help="cycles and traffic of one pass")
     add("--trace", metavar="TRACE.json", help="one pass, for Perfetto")
-    add("--jitter", type=int, metavar="SEED", help="delay each operation at random")
-    add("--device", help="simulator (the default), driver, or one that a plug-in adds")
+    add(
+        "--jitter",
+        type=int,
+        metavar="SEED",
+        help="delay each operation at random; on the RTL, stall the bus",
+    )
+    add("--device", help="simulator (the default), driver, rtl, or one that a plug-in adds")
     add(
         "--observe",
         action="extend",
@@ -37,13 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the device's observation points to trace",
     )
     add("--dump-folder", metavar="FOLDER", help="where the device's state goes after a fault")
+    add("--waves", metavar="FILE.fst", help="with --device rtl, the waveforms of all passes")
     add("--export-rtl", metavar="FOLDER", help="write the first pass as $readmemh files")
 
 
 def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
 
-    require_new_outputs([args.output, args.report, args.trace], [args.model, *args.input])
+    require_new_outputs(
+        [args.output, args.report, args.trace, args.waves], [args.model, *args.input]
+    )
     if Path(args.model).suffix.lower() != ".mlir":
         _run_on_device(Loadable.load(args.model), args)
         return
@@ -75,6 +92,7 @@ def _run_on_device(loadable: "Loadable", args: argparse.Namespace) -> None:
         jitter=args.jitter,
         observe=args.observe or (),
         dump_folder=args.dump_folder,
+        waves=args.waves,
     ) as session:
         names = [tensor.name for tensor in session.get_outputs()]
         outputs = dict(zip(names, session.run(None, samples, progress=True), strict=True))
