@@ -37,9 +37,9 @@ func.func @main(%x: !t) -> !t {
 // CODE:      npu.barrier <engines = [load_act, load_weight, mac, vector, pool, channel, store]>
 // CODE-NEXT: npu.set <register = 1, value = 0>
 // CODE-NEXT: npu.loop <count = 7, bundles = 5>
-// CODE-NEXT: npu.conv <input = act[32 + r1 by 32, 1 wrap 0, 192],
+// CODE-NEXT: npu.conv <input = act[32 + r1 by 32, 1 wrap 0, 256],
 // CODE-NEXT: npu.drain <{{.*}} destination = output[64 + r1 by 32, 1],
-// CODE-NEXT: npu.load_act <source = input[160 + r1 by 32], destination = act[160 + r1 by 32 wrap 0, 192],
+// CODE-NEXT: npu.load_act <source = input[160 + r1 by 32], destination = act[160 + r1 by 32 wrap 0, 256],
 // CODE-NEXT: npu.add <register = 1, value = 64>
 // CODE-NEXT: npu.barrier
 
