@@ -8,8 +8,12 @@
 #include "verilated_fst_c.h"
 #endif
 
+struct Context : VerilatedContext {
+  Context() { threads(1); }
+};
+
 struct Bench::Parts {
-  VerilatedContext context;
+  Context context;
   Vnpu_top top{&context};
   Dram dram;
 #if VM_TRACE
@@ -19,6 +23,7 @@ struct Bench::Parts {
   Parts(uint8_t* bytes, uint64_t size, uint32_t stall_seed) : dram(bytes, size, stall_seed) {}
 
   void set_clock(bool level) {
+    Verilated::threadContextp(&context);  // another bench may have been used since
     top.clk_i = level;
     top.eval();
 #if VM_TRACE
@@ -44,7 +49,10 @@ Bench::Bench(uint8_t* dram, uint64_t dram_bytes, uint32_t stall_seed, const char
   }
 }
 
-Bench::~Bench() { parts_->top.final(); }
+Bench::~Bench() {
+  Verilated::threadContextp(&parts_->context);
+  parts_->top.final();
+}
 
 // Returns the trace port as it was in this cycle.
 uint64_t Bench::tick() {

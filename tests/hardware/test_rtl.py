@@ -81,7 +81,7 @@ def test_cosimulation_names_the_first_difference(rtl, monkeypatch):
     assert (found.bytes_differ, found.cycles_differ) == ("", "")
     monkeypatch.setattr(npu.Store, "values", values)
     monkeypatch.setattr(simulation, "LENGTH_CYCLES", 3)
-    found = compare(rtl, program(*COPY, name="another"), BYTES)
+    found = compare(rtl, program(*COPY, arena_bytes=0), BYTES)
     assert found.bytes_differ.startswith("store of bundle 1 (layer 'layer 0') leaves 1 of 500")
     assert "in output; at [7]" in found.bytes_differ
     issued = 100 + (32 + 2 * 96) // 4 + 13
