@@ -35,7 +35,7 @@ def _side_by_side(source: SSAValue, build: Builder) -> SSAValue:
     """`[N, M, H, K]` as `[N, 1, M, H * K]`, or as it is stored if that has the same rows."""
     samples, rows, heads, depth = shape_of(source)
     stored = reshape_source(source)
-    is_alike = len(shape_of(stored)) == 4 and shape_of(stored)[2:] == (rows, heads * depth)
+    is_alike = shape_of(stored) == (1, samples, rows, heads * depth)
     return stored if is_alike else build.reshape(source, (samples, 1, rows, heads * depth))
 
 
