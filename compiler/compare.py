@@ -26,11 +26,13 @@ from ..errors import Error
 from ..samples import sample_signatures
 from ..simulator.interpreter import interpret, manifest_for
 from ..simulator.nn_interpreter import evaluate
+from ..transforms.nn.defer_softmax import scores_of
 from ..transforms.quantize import AbsorbRounding, Quantize
-from ..transforms.quantize.encoding import Encoding
+from ..transforms.quantize.encoding import Encoding, attentions
 from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, kernel_ops
 from ..transforms.quantize.quantize import Lowering, Recipe
 from .calibration.digest import is_digest_of
+from .calibration.scores import REACH
 from .calibration.statistics import observe
 from .distance import Distance
 from .driver import prepare
@@ -46,25 +48,31 @@ MISMATCH = "the loadable was not compiled from this model by this version of npu
 class LayerNoise:
     """`own` compares the layer with its float nodes, when both read the compiled model's values.
 
-    `remedy` are the nodes to keep in FP16, to be rid of that error.
+    `remedy` are the nodes to keep in FP16, to be rid of that error. Of attention's INT8 scores,
+    only those count that have a weight, since the rest are meant to saturate.
     """
 
     tensor: str
     nodes: tuple[str, ...]
     encoding: Encoding
     remedy: tuple[str, ...] = ()
+    are_scores: bool = False
     accumulated: Distance = field(default_factory=Distance)
     own: Distance = field(default_factory=Distance)
     values: int = 0
     saturated: int = 0
 
     def add(self, expected: Array, unrounded: Array, actual: Array) -> None:
+        if self.are_scores:
+            weighs = unrounded >= unrounded.max(-1, keepdims=True) - REACH
+            expected, unrounded, actual = (x[weighs] for x in (expected, unrounded, actual))
         self.accumulated.add(expected, actual)
         self.own.add(unrounded, actual)
         self.values += actual.size
         form = self.encoding
         if form.dtype is DType.I8:
-            codes = unrounded * (form.gains / form.scale) + form.zero_point
+            gains = form.gains[0] if self.are_scores else form.gains
+            codes = unrounded * (gains / form.scale) + form.zero_point
             self.saturated += count_saturated(codes)
 
 
@@ -86,14 +94,17 @@ class Comparison:
         Quantize(recipe.fp16).apply(Context(), self._quantized)
         lowering = Lowering(module, recipe)
         by_name = {name: value for value, name in lowering.names.items()}
+        scores = {scores_of(op)[0] for op in attentions(module)}
         self._twins: dict[SSAValue, SSAValue] = {}
         self._layers: dict[SSAValue, LayerNoise] = {}
 
         def pair(stored: SSAValue, real: SSAValue, nodes: tuple[str, ...]) -> None:
             self._twins[stored] = real
             remedy = _remedy(lowering, real, nodes) if recipe.calibration else ()
+            encoding = lowering.encodings[real]
+            are_scores = real in scores and encoding.dtype is DType.I8
             self._layers[real] = LayerNoise(
-                lowering.names[real], nodes, lowering.encodings[real], remedy
+                lowering.names[real], nodes, encoding, remedy, are_scores
             )
 
         ports = input_ports(module)
