@@ -9,6 +9,8 @@ from operator import add, mul, sub
 
 import numpy as np
 
+from ...dialects import nn
+from ...dialects.expressions import Primitive
 from ..formulas import Formula, Operand, compute, equal, less, maximum, minimum, select
 from ..integers import size_of
 from ..node import Node
@@ -93,6 +95,17 @@ def _unless_nan(compare: Function) -> Function:
     return body
 
 
+def is_nan(x: Formula) -> Formula:
+    return negation(equal(x, x))
+
+
+def reads_softmax(node: Node) -> bool:
+    """For the result of a softmax, as in PyTorch's attention."""
+    kernel = node.inputs[0].kernel
+    body = kernel.body if isinstance(kernel, nn.Map) and kernel.axis is not None else ()
+    return any(term.primitive is Primitive.EXP for term in body)
+
+
 def floats(node: Node) -> bool:
     """For floats."""
     return node.inputs[0].is_float
@@ -134,6 +147,7 @@ _register({name: _unless_nan(compare) for name, compare in _INCLUSIVE.items()}, 
 _register({"Less": less, "Greater": greater, **_INCLUSIVE})
 _register({"Equal": same_truth}, booleans)
 _register({"Equal": equal}, None, constants_fit_fp16)
+_register({"IsNaN": is_nan}, reads_softmax)  # any other operand may be INT8, which has no NaN
 _register({"Where": select}, condition_varies)
 _register({"Add": add, "Sub": sub, "Mul": mul, "Neg": Formula.__neg__}, gives_integers)
 _register({"Abs": Formula.__abs__, "Min": _pair(minimum), "Max": _pair(maximum)}, gives_integers)

@@ -6,6 +6,7 @@ from onnx_graphs import Graph, reference, sqnr_db
 from tiled_graphs import Descent, module_of, shape
 
 import npuc
+from npuc.compiler.compare import Comparison
 from npuc.compiler.driver import prepare, quantize_model
 from npuc.dialects import nn, npu
 from npuc.dialects.arithmetic import DType, Rescale, WriteBack
@@ -24,7 +25,7 @@ def norm(g, x, width):
     return g.LayerNormalization(x, g.rng.uniform(0.5, 2, width), g.rng.normal(size=width))
 
 
-def attention(g, x, tokens, heads, depth, mask=None, spelling="separate", heat=2):
+def attention(g, x, tokens, heads, depth, mask=None, spelling="separate", heat=2, safe=False):
     width = heads * depth
     if spelling == "joined":  # one projection, as in timm
         parts = g.Reshape(dense(g, x, width, 3 * width), [1, tokens, 3, heads, depth])
@@ -38,7 +39,8 @@ def attention(g, x, tokens, heads, depth, mask=None, spelling="separate", heat=2
         q, v = (g.Reshape(part, [heads, tokens, depth]) for part in (q, v))
         keys = g.Reshape(keys, [heads, depth, tokens])
     scores = g.Mul(g.MatMul(q, keys), heat / depth**0.5)
-    mixed = g.MatMul(g.Softmax(g.Add(scores, mask) if mask else scores, axis=-1), v)
+    weights = g.Softmax(g.Add(scores, mask) if mask else scores, axis=-1)
+    mixed = g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights) if safe else weights, v)
     mixed = g.Transpose(g.Reshape(mixed, [1, heads, tokens, depth]), perm=[0, 2, 1, 3])
     return dense(g, g.Reshape(mixed, [1, tokens, width]), width, width)
 
@@ -134,6 +136,61 @@ def test_masked_rows_stay_as_in_float32(hidden, heat, dtype):
     (expected,), (found,) = reference(model, feeds).values(), interpret(module, feeds).values()
     for rows in (slice(21), slice(21, None)):
         assert sqnr_db(expected[:, rows], found[:, rows]) > 24
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("hidden", "heads", "precision", "is_given"),
+    [
+        (LOWEST, 2, "int8", True),
+        (-np.inf, 2, "int8", True),
+        (-np.inf, 2, "fp16", True),
+        (-np.inf, 1, "int8", True),
+        (-np.inf, 2, "int8", False),
+    ],
+)
+def test_pytorchs_safe_attention_runs_without_the_host(hidden, heads, precision, is_given):
+    """A row of minus infinity gives zeros, and one of a finite mask the mean of the values."""
+    visible = np.tri(12, dtype=bool) & (np.arange(12) >= np.arange(4).reshape(4, 1, 1, 1) * 2)
+    g, masks = Graph(), np.where(visible, 0, hidden).astype(np.float32)
+    x, mask = g.input(1, 12, 32), g.input(1, 1, 12, 12) if is_given else g.constant(masks[3:])
+    model = g.model(attention(g, x, 12, heads, 32 // heads, mask, heat=1, safe=True))
+    samples = {"x": noise(4, 12, 32)} | ({"x1": masks} if is_given else {})
+    feeds = {name: values[3:] for name, values in samples.items()}
+    (powers,) = (k for k in kernels(optimized(model, feeds), nn.MapOp) if count(k, Primitive.EXP))
+    assert not count(powers, Primitive.REDUCE_SUM)
+    calib = samples if precision == "int8" else None
+    with npuc.Session(npuc.compile_model(model, calib, precision, no_host=True)) as session:
+        (found,), (expected,) = session.run(None, feeds), reference(model, feeds).values()
+    for rows in (slice(6), slice(6, None)):
+        assert sqnr_db(expected[:, rows], found[:, rows]) > (24 if calib else 55)
+
+
+def test_compare_does_not_blame_scores_that_have_no_weight():
+    """Each token's own score is 20, and half of the rest are under zero, where INT8 ends."""
+    g, samples = Graph(), noise(4, 40, 4)
+    samples *= 20**0.5 / np.linalg.norm(samples, axis=-1, keepdims=True)
+    x = g.input(1, 40, 4)
+    scores = g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]), name="scores")
+    model = g.model(g.MatMul(g.Softmax(scores, axis=-1), x))
+    comparison = Comparison(prepare(model), npuc.compile_model(model, samples))
+    comparison.add({"x": samples[:1]})
+    (layer,) = (x for x in comparison.layers if "scores" in x.nodes and x.own.noise)
+    assert (layer.encoding.dtype, layer.saturated) == (DType.I8, 0)
+    assert layer.own.sqnr_db > 50  # steps of 0.09 on values of about 17
+
+
+def test_windows_of_a_batch_are_each_a_sample_of_attention():
+    g = Graph()
+    x = g.Relu(g.Reshape(g.input(1, 64, 64), [4, 16, 64]))
+    split = (g.Reshape(dense(g, x, 64, 64), [4, 16, 2, 32]) for _ in "qk")
+    q, k = (
+        g.Transpose(y, perm=p) for y, p in zip(split, ([0, 2, 1, 3], [0, 2, 3, 1]), strict=True)
+    )
+    model, samples = g.model(g.Reshape(g.MatMul(q, k), [1, 8, 16, 16])), noise(2, 64, 64)
+    with npuc.Session(npuc.compile_model(model, precision="fp16", batch=2)) as session:
+        (found,) = session.run(None, {"x": samples})
+    assert sqnr_db(*reference(model, {"x": samples[1:]}).values(), found[1:]) > 55
 
 
 @pytest.mark.parametrize("target", ["edge32", "micro8"])

@@ -29,12 +29,13 @@ from ...dialects.nn.rewriting import (
     rule,
     shape_of,
 )
-from . import bodies
+from . import bodies, safe_softmax
 
 ABSORBING = -(2.0**25)  # in float32, adding less than this leaves next to nothing of a score
 
 _X, _Y = Term(Primitive.INPUT), Term(Primitive.INPUT, value=1)
 QUOTIENT = (_X, _Y, Term(Primitive.DIV, (0, 1)))
+KEPT_QUOTIENT = (*QUOTIENT, Term(Primitive.INPUT, value=2), Term(Primitive.MUL, (2, 3)))
 LEVELLED = (
     _X,
     Term(Primitive.REDUCE_MAX, (0,)),
@@ -103,7 +104,7 @@ def _without_division(value: SSAValue) -> tuple[nn.KernelOp, Expression] | None:
     kernel, shape = cast(nn.Map, op.kernel), op.tensor.shape
     if kernel.axis != len(shape) - 1 or shape[-1] != shape_of(value)[-1]:
         return None
-    last = len(kernel.body) - 1
+    last = safe_softmax.guarded_term(op) or len(kernel.body) - 1
     if (powers := _against_own(kernel.body, last, Primitive.DIV, Primitive.REDUCE_SUM)) is None:
         return None
     body = bodies.live(kernel.body, powers)
@@ -146,6 +147,7 @@ def divide_later(op: nn.KernelOp, kernel: nn.MatMul, build: Builder) -> SSAValue
     softmax, body = found
     if not (operands := _under_shape(softmax, shape, build)):
         return None
+    kept = safe_softmax.kept_rows(softmax, operands, build)
     _level_mask(body, operands, build)
     nodes, rows = softmax.origin.nodes, nn.Tensor((*shape[:3], 1))
     powers = build.op(nn.Map(body, 3), operands, nn.Tensor(shape), nn.Origin(nodes))
@@ -160,7 +162,8 @@ def divide_later(op: nn.KernelOp, kernel: nn.MatMul, build: Builder) -> SSAValue
     )
     ones = nn.Conv(weights=np.full((1, 1, 1, shape[3]), factor))
     sums = build.op(ones, [powers], rows, nn.Origin(op.origin.nodes))
-    return build.op(nn.Map(QUOTIENT), [weighed, sums], op.tensor, replace(op.origin, macs=0))
+    last = nn.Map(KEPT_QUOTIENT if kept else QUOTIENT)
+    return build.op(last, [weighed, sums, *kept], op.tensor, replace(op.origin, macs=0))
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,8 @@ class DeferSoftmax(ModulePass):
     The softmax becomes `exp(x - max(x))`, the array sums its rows, and a map divides the product's
     result by those sums. A mask that is smaller than the scores is first shifted, once, so that the
     largest value of each row is 0. A softmax that is a rounding point, or has other readers, stays
-    whole, and so does any for a back end without tables.
+    whole, and so does any for a back end without tables. `Where(IsNaN(p), 0, p)`, PyTorch's guard
+    for a row that is all masked, becomes a factor of 0 or 1 on each row of the result.
     """
 
     name = "nn-defer-softmax"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import numpy as np
 from xdsl.context import Context
@@ -10,7 +11,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import functions, nn
-from ...dialects.arithmetic import DType, Rescale, WriteBack, convert, multiplier
+from ...dialects.arithmetic import FP16_HOLDS, DType, Rescale, WriteBack, convert, multiplier
 from ...dialects.expressions import Primitive
 from ...dialects.nn.rewriting import (
     Builder,
@@ -28,7 +29,7 @@ STEPS = np.arange(256, dtype=np.float32)  # below a row's largest score, for eac
 
 
 def _in_fp16(mask: SSAValue, op: nn.KernelOp, build: Builder) -> SSAValue:
-    """What FP16 cannot hold becomes minus infinity."""
+    """What FP16 cannot hold becomes minus infinity: by choice, since an overflow is reported."""
     given = nn.Tensor.of(mask)
     tensor = nn.Tensor(given.shape, DType.F16)
     if given.dtype is DType.F16:
@@ -36,7 +37,9 @@ def _in_fp16(mask: SSAValue, op: nn.KernelOp, build: Builder) -> SSAValue:
     if (known := constant_of(mask)) is not None:
         return build.op(nn.Constant(convert(known, DType.F16)), [], tensor)
     terms = Terms()
-    terms.convert(terms.input(0, given.dtype), DType.F16)
+    x = terms.input(0)
+    is_beyond = terms.apply(Primitive.LESS, x, terms.constant(-FP16_HOLDS[1]))
+    terms.convert(terms.apply(Primitive.SELECT, is_beyond, terms.constant(-inf), x), DType.F16)
     return build.op(nn.Map(terms.expression()), [mask], tensor, nn.Origin(op.origin.nodes))
 
 
