@@ -263,9 +263,11 @@ class _Learner:
         if not isinstance(table := readers[0], nn.KernelOp) or not graph.is_one_input_chain(table):
             return limits
         gain, count = float(self.gains[first][0]), len(table.inputs)
-        return without_flat_ends(
-            limits, lambda x: table.kernel.evaluate([x / gain] * count, nn.Tensor(x.shape))
-        )
+
+        def function(x: Array) -> Array:
+            return table.kernel.evaluate([x / gain] * count, nn.Tensor(x.shape))
+
+        return without_flat_ends(limits, function, seen.gap)
 
     def _corrections(
         self, found: Calibration, moments: dict[nn.KernelOp, Moments]

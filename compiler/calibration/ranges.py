@@ -113,12 +113,15 @@ CALIBRATORS: dict[str, Calibrator] = {
 LITERAL = ("minmax", "percentile")  # their ranges describe the samples, with no margin for others
 
 
-def without_flat_ends(limits: Limits, function: Callable[[Array], Array]) -> Limits:
-    """The part of a table's input range outside which `function` barely changes."""
+def without_flat_ends(limits: Limits, function: Callable[[Array], Array], gap: float = 0) -> Limits:
+    """The part of a table's input range outside which `function` barely changes.
+
+    No input comes nearer to zero than `gap`. Beside a pole there, all else would look flat.
+    """
     x = np.linspace(*limits, 1024, dtype=np.float32)
     y = function(x)
     if not np.isfinite(y).all():
         return limits
-    tolerance = np.ptp(y) / 2048
+    tolerance = np.ptp(y[np.abs(x) >= min(gap, np.abs(x).max())]) / 2048
     first, last = (int(np.argmax(np.abs(side - side[0]) > tolerance)) for side in (y, y[::-1]))
     return min(float(x[max(first - 1, 0)]), 0), max(float(x[-max(last, 1)]), 0)

@@ -11,9 +11,12 @@ from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.expressions import roughly
 from ...dialects.manifest import NpuStep
+from ...dialects.module import segments
+from ...simulator.host import run_host_step
 from ...simulator.interpreter import manifest_for, segments_of
 from ...simulator.nn_interpreter import Observer
-from ...simulator.steps import run_step, to_arguments
+from ...simulator.steps import from_results, to_arguments
+from ...transforms.quantize.graph import results_of
 
 PEAKS = 12
 MARGIN_WEIGHT = 6e-4  # of the error from an unseen peak, against that from rounding
@@ -31,16 +34,28 @@ SPREAD_ROWS = 64
 
 
 @roughly()
-def skim(module: ModuleOp, inputs: Mapping[str, Array], observer: Observer) -> dict[str, Array]:
+def skim(
+    module: ModuleOp,
+    inputs: Mapping[str, Array],
+    observer: Observer,
+    see_result: Callable[[SSAValue, Array], None] | None = None,
+) -> dict[str, Array]:
     """As `interpret`, but a last segment's results skip their ports, which copy them twice."""
-    manifest, segments, known = manifest_for(module), segments_of(module, observer), dict(inputs)
+    manifest, runners, known = manifest_for(module), segments_of(module, observer), dict(inputs)
+    returned = {segment.sym_name.data: results_of(segment) for segment in segments(module)}
     for step in manifest.steps:
-        if isinstance(step, NpuStep) and step is manifest.steps[-1]:
-            segment = segments[step.segment]
-            results = segment.run(to_arguments(step, segment.inputs, [known]))
+        if not isinstance(step, NpuStep):
+            known |= run_host_step(step, known)
+            continue
+        segment = runners[step.segment]
+        results = segment.run(to_arguments(step, segment.inputs, [known]))
+        if see_result:
+            for value, y in zip(returned[step.segment], results, strict=True):
+                see_result(value, y[0])
+        if step is manifest.steps[-1]:
             known |= {port.tensor.name: y for port, y in zip(step.outputs, results, strict=True)}
         else:
-            known |= run_step(step, segments, [known])[0]
+            known |= from_results(step, results, 1)[0]
     return {output.name: known[output.name] for output in manifest.outputs}
 
 
@@ -48,20 +63,26 @@ def observe(
     module: ModuleOp,
     inputs: Mapping[str, Array],
     see: Callable[[SSAValue, Array], None],
-    run: Callable[[ModuleOp, Mapping[str, Array], Observer], dict[str, Array]] = skim,
+    run: Callable[[ModuleOp, Mapping[str, Array], Observer], dict[str, Array]] | None = None,
 ) -> dict[str, Array]:
-    """Runs one pass, and shows `see` each tensor that an op reads or makes, once."""
+    """Runs one pass, and shows `see` each tensor that an op reads or makes, once.
+
+    Without another way to `run` it, that includes an argument which is only handed on.
+    """
     arguments: set[SSAValue] = set()
+
+    def see_argument(value: SSAValue, values: Array) -> None:
+        if isinstance(value, BlockArgument) and value not in arguments:
+            arguments.add(value)
+            see(value, values)
 
     def see_op(op: nn.KernelOp, operands: Iterable[Array], result: Array) -> None:
         for value, values in zip(op.inputs, operands, strict=True):
-            if isinstance(value, BlockArgument) and value not in arguments:
-                arguments.add(value)
-                see(value, values)
+            see_argument(value, values)
         see(op.result, result)
 
     with np.errstate(all="ignore"):
-        return run(module, inputs, see_op)
+        return run(module, inputs, see_op) if run else skim(module, inputs, see_op, see_argument)
 
 
 def parts(values: Array) -> Iterator[Array]:
@@ -188,6 +209,12 @@ class Histogram:
     @property
     def centres(self) -> Array:
         return self.low + (np.arange(BINS) + 0.5) * (self.high - self.low) / BINS
+
+    @property
+    def gap(self) -> float:
+        """From zero to the nearest value, if all have one sign."""
+        is_one_sided = not self.zeros and 0 in (self.low, self.high) and self.counts.any()
+        return float(np.abs(self.centres[self.counts > 0]).min()) if is_one_sided else 0
 
     def add(self, values: Array, gains: Array) -> None:
         per_unit = BINS / max(self.high - self.low, 1e-30)

@@ -73,6 +73,11 @@ def test_a_table_needs_no_range_where_its_function_is_flat():
     assert limits == pytest.approx((-3, 20), abs=0.1)
 
 
+def test_a_pole_that_no_input_comes_near_makes_nothing_flat():
+    limits = without_flat_ends((0, 20), lambda x: 1 / np.sqrt(x + 1e-12), gap=5)
+    assert limits == pytest.approx((0, 20), abs=0.1)
+
+
 def test_corrections_beat_rounding_to_nearest_on_unseen_samples():
     def images(seed):  # of whole numbers, so that the weights alone are rounded
         walk = noise(32, 1, 12, 12, seed=seed) * 20 + noise(32, 8, 12, 12, seed=seed + 1) * 3
