@@ -121,7 +121,8 @@ def _grid(graph: onnx.GraphProto, name: str) -> nn.Quantization | None:
             is_one = numbers and all(x.size == 1 for x in numbers)
             return nn.Quantization(*(x.item() for x in numbers)) if is_one else None
         name = far[0]
-    return None
+    is_handed_on = not is_input and any(x.name == name for x in graph.input)
+    return _grid(graph, name) if is_handed_on else None
 
 
 def _moved(shape: nn.Shape) -> nn.Shape:
@@ -133,9 +134,17 @@ def _ports(module: ModuleOp) -> dict[str, tuple[Port, nn.Shape]]:
     return {port.tensor.name: (port, nn.Tensor.of(x).shape) for port, x in own_ports(module)}
 
 
+def _cut(model: str, export: Export) -> list[str] | None:
+    """None if the export is of the whole model: a cut would drop the inputs that nothing reads."""
+    with suppress(Error):
+        if [y.name for y in read_model(Path(model)).graph.output] == export.outputs:
+            return None
+    return export.outputs
+
+
 def _original(model: str, export: Export, options: Mapping[str, Any]) -> ModuleOp:
     """Unless `options` say otherwise, with the export's outputs and the sizes of its inputs."""
-    options = {**options, "outputs": options.get("outputs") or export.outputs}
+    options = {**options, "outputs": options.get("outputs") or _cut(model, export)}
     own = {x.name: x.shape for x in export.inputs}
     channels_first = {name: (*s[:1], *s[1:][-1:], *s[1:-1]) for name, s in own.items()}
     is_sized = options.get("input_shapes") or options.get("batch")

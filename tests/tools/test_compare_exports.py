@@ -55,6 +55,16 @@ def test_an_onnx_file_runs_on_onnxruntime(cube, npuc_command):
     assert found == pytest.approx(expected, abs=0.06)
 
 
+@pytest.mark.parametrize("export", ["export.tflite", "export.onnx"])
+def test_inputs_may_be_unused_or_handed_on(export, cube, npuc_command):
+    g = Graph()
+    x, _ = g.input(1, 3, 4, 4), g.input(1, 5)
+    onnx.save(model := g.model(g.Identity(x), g.conv(x, 3, 4)), "model.onnx")
+    np.savez("data.npz", **random_feeds(model))
+    npuc_command("compile", "model.onnx", "--calib", "data.npz", "--native-io", "-o", export)
+    assert figure(npuc_command("compare", "model.onnx", export, "--input", "data.npz")) > 35
+
+
 def test_without_litert_it_says_how_to_get_it(cube, npuc_command, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     npuc_command(*COMPILE)
