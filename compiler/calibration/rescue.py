@@ -31,6 +31,7 @@ MANY_POWERS = 4096  # for exponentials, whose largest fills the grid however man
 POOR_DB = 20  # a cheap model under this is searched for a few layers to blame
 RUINED_DB = 6  # any model under this is, and gets a warning if it stays there
 GOAL_DB = 26
+HALF_THE_NOISE_DB = 3
 FEW_LAYERS = 4  # may always move; more must each gain
 GAIN_PER_LAYER_DB = 2
 MOST_LAYERS = 12
@@ -105,10 +106,10 @@ class Check:
             return self.sqnr_db(moved, None if nodes else quantized)
 
         before, chosen = accuracy(), list[str]()
-        if before >= (POOR_DB if self._is_cheap else RUINED_DB):
-            return calibration
         if not nn.constraints_of(self._module).fp16:
-            self.warn_if_ruined(calibration, before)
+            self._warn_if_poor(calibration, before)
+            return calibration
+        if before >= (POOR_DB if self._is_cheap else RUINED_DB):
             return calibration
         layers = filter(_computes, kernel_ops(self._module))
         nodes = _nodes(op for op in layers if set(op.origin.nodes).isdisjoint(keep_int8))
@@ -142,9 +143,19 @@ class Check:
             else f"the quantized model reaches only {sqnr_db:.1f} dB on the calibration samples"
         )
         advice = "--precision mixed" if calibration else "--precision mixed, which scales tensors"
-        advice = f"npuc compare shows where, or try {advice}"
-        if not nn.constraints_of(self._module).fp16:
-            advice = "--outputs can end it before the layers that INT8 ruins"
+        warnings.warn(f"{found}; npuc compare shows where, or try {advice}", stacklevel=1)
+
+    def _warn_if_poor(self, calibration: Calibration, sqnr_db: float) -> None:
+        """Without FP16 nothing rescues a model, so the user hears of it sooner."""
+        if sqnr_db >= POOR_DB:
+            return
+        trials = self._trials or Trials(self._module, self._passes)
+        culprit = trials.first_to_ruin(calibration, max(sqnr_db, 0) + HALF_THE_NOISE_DB)
+        advice = "--outputs can end it before the layers that INT8 ruins"
+        if culprit and (nodes := culprit.origin.nodes):
+            ends = " to ".join(map(repr, dict.fromkeys((nodes[0], nodes[-1]))))
+            advice = f"half of the error has come by the layer of {ends}, and {advice}"
+        found = f"the quantized model reaches only {sqnr_db:.1f} dB on the calibration samples"
         warnings.warn(f"{found}; {advice}", stacklevel=1)
 
 

@@ -1,9 +1,11 @@
 """Measures what a choice of precisions does to a model's results, on some samples."""
 
 import gc
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -15,7 +17,7 @@ from ...dialects.module import segments
 from ...progress import track
 from ...simulator.nn_interpreter import Observer
 from ...transforms.quantize import Quantize
-from ...transforms.quantize.graph import results_of
+from ...transforms.quantize.graph import kernel_ops, results_of
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ..distance import Distance
 from .learning import Passes
@@ -59,6 +61,22 @@ class Trials:
         runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
         real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]
         return Distance(1, self._worst(real)).sqnr_db
+
+    @np.errstate(all="ignore")
+    def first_to_ruin(self, calibration: Calibration, sqnr_db: float) -> nn.KernelOp | None:
+        """The layer at which rounding all results so far takes the model under `sqnr_db`."""
+        encodings = Lowering(self._module, Recipe(calibration=calibration)).encodings
+        ops = kernel_ops(self._module)
+
+        def ruins(last: int) -> bool:
+            forms = {op: encodings[op.result] for op in ops[: last + 1]}
+
+            def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
+                return forms[op].decode(forms[op].encode(result)) if op in forms else None
+
+            return Distance(1, self.noise(see, len(self._passes))).sqnr_db < sqnr_db
+
+        return next(iter(ops[bisect_left(range(len(ops)), True, key=ruins) :]), None)
 
     def _worst(self, runs: list[list[Array]]) -> float:
         distances = [Distance() for _ in runs[0]]

@@ -1,6 +1,7 @@
 """Reads a TFLite file's first graph into the plain values that the back end writes."""
 
 import struct
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -99,8 +100,16 @@ class _File:
         operators = [self._operator(graph.Operators(k)) for k in range(graph.OperatorsLength())]
         if not outputs:
             raise ValueError("outputs")
+        self._warn_of_other_signatures()
         texts = _text(graph.Name()), _text(self._model.Description())
         return Subgraph(self._tensors, inputs, outputs, operators, *texts)
+
+    def _warn_of_other_signatures(self) -> None:
+        entries = map(self._model.SignatureDefs, range(self._model.SignatureDefsLength()))
+        if other := next((entry for entry in entries if entry.SubgraphIndex()), None):
+            key = _text(other.SignatureKey())
+            message = f"only the file's first graph is compiled, and not its signature {key!r}"
+            warnings.warn(f"{message}; convert each signature to a file of its own", stacklevel=1)
 
     def _at(self, index: int) -> Declared:
         return self._tensors[range(len(self._tensors)).index(index)]

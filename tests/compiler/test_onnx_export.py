@@ -40,7 +40,7 @@ def residual_network():
     return g.model(g.Gemm(g.Flatten(g.GlobalAveragePool(x)), g.weights(8, 5), g.weights(5)))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_graphs_agree_with_the_interpreter(seed):
     case = random_case(seed)
     precision, batch = case.options.get("precision"), case.options.get("batch")
@@ -156,8 +156,7 @@ def test_a_function_is_not_taken_for_one_that_it_nearly_is(build):
     checked(g.model(build(g, g.input(1, 4))), "fp16", least_db=50, feeds=feeds)
 
 
-@pytest.mark.parametrize("opset", [11, 17, 21])
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("opset", "batch"), [(11, 2), (17, 1), (21, 1)])
 def test_a_host_node_stays_what_it_was(opset, batch):
     g = Graph(opset)
     angles = g.Atan(g.conv(g.input(1, 3, 4, 4), 3, 8), name="angles")

@@ -67,6 +67,16 @@ def test_conversions_keep_their_rounding(saved):
     assert_same(interpret(quantize_model(saved(data)), feeds), litert(data, feeds), 1e-3)
 
 
+def test_a_signature_of_another_graph_is_not_passed_over_in_silence(saved):
+    def add_signature(model, graph):
+        model.subgraphs.append(graph)
+        model.signatureDefs.append(other := schema.SignatureDefT())
+        other.signatureKey, other.subgraphIndex = "decode", 1
+
+    with pytest.warns(UserWarning, match="first graph.*'decode'"):
+        import_model(saved(edited(classifier("int8")[0], add_signature)))
+
+
 def dense_layer(weights):
     x = np.arange(2 * weights.shape[1], dtype=np.float32).reshape(2, -1) / 8
     return Case("FULLY_CONNECTED", [Input(x), weights, None], "FullyConnectedOptions").file()

@@ -9,7 +9,7 @@ from ...backend.tflite.flatbuffer import Operator, Tensor
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.locations import refusal
-from ...dialects.manifest import NpuStep, Port
+from ...dialects.manifest import HostStep, NpuStep, Port
 from ...dialects.module import manifest_of, segments
 from ...dialects.nn.ports import stored_manifest
 from ...errors import Error
@@ -22,12 +22,19 @@ from .patterns import TO_TFLITE
 
 
 def require_no_host(module: ModuleOp) -> None:
-    manifest = manifest_of(module)
-    for node in manifest.host_nodes if manifest else ():
+    if not (manifest := manifest_of(module)):
+        return
+    for node in manifest.host_nodes:
         raise Error(
             f"node {node.node!r} ({node.op_type}) needs the host, which a TFLite model "
             f"lacks: {node.reason.rstrip('.')}; {WAY_OUT}"
         )
+    for step in manifest.steps:
+        if isinstance(step, HostStep):
+            raise Error(
+                f"the output {step.outputs[0]!r} is a constant, and a TFLite model gives only what "
+                "its layers compute; name the others with --outputs"
+            )
 
 
 def lower(module: ModuleOp) -> tuple[list[Tensor], list[Tensor], list[Operator]]:
@@ -38,7 +45,7 @@ def lower(module: ModuleOp) -> tuple[list[Tensor], list[Tensor], list[Operator]]
         raise Error("the IR has no manifest, which names a model's inputs and outputs")
     step, *others = manifest.steps or [None]
     if others or not isinstance(step, NpuStep):
-        raise Error("some of its outputs are not computed by layers; choose others with --outputs")
+        raise Error("a TFLite model is one run of layers, and this model is not")
     (segment,) = segments(module)
     graph = Graph([tensor.name for tensor in (*manifest.inputs, *manifest.outputs)])
     ends = {x.name: Tensor(x.name, x.shape, x.dtype) for x in manifest.inputs}

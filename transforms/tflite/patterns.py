@@ -29,6 +29,9 @@ Pattern = TypeVar("Pattern", bound=Callable[..., Tensor])
 
 TO_TFLITE = Patterns[Graph]()
 MOST_BROADCAST_AXES = 5
+# Beyond these, the kernels of LiteRT and TFLite Micro abort the process.
+FINEST_EXPONENT = 2.0**-25  # the scale of what SOFTMAX, LOGISTIC and TANH read
+FINEST_SUM = 2.0**-18  # the scale of a sum, against that of an operand
 
 
 def stored(value: SSAValue) -> Tensor:
@@ -162,8 +165,11 @@ def elementwise(graph: Graph, op: nn.MapOp, result: Tensor, *inputs: Tensor) -> 
             return table(graph, op, result, x)
     if not form:
         steps = dict.fromkeys(term.primitive.value for term in op.kernel.body if term.operands)
-        raise Unsupported(f"no INT8 operator computes {', '.join(steps)} of these tensors")
+        fused = "".join(f", from there to {node!r}" for node in op.origin.nodes[1:][-1:])
+        raise Unsupported(f"no INT8 operator computes {', '.join(steps)} of these tensors{fused}")
     _require_own_scales(op)
+    if form.name in FIXED and x.scales[0] < FINEST_EXPONENT:
+        x = graph.requantize(x, Grid(FINEST_EXPONENT))
     if form.name in PAIRWISE or form.name == "square":
         first, second = (inputs[k] for k in (form.operands * 2)[:2])
         return _pairwise(graph, form, first, second, result)
@@ -220,6 +226,8 @@ def _reduce(graph: Graph, form: Form, x: Tensor, axis: int, result: Tensor) -> T
 
 def _pairwise(graph: Graph, form: Form, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
     grid, y = grid_of(result), result
+    if form.name in ("add", "sub") and grid.scale < FINEST_SUM * max(*a.scales, *b.scales):
+        raise Unsupported("a sum cannot be so much smaller than its operands")
     if len(result.shape) > moves.MOST_AXES:  # neighbours that broadcast alike become one axis
         sizes = [pair for pair in zip(a.shape, b.shape, strict=True) if pair != (1, 1)] or [(1, 1)]
         runs = groupby(sizes, lambda pair: (pair[0] == 1, pair[1] == 1))

@@ -10,7 +10,7 @@ from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.windows import PoolKind, Window
 from ..export import Unsupported, window_margins
-from .graph import Clamp, Graph, grid_of, integers, shaped
+from .graph import ORIGINAL, Clamp, Graph, grid_of, integers, shaped
 from .moves import crop, pad
 
 SAME, VALID = 0, 1
@@ -64,7 +64,8 @@ def convolve(
     if (factors != 1).any():
         weights, bias = np.rint(weights * factors.reshape(-1, 1, 1, 1)), np.rint(bias * factors)
     if weights.min() < -128 or weights.max() > 127:
-        raise Unsupported("its weights have a zero point, and span more than INT8 without it")
+        cause = "weights have no zero point, and these span more than INT8 without theirs"
+        raise Unsupported(cause, ORIGINAL)
     units = multipliers * result.scales[0]
     units = units[:1] if np.ptp(units) == 0 else units
     zeros, groups = [0] * len(units), x.shape[3] // weights.shape[3]
