@@ -5,6 +5,7 @@ from pathlib import Path
 from ...backend.isa import c_header
 from ...backend.loadable import Loadable
 from ...dialects.manifest import HostStep
+from ...hardware import build, support
 from ...targets import Target
 from . import generated
 from .image import ModelImage
@@ -25,6 +26,14 @@ def package(loadable: Loadable) -> dict[str, bytes]:
         "model.c": generated.model_source(image).encode(),
         "model.image": image.content,
     }
+
+
+def rtl_files(loadable: Loadable) -> dict[str, bytes]:
+    """What `board_rtl.c` links with. The first call for a target builds it."""
+    support.check_target(loadable.target)
+    for program in loadable.programs:
+        support.check_program(program, loadable.target)
+    return {build.LIBRARY: build.built_library(loadable.target).read_bytes()}
 
 
 def runtime_files(target: Target) -> dict[str, bytes]:

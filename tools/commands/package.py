@@ -14,15 +14,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL.npu", help="a loadable")
     add("-o", "--output", required=True, metavar="FOLDER", help="keeps a main.c or a Makefile")
+    add("--rtl", action="store_true", help="add the Verilated RTL, for the example to run on")
 
 
 def run(args: argparse.Namespace) -> None:
     from ...backend.loadable import Loadable
-    from ...runtime.c.package import USERS_OWN, package
+    from ...hardware.build import LIBRARY
+    from ...runtime.c.package import USERS_OWN, package, rtl_files
 
     loadable, folder = Loadable.load(args.model), Path(args.output)
     try:
         files = package(loadable)
+        if args.rtl or (folder / LIBRARY).exists():  # it may be another target's
+            files |= rtl_files(loadable)
     except Error as error:
         raise Error(f"{args.model}: {error}") from None
     for name in (name for name in USERS_OWN if (folder / name).is_file()):

@@ -7,7 +7,7 @@
 BOARD = board_rtl.c
 CFLAGS = -std=c99 -Wall -Wextra -Werror -O2
 RUNTIME = npu_device.c npu_image.c npu_model.c npu_numbers.c npu_ports.c npu_status.c
-SOURCES = main.c model.c $(RUNTIME) $(BOARD) $(HOST)
+SOURCES = main.c model.o $(RUNTIME) $(BOARD) $(HOST)
 
 ifeq ($(BOARD),board_rtl.c)
 RTL = libnpu.so
@@ -16,6 +16,8 @@ endif
 
 run: $(RTL) $(SOURCES) $(wildcard *.h)
 	$(CC) $(CFLAGS) -I. $(SOURCES) $(LDFLAGS) $(RTL_FLAGS) $(LDLIBS) -o $@
+
+model.o: model.c model.h
 
 libnpu.so:
 	$(error there is no board: package with --rtl, or give BOARD=FILE.c)

@@ -23,15 +23,16 @@ static uint32_t below(uint32_t limit)
 
 static uint32_t other_word(const uint32_t *words, uint32_t count, uint32_t word)
 {
-    static const uint32_t edges[] = {0, 1, 0x7FFFFFFF, 0x80000000, 0xFFFFFFC0, 0xFFFFFFFF, 0x10000};
+    static const uint32_t edges[] = {1, 0x7FFFFFFF, 0x80000000, 0xFFFFFFC0, 0xFFFFFFFF, 0x10000};
 
-    switch (below(7)) {
+    switch (below(8)) {
     case 0: return word ^ (uint32_t)1 << below(32);
     case 1: return word + below(9) - 4;
     case 2: return word + 64 * (below(9) - 4);
     case 3: return edges[below(sizeof edges / sizeof *edges)];
     case 4: return words[below(count)];
     case 5: return 4 * (count - below(16));
+    case 6: return 0;
     default: return below(16);
     }
 }
