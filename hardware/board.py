@@ -11,6 +11,7 @@ import numpy as np
 
 from ..dialects.arithmetic import Array
 from ..dialects.npu import Memory, sram_bytes
+from ..files import write_atomically
 from ..simulator.device.board import DRAM_BYTES
 from ..targets import Target
 from .build import built_library
@@ -48,6 +49,8 @@ class Board:
         self._target, self._library = target, _loaded(built_library(target, waves is not None))
         self.dram: Array = np.zeros(min(DRAM_BYTES, 1 << target.dram.address_bits), np.uint8)
         seed = 0 if stalls is None else 1 + stalls % 0xFFFF_FFFF
+        if waves:
+            write_atomically(waves, b"")  # Verilator would ignore a path that it cannot write
         path = os.fsencode(waves) if waves else None
         self._bench = self._library.bench_open(self.dram.ctypes.data, len(self.dram), seed, path)
         self.close = weakref.finalize(self, self._library.bench_close, self._bench)

@@ -27,12 +27,22 @@ class RtlDevice(Device[Program]):
         check_target(target)
         super().__init__(target, options)
         self._machine: RtlMachine | None = None
+        self._programs = 0
         self._timelines = WeakKeyDictionary[Program, Timeline]()
         self._lock = threading.Lock()  # a report may come from another thread
 
     def load(self, program: Program) -> Program:
         check_program(program, self.target)
+        self._programs += 1
         return program
+
+    def unload(self, program: Program) -> None:
+        """The last one completes the file of waves."""
+        self._programs -= 1
+        with self._lock:
+            if self._machine and not self._programs:
+                self._machine.board.close()
+                self._machine = None
 
     async def compute(self, job: Job[Program], cores: Sequence[int]) -> None:
         with self._lock:

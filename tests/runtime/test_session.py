@@ -225,7 +225,7 @@ def plug_in(tmp_path, monkeypatch):
 
 
 def test_another_package_adds_a_device(plug_in):
-    with pytest.raises(npuc.Error, match="one of simulator, driver, echo"):
+    with pytest.raises(npuc.Error, match="one of simulator, driver, rtl, echo"):
         npuc.Session(rotation(), device="ecko")
     (y,) = npuc.Session(rotation(), device="echo").run(None, values(3))
     np.testing.assert_array_equal(y, values(3))
