@@ -46,7 +46,7 @@ WAITING = [  # a cause, a field that cures it, and the code of each core
         [[npu.Depthwise(act(0, 0, 128), weight(), acc(), (1, 32, 128), (1, 30), window=TAPS)]],
     ),
     ("full queue", "engines.queue_depth", [[SLOW, *[QUICK] * 5, LONG, LONG]]),
-    ("instruction fetch", "dram.bytes_per_cycle", [[npu.Nop(npu.Engine.POOL)] * 400]),
+    ("instruction fetch", "dram.bytes_per_cycle", [[*[npu.Set(1, 0)] * 400, CONV]]),
     ("instruction fetch", "fetch.buffer_bytes", [[npu.Loop(5, 200), *[npu.Set(1, 0)] * 200, CONV]]),
     ("barrier", "engines.barrier_cycles", [MEETING, MEETING]),
 ]
