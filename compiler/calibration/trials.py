@@ -36,7 +36,7 @@ def in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
             exact, forms = replace(stored, dtype=DType.F32), lowering.operand_encodings(op)
             forms[op.kernel.factors :] = [exact] * len(forms[op.kernel.factors :])
             codes = [form.encode(x) for form, x in zip(forms, operands, strict=True)]
-            kernel = lowering.kernel(op, forms, exact)
+            kernel = lowering.kernel(op, forms, exact, op.kernel)
             result = exact.decode(kernel.evaluate(codes, nn.Tensor(op.tensor.shape)))
         return stored.decode(stored.encode(result)) if op.result in inputs else result
 
