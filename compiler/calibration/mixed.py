@@ -179,7 +179,7 @@ def _candidates(lowering: Lowering, keep_int8: Collection[str]) -> list[_Candida
     return [
         _Candidate(
             tuple(layers),
-            tuple(min(op.origin.nodes, key=mentions.__getitem__) for op in layers),
+            tuple(dict.fromkeys(min(op.origin.nodes, key=mentions.__getitem__) for op in layers)),
             sum(backend.cost(op, DType.F16) - backend.cost(op, DType.I8) for op in layers),
         )
         for layers in movable
