@@ -37,7 +37,7 @@ class Script:
     """The starts and ends of a timeline's instructions, ready to be played on any memories."""
 
     def __init__(self, header: Header, target: Target, timeline: Timeline) -> None:
-        self._header, self._target = header, target
+        self._header, self._target, self._watch = header, target, UnderflowWatch(header)
         self.tasks = [
             self._task(op, op.instruction) for op in timeline.operations if op.instruction
         ]
@@ -53,7 +53,7 @@ class Script:
     ) -> None:
         """Runs through the cycle `until`. `log` gets the bytes that each of `tasks` leaves."""
         results: dict[int, list[Array]] = {}
-        watch = UnderflowWatch(self._header)
+        watch = self._watch
         with np.errstate(all="ignore", under="call", call=watch.note):
             for cycle, starts, index in self._moments:
                 if until is not None and cycle > until:

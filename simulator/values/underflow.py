@@ -14,7 +14,10 @@ LEAST_BITS = int(np.float16(FP16_HOLDS[0]).view(np.uint16))
 
 
 class UnderflowWatch:
-    """Give `note` to NumPy, to call on underflow. Small values beside large ones do no harm."""
+    """Give `note` to NumPy, to call on underflow. Small values beside large ones do no harm.
+
+    Those of earlier passes count too, so a stream's quiet frames are judged as a batch's are.
+    """
 
     def __init__(self, header: npu.Header) -> None:
         self._header, self._noted = header, False
@@ -34,7 +37,8 @@ class UnderflowWatch:
             self._lossy.update([layer] * noted)
 
     def warn(self) -> None:
-        for layer in sorted(k for k in self._lossy if self._peaks[k] < LEAST_BITS)[:1]:
+        lossy, self._lossy = self._lossy, set()
+        for layer in sorted(k for k in lossy if self._peaks[k] < LEAST_BITS)[:1]:
             warnings.warn(
                 f"FP16 underflow in layer {layer_name(self._header, layer)!r}: all its values are "
                 f"under {FP16_HOLDS[0]:.1g}, so results may be wrong. Check the scale of the "

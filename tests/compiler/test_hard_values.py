@@ -262,6 +262,19 @@ def test_fp16_underflow_is_reported(size, gain, where):
     assert run(build, "int8")[0] > 30
 
 
+def test_a_quiet_frame_after_a_loud_one_is_no_underflow():
+    g = Fed()
+    model = g.model(g.dense(g.fed(g.noise(1, 8, 16)), 16, 16, 1e-3))
+    loud = g.feeds[0]
+    quiet = {"x": loud["x"] * np.float32(1e-3)}
+    with npuc.Session(npuc.compile_model(model, precision="fp16")) as session:
+        with pytest.warns(RuntimeWarning, match="FP16 underflow in layer"):
+            session.run(None, quiet)
+        session.run(None, loud)
+        (found,) = session.run(None, quiet)
+    np.testing.assert_allclose(found, *reference(model, quiet).values(), atol=2**-24)
+
+
 @pytest.mark.parametrize("precision", LEAST_DB)
 @pytest.mark.parametrize("function", ["Log", "Sqrt", "Reciprocal"])
 def test_calibration_names_the_layer_whose_result_is_not_finite(precision, function):
