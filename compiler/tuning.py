@@ -1,7 +1,8 @@
 """`--tune` and `--objective energy`: the timing simulator judges the planner's candidates."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,6 +15,14 @@ from .pipelines import Optimizations, run_passes, to_machine
 
 if TYPE_CHECKING:
     from ..simulator.timeline import Timeline
+
+# Settles near-ties in energy: a schedule that takes twice as long must save 0.7% of it.
+TIME_EXPONENT = 0.01
+
+
+class Cost(NamedTuple):
+    pj: float
+    cycles: int
 
 
 def _timelines(module: ModuleOp, chosen: Optimizations) -> "list[Timeline]":
@@ -29,18 +38,26 @@ def simulated_cycles(module: ModuleOp, chosen: Optimizations) -> int:
     return sum(timeline.cycles for timeline in _timelines(module, chosen))
 
 
-def simulated_pj(module: ModuleOp, chosen: Optimizations) -> float:
+def simulated_cost(module: ModuleOp, chosen: Optimizations) -> Cost:
     target, timelines = target_of(module), _timelines(module, chosen)
-    return sum(sum(energy_pj(target, t.actions(target), t.cycles).values()) for t in timelines)
+    pj = sum(sum(energy_pj(target, t.actions(target), t.cycles).values()) for t in timelines)
+    return Cost(pj, sum(timeline.cycles for timeline in timelines))
+
+
+def most_frugal(costs: Sequence[Cost]) -> int:
+    """Its index. The first is the default's, and no gain in time pays for more energy than that."""
+    allowed = [cost for cost in costs if cost.pj <= costs[0].pj]
+    return costs.index(min(allowed, key=lambda x: (x.pj * x.cycles**TIME_EXPONENT, x.cycles)))
 
 
 def best(module: ModuleOp, chosen: Optimizations, tune: bool) -> Optimizations:
     """The best candidate by the objective. The default is one of them, so this never loses."""
     variants = range(len(TUNINGS)) if tune else [chosen.variant]
     candidates = [replace(chosen, objective="cycles", variant=variant) for variant in variants]
-    measure = simulated_cycles
     if chosen.objective == "energy":
-        candidates, measure = [*candidates, chosen], simulated_pj
+        candidates.append(chosen)
+        costs = [simulated_cost(module, trial) for trial in track(candidates, "Tuning")]
+        return candidates[most_frugal(costs)]
     if len(candidates) == 1:
         return chosen
-    return min(track(candidates, "Tuning"), key=lambda trial: measure(module, trial))
+    return min(track(candidates, "Tuning"), key=lambda trial: simulated_cycles(module, trial))

@@ -34,8 +34,27 @@ def test_a_planner_that_misjudges_energy_is_overruled(monkeypatch):
     monkeypatch.setattr(Prices, "of", lambda *arguments: -right(*arguments))
     module = module_of(lambda g: g.conv(g.conv(g.input(1, 8, 8, 8), 8), 8))
     default = figures(module)
-    assert tuning.simulated_pj(module, ENERGY) > default["energy_uj"] * 1e6
+    assert tuning.simulated_cost(module, ENERGY).pj > default["energy_uj"] * 1e6
     assert figures(module, ENERGY) == default
+
+
+@pytest.mark.parametrize(
+    ("rivals", "winner"),
+    [
+        ([(999, 1330)], 0),  # a third more time, for a thousandth of the energy
+        ([(980, 1330)], 1),
+        ([(999, 1000)], 1),
+        ([(1000, 900)], 1),
+        ([(1001, 100)], 0),  # never more energy than the default
+        ([(900, 1100), (899, 2000)], 1),
+    ],
+)
+def test_a_near_tie_in_energy_goes_to_the_faster_schedule(rivals, winner):
+    assert tuning.most_frugal([tuning.Cost(*x) for x in [(1000, 1000), *rivals]]) == winner
+
+
+def test_where_nothing_costs_energy_the_faster_schedule_wins():
+    assert tuning.most_frugal([tuning.Cost(0, 1000), tuning.Cost(0, 900)]) == 1
 
 
 def test_the_objective_in_the_python_api():
