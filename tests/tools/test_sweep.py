@@ -74,6 +74,18 @@ def test_losing_a_dask_worker_loses_no_point(digits):
         assert [submit(work).result()["cycles"] for work in others] == [cycles] * 2
 
 
+def test_a_sweep_says_that_its_figures_leave_out_the_host(digits, npuc_command):
+    g = Graph()
+    onnx.save(g.model(g.Det(g.conv(g.input(1, 1, 8, 8), 1, 8))), "det.onnx")
+    sweep = ("sweep", "model.onnx", "det.onnx", *QUICK[2:], "--vary", "cores=1", "-o", "t.csv")
+    expected = npuc.Session(npuc.compile_model("det.onnx", precision="fp16")).report()["host_ops"]
+    for _ in ("measured", "resumed"):
+        warned = npuc_command(*sweep, "--min-fps", 30).err
+        assert f"det.onnx: its rates and energies leave out {len(expected)} operations" in warned
+        assert "model.onnx" not in warned
+        assert [int(row["host_ops"]) for row in rows("t.csv")] == [0, len(expected)]
+
+
 def test_names_stay_text(digits, npuc_command):
     g = Graph()
     onnx.save(g.model(g.conv(g.input(1, 1, 8, 8), 1, 8, name="<b>[red]=1+1")), "=$x$.onnx")

@@ -5,6 +5,7 @@ Run it again with the same table to resume: points that the table already holds 
 
 import argparse
 import math
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from ...files import write_atomically
 from ...progress import track
 from .. import arguments
 from ..quantization_flags import add_quantization_arguments, quantization_options
-from ..terminal import printable
+from ..terminal import counted, printable
 
 if TYPE_CHECKING:
     from ..sweep.points import Point
@@ -111,6 +112,7 @@ def run(args: argparse.Namespace) -> None:
     for model in dict.fromkeys(args.models):
         for rank, point in enumerate((point for point in best if point.model == model), 1):
             _print_point(point, rank)
+        _warn_of_host_work([point for point in points if point.model == model and point.figures])
     limits = {key: value for key in ranking.Limits._fields if (value := getattr(args, key))}
     chosen: list[Point] = []
     try:
@@ -123,6 +125,16 @@ def run(args: argparse.Namespace) -> None:
             table.write_table(args.output, points, chosen)
     finally:  # the plot also shows why no machine meets the limits
         write_atomically(plot_path, plot.plot(points, chosen, plot_format))
+
+
+def _warn_of_host_work(points: "list[Point]") -> None:
+    """Or a machine would seem to meet a limit that the whole model may miss."""
+    if most := int(max((point.figure("host_ops") for point in points), default=0)):
+        warnings.warn(
+            f"{points[0].model}: its rates and energies leave out {counted(most, 'operation')} "
+            "on the host; `npuc profile` says why",
+            stacklevel=1,
+        )
 
 
 def _print_point(point: "Point", rank: int | str = "") -> None:

@@ -20,7 +20,8 @@ Figures = dict[str, int | float | str]
 Grid = Mapping[str, Sequence[object]]
 
 RANKED = ("frames_per_second", "energy_uj", "area_mm2")
-MEASURED = (*RANKED, "cycles", "mac_utilization", "dram_bytes", "arena_bytes", "program_bytes")
+REPORTED = (*RANKED, "cycles", "mac_utilization", "dram_bytes", "arena_bytes", "program_bytes")
+MEASURED = (*REPORTED, "host_ops")
 MAX_POINTS = 10_000
 
 
@@ -89,5 +90,8 @@ def measure(ir: bytes, target: Target, objective: str) -> Figures:
     set_target(module, target)
     found = report(driver.build(module, Optimizations(objective=objective)))
     slowest = max(found["layers"], key=lambda layer: layer["cycles"], default={"nodes": ()})
-    figures: Figures = {key: round(found[key], 4) for key in MEASURED}
-    return figures | {"slowest_layer": ", ".join(slowest["nodes"])}
+    figures: Figures = {key: round(found[key], 4) for key in REPORTED}
+    return figures | {
+        "host_ops": len(found["host_ops"]),
+        "slowest_layer": ", ".join(slowest["nodes"]),
+    }

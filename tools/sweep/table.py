@@ -52,7 +52,7 @@ def read_figures(path: str) -> dict[str, Figures]:
             row["fingerprint"]: {key: _number(row[key]) for key in MEASURED}
             | {"slowest_layer": row["slowest_layer"]}
             for row in rows
-            if row["cycles"] and "energy_uj" in row  # which the first release did not measure
+            if row["cycles"] and row.keys() >= set(MEASURED)  # the first release measured less
         }
     except (KeyError, TypeError, ValueError, csv.Error):
         raise Error(
