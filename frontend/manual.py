@@ -96,6 +96,7 @@ any row is outside FP16's range, or if the rows differ by under 1/16 of their si
 Each operator of a file's first graph is spelled in ONNX nodes, so all the rules above apply to it.
 Its main node is called after its code and position, as in `CONV_2D_3`. Tensors keep their names, and
 inputs and outputs their layouts and types. A size of -1 in a shape signature is symbolic.
+A signature that calls another graph gets a warning.
 
 | The file has | It compiles to |
 | --- | --- |
