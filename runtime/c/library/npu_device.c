@@ -51,11 +51,12 @@ static enum npu_status write_until(const struct npu_device *device, uint32_t off
 {
     for (int attempt = 0; attempt < NPU_WRITE_ATTEMPTS; attempt++) {
         write_register(device, offset, value);
-        for (uint32_t start = now(device), waited = 0; waited < NPU_COMMAND_US;) {
-            device->board.wait(device->board.context, NPU_POLL_US);
-            waited = now(device) - start;
+        for (uint32_t start = now(device);;) {
+            uint32_t waited = now(device) - start;
             uint32_t found = read_register(device, watched);
             if ((found & mask) != before) return found == NPU_ALL_ONES ? NPU_ASLEEP : NPU_OK;
+            if (waited >= NPU_COMMAND_US) break;
+            device->board.wait(device->board.context, NPU_POLL_US);
         }
     }
     return NPU_NO_RESPONSE;
