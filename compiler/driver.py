@@ -201,6 +201,18 @@ def prepare(
     return module
 
 
+@contextmanager
+def _collecting_rarely() -> Generator[None]:
+    """Compiling makes millions of small objects that stay alive; tracing them doubles its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 500_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def quantize_model(
     model: "str | Path | ModelProto",
     calib: Data | None = None,
@@ -237,17 +249,6 @@ def _quantize_model(
         message = f"{model} is quantized already, so calibration and precision have no effect"
         warnings.warn(message, stacklevel=1)
     return module
-
-
-@contextmanager
-def _collecting_rarely() -> Generator[None]:
-    """Scheduling makes millions of small objects that stay alive; tracing them doubles its time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(max(usual[0], 500_000), *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @_collecting_rarely()

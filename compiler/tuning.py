@@ -1,5 +1,6 @@
 """`--tune` and `--objective energy`: the timing simulator judges the planner's candidates."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +30,7 @@ def _timelines(module: ModuleOp, chosen: Optimizations) -> "list[Timeline]":
     """Of a quantized module under `chosen`. The module is left as it is."""
     from ..simulator.timing import simulate_timing  # an ordinary compile needs no simulator
 
+    gc.collect(0)  # frees the last trial
     trial = module.clone()
     run_passes(trial, to_machine(chosen))
     return [simulate_timing(op.program, target_of(trial)) for op in npu.programs(trial)]
