@@ -122,10 +122,22 @@ def _harm(size: int, rivals: _Cover, neighbours: _Cover, bank: int, start: int) 
     return rivals.meeting(start - start % bank, round_up(start + size, bank)) * bank + shared
 
 
-def _starts(edges: Iterable[int], size: int, bank: int) -> list[int]:
+def _near(edges: Iterable[int], size: int, bank: int) -> list[int]:
     """Each edge, and the nearest places from it at which `size` bytes begin or end with a bank."""
     near = ((round_up(edge, bank), (edge + size) // bank * bank - size, edge) for edge in edges)
     return list(dict.fromkeys(chain(*near)))
+
+
+def _candidates(size: int, gaps: Spans, neighbours: Spans, bank: int) -> list[int]:
+    """For each gap, the places near its ends, and then those beside a neighbour."""
+    lows = [low for low, _ in gaps]
+    found = [_near((low, high - size), size, bank) for low, high in gaps]
+    for start in _near((x for low, high in neighbours for x in (low - size, high)), size, bank):
+        found[bisect_right(lows, start) - 1].append(start)
+    pairs = zip(gaps, found, strict=True)
+    return [
+        start for (low, high), starts in pairs for start in starts if low <= start <= high - size
+    ]
 
 
 def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
@@ -138,13 +150,7 @@ def spread(requests: Sequence[Request], capacity: int, bank: int) -> list[int]:
     for number in 2 * list(range(len(requests))):  # twice, since each move makes room for others
         size = requests[number].size
         rivals, neighbours = placed.rivals(number), placed.neighbours(number)
-        beside = _starts((x for low, high in neighbours for x in (low - size, high)), size, bank)
-        candidates = [
-            start
-            for low, high in placed.gaps(size, rivals)
-            for start in (*_starts((low, high - size), size, bank), *beside)
-            if low <= start <= high - size
-        ]
+        candidates = _candidates(size, placed.gaps(size, rivals), neighbours, bank)
         harm = partial(_harm, size, _Cover(rivals), _Cover(neighbours), bank)
         placed.addresses[number] = min(candidates, key=harm)
     return [placed.addresses[number] for number in range(len(requests))]
