@@ -4,7 +4,8 @@
     python benchmarks/rtl.py --random 1000 [--target NAME] [--stalls SEED]
 
 Each instruction's bytes are compared as it ends. Inputs are random, and so is the calibration of a
-float model. A loadable runs on its own target. The exit status is 1 if a byte or an action differs.
+float model. A loadable runs on its own target. The exit status is 1 if a byte or an action differs,
+or if, without stalls, cycles are over 1% apart.
 """
 
 import argparse
@@ -26,9 +27,15 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "hardware"))
 from random_programs import all_features, features, random_program
 
 
-def is_wrong(name: object, found: Comparison) -> bool:
+def apart(found: Comparison) -> float:
+    return abs(found.measured.cycles / found.simulated.cycles - 1)
+
+
+def is_wrong(name: object, found: Comparison, stalls: int | None) -> bool:
     counts = zip(found.measured_actions._asdict().items(), found.simulated_actions, strict=True)
     faults = [f"{key} is {own}, not {other}" for (key, own), other in counts if own != other]
+    if stalls is None and apart(found) > 0.01:
+        faults.append(f"cycles are {apart(found):.1%} apart; {found.cycles_differ}")
     for fault in filter(None, [found.bytes_differ, *faults]):
         print(f"{name}: {fault}")
     return bool(found.bytes_differ or faults)
@@ -48,7 +55,7 @@ def models(names: list[str], target: str, stalls: int | None) -> bool:
         for program in loadable.programs:
             inputs = np.random.default_rng(0).integers(0, 256, program.header.input_bytes, np.uint8)
             found = compare(rtl, program, inputs)
-            wrong |= is_wrong(name, found)
+            wrong |= is_wrong(name, found, stalls)
             simulated, measured = (
                 {(op.engine, op.start, op.end) for op in timeline.operations}
                 for timeline in (found.simulated, found.measured)
@@ -69,12 +76,10 @@ def random_programs(count: int, target_name: str, stalls: int | None) -> bool:
     for seed in range(count):
         program, inputs = random_program(seed, target)
         found = compare(rtl, program, inputs)
-        wrong += is_wrong(seed, found)
-        errors.append(abs(found.measured.cycles / found.simulated.cycles - 1))
-        if errors[-1] > 0.01 and stalls is None:
-            print(f"{seed}: {errors[-1]:.1%} apart; {found.cycles_differ}", flush=True)
+        wrong += is_wrong(seed, found, stalls)
+        errors.append(apart(found))
         covered += features(program, target)
-    print(f"{count} programs on {target.name}: {wrong} differ in bytes or actions")
+    print(f"{count} programs on {target.name}: {wrong} differ")
     print(f"cycles: {errors.count(0)} equal, and the worst {max(errors):.2%} apart")
     print("covered:", ", ".join(f"{name} {covered[name]}" for name in sorted(all_features())))
     print("not covered:", ", ".join(sorted(all_features() - covered.keys())) or "nothing")
