@@ -19,6 +19,7 @@ _REDUCTIONS: dict[str, Callable[[Formula, Formula], Formula]] = {
     "mul": Formula.__mul__,
     "max": maximum,
     "min": minimum,
+    "mean": lambda old, new: old * 0.5 + new * 0.5,
 }
 
 
@@ -40,6 +41,11 @@ def distinct_constant_indices(node: Node) -> bool:
     if not (node.inputs[1].is_constant and node.inputs[1].size):
         return False
     return len(np.unique(places := _places(node))) == len(places)
+
+
+def known_reduction(node: Node) -> bool:
+    """Any reduction must be add, mul, max, min or mean."""
+    return node.attribute("reduction", "none") in ("none", *_REDUCTIONS)
 
 
 def _as_box(places: Array, sizes: Sequence[int]) -> list[Array] | None:
@@ -70,7 +76,9 @@ def _overwritten(x: Value, updates: Value, box: Sequence[Array]) -> Value:
     return apply(move, [updates, x] if pieces else [updates], x.shape)
 
 
-@newer_operator("ScatterND", attributes="reduction", rules=[distinct_constant_indices])
+@newer_operator(
+    "ScatterND", attributes="reduction", rules=[distinct_constant_indices, known_reduction]
+)
 def scatter(node: Node) -> Value:
     x, indices, updates = node.inputs
     places, depth = _places(node), indices.shape[-1]

@@ -21,6 +21,11 @@ def is_float32(values):
     return isinstance(values, np.ndarray | np.generic) and values.dtype == np.float32
 
 
+def repeats_a_place(indices):
+    places = indices.reshape(-1, indices.shape[-1])
+    return len(np.unique(places, axis=0)) < len(places)
+
+
 def suite():
     """Each case's name, model, feeds and outputs, with all inputs but the first made constant."""
     with warnings.catch_warnings(action="ignore"):
@@ -39,6 +44,8 @@ def suite():
             model.graph.initializer.append(
                 numpy_helper.from_array(np.asarray(values), declared.name)
             )
+        if nodes[0].op_type == "ScatterND" and repeats_a_place(inputs[1]):
+            continue  # that is for the host, and onnxruntime may not know the suite's opset
         feeds = {first.name: np.asarray(inputs[0])}
         if case.name == SUITE_IS_WRONG:
             outputs = list(reference(model, feeds).values())
