@@ -42,6 +42,7 @@ def target_header(target: Target) -> str:
     constants = {
         "NPU_MACHINE": f"{records.machine_checksum(target):#x}u",
         "NPU_CLOCK_MHZ": f"{target.clock_mhz}u",
+        "NPU_DRAM_ADDRESS_BITS": target.dram.address_bits,
         "NPU_IDENTITY": f"{registers.IDENTITY:#x}u",
         "NPU_ALL_ONES": f"{registers.ALL_ONES:#x}u",
         "NPU_RING_INDICES": f"{registers.RING_INDICES}u",

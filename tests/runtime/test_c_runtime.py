@@ -1,5 +1,6 @@
 """The C runtime on the device model, against the Python session, bit for bit."""
 
+from ctypes import byref
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -316,6 +317,20 @@ def test_models_take_turns_on_a_device():
     assert first.call("wait") == "OK" and first.is_right()
     assert_same_bits(second.run(rows(2)), [np.roll(rows(2), -32, axis=-1)])
     assert first.answers_right()
+
+
+def test_opening_again_drops_the_models():
+    old = Convolution()
+    assert old.answers_right() and old.tensors("host_input") == old.tensors("host_output") == {}
+    assert old.device.call("open", byref(old.device.c_board)) == "OK"
+    new = Model(npuc.Loadable.from_programs(EDGE32, [copy_program()]), old.device)
+    assert old.call("run") == old.call("poll") == "NOT_LOADED" and new.call("run") == "OK"
+
+
+def test_memory_past_the_last_address_is_refused():
+    device = Device()
+    device.c_board.memory_address = 2**32 - 1024
+    assert device.call("open", byref(device.c_board)) == "NO_ROOM"
 
 
 def test_loading_says_what_is_wrong():

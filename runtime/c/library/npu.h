@@ -70,6 +70,7 @@ struct npu_device {
     /* The rest is the runtime's. */
     struct npu_board board;
     uint32_t used_bytes;
+    uint32_t opened_at; /* tells this opening from earlier ones, whose models are dropped */
     struct npu_model *user; /* whose pass is under way */
     bool is_booted, is_asleep, is_posted;
     uint32_t head, wakes, started_at;
@@ -86,7 +87,7 @@ struct npu_model {
     struct npu_device *device;
     const struct npu_image *image;
     uint8_t *workspace;
-    uint32_t memory_offset;
+    uint32_t memory_offset, opened_at;
     uint32_t step, failures;
     enum npu_status result;
     bool is_computing, has_kept_states, is_swapped;

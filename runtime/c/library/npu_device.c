@@ -176,9 +176,12 @@ enum npu_status npu_open(struct npu_device *device, const struct npu_board *boar
     *device = fresh;
     if ((uintptr_t)board->memory % NPU_ALIGNMENT || board->memory_address % NPU_ALIGNMENT)
         return NPU_MISALIGNED;
-    if (board->memory_bytes < NPU_OWN_BYTES) return NPU_NO_ROOM;
+    if (board->memory_bytes < NPU_OWN_BYTES ||
+        (uint64_t)board->memory_address + board->memory_bytes > 1ull << NPU_DRAM_ADDRESS_BITS)
+        return NPU_NO_ROOM;
     RETURN_UNLESS_OK(persist(device, make_ready));
     device->used_bytes = NPU_OWN_BYTES;
+    device->opened_at = now(device);
     return NPU_OK;
 }
 

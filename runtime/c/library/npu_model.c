@@ -180,6 +180,7 @@ enum npu_status npu_load(struct npu_model *model, struct npu_device *device, con
     model->image = image;
     model->workspace = workspace;
     model->memory_offset = device->used_bytes;
+    model->opened_at = device->opened_at;
     model->result = NPU_OK;
     device->used_bytes += image->memory_bytes;
 
@@ -203,19 +204,35 @@ struct npu_tensor npu_output(const struct npu_model *model, uint32_t index)
     return listed_tensor(model, model->image ? model->image->outputs : none, index);
 }
 
+/* Outside a host step, it is one with no tensors. */
+static struct npu_step host_step(const struct npu_model *model)
+{
+    struct npu_step none = {0};
+
+    if (model->result != NPU_RUNNING) return none;
+    const struct npu_step *step = step_at(model, model->step);
+    return step->kind == NPU_STEP_KIND_HOST ? *step : none;
+}
+
 struct npu_tensor npu_host_input(const struct npu_model *model, uint32_t index)
 {
-    return listed_tensor(model, step_at(model, model->step)->inputs, index);
+    return listed_tensor(model, host_step(model).inputs, index);
 }
 
 struct npu_tensor npu_host_output(const struct npu_model *model, uint32_t index)
 {
-    return listed_tensor(model, step_at(model, model->step)->outputs, index);
+    return listed_tensor(model, host_step(model).outputs, index);
+}
+
+static bool is_loaded(const struct npu_model *model)
+{
+    const struct npu_device *device = model->device;
+    return model->image && device->used_bytes && model->opened_at == device->opened_at;
 }
 
 enum npu_status npu_submit(struct npu_model *model)
 {
-    if (!model->image) return NPU_NOT_LOADED;
+    if (!is_loaded(model)) return NPU_NOT_LOADED;
     if (model->device->user) return NPU_IN_USE;
     for (uint32_t k = 0; k < model->image->steps.length; k++)
         if (step_at(model, k)->kind == NPU_STEP_KIND_HOST && !model->host) return NPU_NEEDS_HOST;
@@ -228,6 +245,7 @@ enum npu_status npu_submit(struct npu_model *model)
 
 enum npu_status npu_poll(struct npu_model *model)
 {
+    if (!is_loaded(model)) return model->result = NPU_NOT_LOADED;
     if (model->result == NPU_RUNNING && (model->result = poll_pass(model)) != NPU_RUNNING)
         model->device->user = NULL;
     return model->result;
