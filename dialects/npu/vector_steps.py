@@ -18,6 +18,7 @@ from .fields import Bits, Code
 REGISTER_BYTES = 32
 ACCUMULATOR_BYTES = 64
 NUMBER_BITS = 8
+CODES = (DType.I8, DType.I16)  # the types from which the lanes take a zero point as they convert
 
 
 class File(StrEnum):

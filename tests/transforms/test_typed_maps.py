@@ -165,3 +165,11 @@ def test_a_product_between_two_grids_is_one_step():
     kernel = nn.Map(terms.expression(), None, (Rescale(1, 3), Rescale()), Rescale(1, -7))
     shapes = [(1, 10, 10, 32), (1, 1, 1, 32), (1, 10, 10, 32)]
     assert cycles(kernel, shapes, [I8, F16, I8]) == 16 + 2 + 100 * (1 + 2 + 1)
+
+
+@pytest.mark.parametrize("dtype", [F16, F32, DType.I32])
+def test_only_a_code_loses_its_zero_point_in_a_conversion(dtype):
+    terms = Terms()
+    terms.convert(terms.input(0, dtype), I8, 0.75, (-9, 4))
+    program = check_against_nn(nn.Map(terms.expression()), [(1, 1, 3, 40)] * 2, [dtype, I8], EDGE32)
+    assert not any(step.zero_points[0] for step in program.steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...dialects import nn
 from ...dialects.arithmetic import DType, Rescale
 from ...dialects.expressions import REDUCTIONS, Primitive, Term, constant
-from ...dialects.npu.vector_steps import Opcode, Register, Step
+from ...dialects.npu.vector_steps import CODES, Opcode, Register, Step
 
 CHANNELS = 2  # the axis of a tile
 WITH_CONSTANTS = (Opcode.SET, Opcode.SPLAT, Opcode.CONVERT, Opcode.SCALE)
@@ -183,6 +183,10 @@ class _Graph:
     ) -> Node:
         """If `x` is private, its own step may round to `dtype`."""
         before, after = zero_points[0], zero_points[1] * dtype.is_integer
+        if before and x.dtype not in CODES:
+            wide = self.convert(x, self.constant(1), (0, 0), DType.F32)
+            x, before = self.compute(Primitive.SUB, [wide, self.constant(before)], DType.F32), 0
+            is_private = False
         is_unit = factor.is_constant and factor.step.value == 1
         is_exact = (x.step.source, x.dtype, x.step.value) == (DType.I8, DType.F16, 1)
         if (x.only_widens or (is_exact and x.step.opcode is Opcode.CONVERT)) and not before:
