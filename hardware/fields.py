@@ -14,6 +14,7 @@ from ..targets import Target
 KEYWORDS = frozenset({"input", "output", "table", "wait", "primitive", "register", "set"})
 ADDRESS_BITS, STRIDES = 32, 3
 STEP_REGISTERS = 4  # a result and three sources: the only list in a field that has no limit
+CURSOR = "cursor_t from, output cursor_t cursor"  # Yosys has no `inout` for functions
 
 
 class Type(NamedTuple):
@@ -35,7 +36,7 @@ class Field(NamedTuple):
     widest: int
 
     def into(self, place: str) -> str:
-        return f"take_{self.name}(cursor, {place});"
+        return f"take_{self.name}(cursor, cursor, {place});"
 
     def through(self, statement: str) -> str:
         """`statement` finds the value in `taken`."""
@@ -125,11 +126,11 @@ class Declarations:
             others = sum(known[0] == result.name for known in self._names)
             self._names[key] = name = result.name[:-2] + (f"_v{others + 1}" if others else "")
             flag = ["logic flag;"] * any("flag" in line for line in body)
-            arguments = f"inout cursor_t cursor, output {result.name} value"
             self.functions[name] = [
                 f"// {layout or result.name}",
-                f"function automatic void take_{name}({arguments});",
-                *indented([*flag, f"value = {result.name}'(0);", *body]),
+                f"function automatic void take_{name}(",
+                f"    {CURSOR}, output {result.name} value);",
+                *indented([*flag, "cursor = from;", f"value = {result.name}'(0);", *body]),
                 "endfunction",
             ]
         return Field(result, self._names[key], widest)

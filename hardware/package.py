@@ -17,7 +17,7 @@ from ..simulator.device.chip import FIRMWARE
 from ..simulator.values.memory import POISON
 from ..targets import Target, cost
 from ..targets.actions import Actions
-from .fields import Declarations, Field, Type, camel_case, identifier, indented
+from .fields import CURSOR, Declarations, Field, Type, camel_case, identifier, indented
 
 SECTIONS = ("array", "sram", "dram", "dma", "fetch", "engines", "events", "registers", "vector")
 COMMON = ("wait", "signal")  # in `instruction_t` itself; the other fields are in its body
@@ -174,7 +174,8 @@ def _scalar(declared: Declarations, target: Target) -> Field:
     result = declared.struct("scalar", {"kind": tag, **{k: x.type for k, x in fields.items()}})
     bits = tag_width(len(SCALARS))
     declared.functions["take_scalar"] = [
-        "function automatic void take_scalar(inout cursor_t cursor, output scalar_t value);",
+        f"function automatic void take_scalar({CURSOR}, output scalar_t value);",
+        "  cursor = from;",
         "  value = '0;",
         f"  value.kind = scalar_kind_e'(cursor.bits[{bits - 1}:0]);",
         f"  cursor.bits >>= {bits};",
@@ -193,8 +194,9 @@ def _scalar(declared: Declarations, target: Target) -> Field:
 def _take_field(fields: Iterable[Field]) -> Iterator[str]:
     yield "typedef logic [ValueBits-1:0] value_t;"
     yield ""
-    yield "function automatic void take_field(field_e kind, inout cursor_t cursor,"
+    yield f"function automatic void take_field(field_e kind, {CURSOR},"
     yield "                                   output value_t value);"
+    yield "  cursor = from;"
     yield "  value = '0;"
     yield "  case (kind)"
     for field in fields:
@@ -217,12 +219,12 @@ def _field_table(entries: dict[str, list[Entry]]) -> Iterator[str]:
 
 
 def _place_field(entries: dict[str, list[Entry]]) -> Iterator[str]:
-    yield "function automatic void place_field(logic [3:0] index, int item, value_t value,"
-    yield "                                    inout instruction_t instruction);"
+    yield "function automatic instruction_t place_field(logic [3:0] index, int item, value_t value,"
+    yield "                                             instruction_t instruction);"
     yield "  case ({instruction.mnemonic, index})"
     for label, entry, _ in _cases(entries):
         yield f"    {label}: {entry.place}  // {entry.name}"
-    yield from ("    default: ;", "  endcase", "endfunction")
+    yield from ("    default: ;", "  endcase", "  return instruction;", "endfunction")
 
 
 def _cases(entries: dict[str, list[Entry]]) -> Iterator[tuple[str, Entry, bool]]:

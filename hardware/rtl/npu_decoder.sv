@@ -79,7 +79,7 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
     if (state_q inside {Extensions, Opcode, Field, Scalar}) begin
       cursor.bits = CursorBits'(code_i >> skipped_q);
       flag = 1'b1;
-      if (state_q != Field || is_list) take_u1(cursor, flag);
+      if (state_q != Field || is_list) take_u1(cursor, cursor, flag);
     end
     if (flag) begin
       case (state_q)
@@ -92,8 +92,8 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
           cursor.used += 16'(OpcodeBits);
           cursor.malformed = 32'(value[OpcodeBits-1:0]) >= MnemonicCount;
         end
-        Field:   take_field(entry.kind, cursor, value);
-        default: take_scalar(cursor, scalar);
+        Field:   take_field(entry.kind, cursor, cursor, value);
+        default: take_scalar(cursor, cursor, scalar);
       endcase
     end
     if (state_q == Opcode && !holds_i) cursor = '0;
@@ -137,7 +137,7 @@ module npu_decoder import npu_isa_pkg::*, npu_pkg::*; (
       placed = moved_q;
       placed[$bits(operand_t)-1:0] = operand;
       instruction = instruction_q;
-      place_field(index_q, int'(item_q), has_moved ? placed : value, instruction);
+      instruction = place_field(index_q, int'(item_q), has_moved ? placed : value, instruction);
       instruction_q <= instruction;
     end
   end

@@ -26,32 +26,41 @@ module npu_mac_array import npu_isa_pkg::*, npu_pkg::*; (
     if (load_i) loading_q[load_row_i] <= weights_i;
   end
 
-  typedef logic signed [15+$clog2(larger(ArrayDepth, ArrayDepthwiseTaps)):0] total_t;
+  logic [ArrayWidth-1:0][31:0] filter_sums;
+  logic [ArrayDepth-1:0][31:0] lane_sums;
+  logic was_depthwise_q;
 
-  function automatic total_t times(logic signed [7:0] a, logic signed [7:0] b);
-    return total_t'(a) * total_t'(b);
-  endfunction
+  for (genvar filter = 0; filter < ArrayWidth; filter++) begin : gen_filters
+    npu_dot_product #(.Terms(ArrayDepth)) u_sum (
+      .clk_i,
+      .valid_i(valid_i && !is_depthwise_i),
+      .a_i    (weights_q[filter]),
+      .b_i    (vectors_i[0]),
+      .sum_o  (filter_sums[filter])
+    );
+  end
+
+  for (genvar lane = 0; lane < ArrayDepth; lane++) begin : gen_lanes
+    logic [ArrayDepthwiseTaps-1:0][7:0] weights, values;
+
+    for (genvar tap = 0; tap < ArrayDepthwiseTaps; tap++) begin : gen_taps
+      assign weights[tap] = weights_q[tap][lane];
+      assign values[tap]  = vectors_i[tap][lane];
+    end
+
+    npu_dot_product #(.Terms(ArrayDepthwiseTaps)) u_sum (
+      .clk_i,
+      .valid_i(valid_i && is_depthwise_i),
+      .a_i    (weights),
+      .b_i    (values),
+      .sum_o  (lane_sums[lane])
+    );
+  end
 
   always_ff @(posedge clk_i) begin
-    automatic total_t total;
-    automatic activations_t row, vector;
-    if (valid_i && is_depthwise_i) begin
-      for (int lane = 0; lane < ArrayDepth; lane++) begin
-        total = '0;
-        for (int tap = 0; tap < ArrayDepthwiseTaps; tap++) begin
-          total += times(weights_q[tap][lane], vectors_i[tap][lane]);
-        end
-        sums_o[lane] <= 32'(total);
-      end
-    end else if (valid_i) begin
-      vector = vectors_i[0];
-      for (int filter = 0; filter < ArrayWidth; filter++) begin
-        row   = weights_q[filter];
-        total = '0;
-        for (int lane = 0; lane < ArrayDepth; lane++) total += times(row[lane], vector[lane]);
-        sums_o[filter] <= 32'(total);
-      end
-    end
+    if (valid_i) was_depthwise_q <= is_depthwise_i;
   end
+
+  assign sums_o = was_depthwise_q ? sums_t'(lane_sums) : sums_t'(filter_sums);
 
 endmodule

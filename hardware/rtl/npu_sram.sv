@@ -57,8 +57,19 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
   endfunction
   /* verilator lint_on UNUSEDSIGNAL */
 
+  typedef row_t [Lanes-1:0] rows_t;
+
+  // Zero in the lanes that it leaves to others.
+  function automatic rows_t rows_of(row_t row, logic [Width-1:0] bytes);
+    rows_t rows = '0;
+    for (int lane = 0; lane < Lanes; lane++) begin
+      if (bytes[lane*SramLaneBytes+:SramLaneBytes] != '0) rows[lane] = row;
+    end
+    return rows;
+  endfunction
+
   logic [Banks-1:0] bank_reads, bank_writes;
-  row_t [Lanes-1:0] read_rows[Banks], write_rows[Banks];
+  rows_t read_rows[Banks], write_rows[Banks];
   logic [Width-1:0] write_strobes[Banks];
   data_t bank_read_data[Banks];
   writer_t bank_writers[Banks];
@@ -78,7 +89,8 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
 
   always_comb begin
     piece_t piece;
-    piece = '0;
+    rows_t rows;
+    {piece, rows} = '0;
     bank_reads = '0;
     routes_d = '0;
     for (int bank = 0; bank < Banks; bank++) read_rows[bank] = '0;
@@ -89,11 +101,10 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
         routes_d[half/2].offset = offset_t'(read_i[half/2].address);
         if (piece.bytes != '0) begin
           routes_d[half/2].banks[half%2] = piece.bank;
-          bank_reads[piece.bank] = 1'b1;
-          for (int lane = 0; lane < Lanes; lane++) begin
-            if (piece.bytes[lane*SramLaneBytes+:SramLaneBytes] != '0) begin
-              read_rows[piece.bank][lane] = piece.row;
-            end
+          rows = rows_of(piece.row, piece.bytes);
+          for (int bank = 0; bank < Banks; bank++) if (piece.bank == bank_t'(bank)) begin
+            bank_reads[bank] = 1'b1;
+            read_rows[bank] |= rows;
           end
         end
       end
@@ -103,15 +114,16 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
   always_ff @(posedge clk_i) routes_q <= routes_d;
 
   for (genvar reader = 0; reader < Readers; reader++) begin : gen_readers
-    route_t route;
-    assign route = routes_q[reader];
-    always_comb begin
-      read_data_o[reader] = '0;
-      if (route.valid) begin
-        read_data_o[reader] = data_t'(
-            {bank_read_data[route.banks[1]], bank_read_data[route.banks[0]]} >> 8 * route.offset);
-      end
-    end
+    npu_sram_reader #(
+      .Banks(Banks),
+      .Width(Width)
+    ) u_reader (
+      .valid_i    (routes_q[reader].valid),
+      .banks_i    (routes_q[reader].banks),
+      .offset_i   (routes_q[reader].offset),
+      .bank_data_i(bank_read_data),
+      .data_o     (read_data_o[reader])
+    );
   end
 
   ////////////
@@ -120,7 +132,8 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
 
   always_comb begin
     piece_t piece;
-    piece = '0;
+    rows_t rows;
+    {piece, rows} = '0;
     bank_writes = '0;
     for (int bank = 0; bank < Banks; bank++) begin
       write_rows[bank] = '0;
@@ -131,13 +144,12 @@ module npu_sram import npu_isa_pkg::*, npu_pkg::*; #(
       if (write_i[half/2].valid) begin
         piece = piece_of(write_i[half/2], half[0]);
         if (piece.bytes != '0) begin
-          bank_writes[piece.bank] = 1'b1;
-          bank_writers[piece.bank] = writer_t'(half / 2);
-          write_strobes[piece.bank] |= piece.bytes;
-          for (int lane = 0; lane < Lanes; lane++) begin
-            if (piece.bytes[lane*SramLaneBytes+:SramLaneBytes] != '0) begin
-              write_rows[piece.bank][lane] = piece.row;
-            end
+          rows = rows_of(piece.row, piece.bytes);
+          for (int bank = 0; bank < Banks; bank++) if (piece.bank == bank_t'(bank)) begin
+            bank_writes[bank] = 1'b1;
+            bank_writers[bank] = writer_t'(half / 2);
+            write_strobes[bank] |= piece.bytes;
+            write_rows[bank] |= rows;
           end
         end
       end

@@ -27,8 +27,9 @@ module npu_vector_decoder
   function automatic place_t vector_register(register_t name, dtype_e dtype);
     logic [7:0] bytes = name.single ? '0 : 8'(block_lanes) << shift_of(dtype);
     logic [1:0] pitch = 2'(bytes > 8'(VectorBytes)) + 2'(bytes > 8'(2 * VectorBytes));
-    logic [7:0] number = name.number + (name.indexed ? visit_i.turn << pitch : '0);
-    return '{valid: 1'b1, single: name.single, entry: entry_index_t'(number), offset: '0};
+    entry_index_t entry = entry_index_t'(name.number);
+    if (name.indexed) entry += entry_index_t'(visit_i.turn) << pitch;
+    return '{valid: 1'b1, single: name.single, entry: entry, offset: '0};
   endfunction
 
   function automatic place_t accumulator(logic [7:0] number);
