@@ -14,10 +14,15 @@ from ..dialects.npu import (
     Mac,
     Memory,
     Operand,
+    Pool,
     Program,
+    Vector,
     as_bundle,
 )
 from ..dialects.npu.footprint import reach
+from ..dialects.npu.instructions import TABLE_BYTES
+from ..dialects.npu.vector_check import exceeded_limit
+from ..dialects.npu.vector_steps import CODES
 from ..errors import Error
 from ..simulator.faults import layer_name
 from ..targets import Target, cost
@@ -25,6 +30,7 @@ from ..targets import Target, cost
 WORD_BYTES = 4
 LEAST_STARTUP_CYCLES = 16
 LEAST_LATENCY = 16
+TABLE_MARGIN = 6  # cycles of the start-up in which the vector engine fetches no table
 RECOMPILE = "compile the model again"
 
 
@@ -60,7 +66,11 @@ def _target_rules(target: Target) -> Iterator[tuple[bool, str]]:
     yield dram.bytes_per_cycle <= dram.beat_bytes, "moves at most dram.beat_bytes in a cycle"
     yield dram.latency >= LEAST_LATENCY, f"needs a dram.latency of at least {LEAST_LATENCY}"
     startup = target.engines.startup_cycles
-    yield startup >= LEAST_STARTUP_CYCLES, f"needs {LEAST_STARTUP_CYCLES} engines.startup_cycles"
+    fetches = target.vector.max_tables * max(2 * TABLE_BYTES // row, 4)
+    least = max(LEAST_STARTUP_CYCLES, fetches + TABLE_MARGIN)
+    yield startup >= least, f"needs {least} engines.startup_cycles"
+    is_in_words = target.engines.bytes_per_cycle % WORD_BYTES == 0
+    yield is_in_words, f"needs a multiple of {WORD_BYTES} for engines.bytes_per_cycle"
 
 
 def check_program(program: Program, target: Target) -> None:
@@ -87,6 +97,14 @@ def _lacks(instruction: Instruction, target: Target) -> Iterator[str]:
             yield "its vectors do not span dilated taps"
     if isinstance(instruction, Drain):
         yield from _drain_lacks(instruction)
+    if isinstance(instruction, Vector):
+        if limit := exceeded_limit(instruction, target):
+            yield f"{limit}; {RECOMPILE}"
+        if any(step.zero_points[0] and step.source not in CODES for step in instruction.steps):
+            yield f"it converts from a zero point only in INT8 or INT16; {RECOMPILE}"
+    is_float_pool = isinstance(instruction, Pool) and not instruction.input_dtype.is_integer
+    if is_float_pool and instruction.rescale.zero_point:
+        yield "a pool's float input has no zero point"
     if isinstance(instruction, LoadWeight) and instruction.compressed:
         if len(instruction.shape) > 1:
             yield "it expands weights only into one run"
