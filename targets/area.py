@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from . import cost
 from .schema import Target
 
 UM2_PER_MM2 = 1e6
+STEP_BYTES = 18  # of a decoded step in the vector engine's store
 
 
 class Logic(NamedTuple):
@@ -40,10 +42,13 @@ def logic_gates(target: Target) -> float:
 
 
 def memory_bytes(target: Target) -> int:
-    """The three SRAMs and the instruction buffer, of all cores."""
+    """Of all cores: the SRAMs, and the buffers for instructions, steps, masks and parameters."""
     sram = target.sram
     data = sram.activation_bytes + sram.weight_bytes + sram.accumulator_bytes
-    return target.cores * (data + target.fetch.buffer_bytes)
+    steps = (target.engines.queue_depth + 2) * target.vector.max_steps * STEP_BYTES
+    parameters = cost.parameter_channels(target) * cost.PARAMETER_BYTES
+    buffers = target.fetch.buffer_bytes + steps + cost.mask_bytes(target) + parameters
+    return target.cores * (data + buffers)
 
 
 def area_mm2(target: Target) -> float:

@@ -121,7 +121,7 @@ def test_energy_is_the_counts_times_the_table():
     prices = {"int8_mac_pj": 0.5, "sram_byte_pj": 1, "dram_byte_pj": 100}
     leaks = {"gate_leakage_nw": 0, "sram_byte_leakage_nw": 1000}
     found = report_on(variant(sram=sizes, energy=prices | leaks))
-    code, leaking = 32 + found["program_bytes"], sum(sizes.values()) + 8192
+    code, leaking = 32 + found["program_bytes"], sum(sizes.values()) + 3 * 8192 + 6 * 128 * 18
     picojoules = {
         "array": 16 * 48 * 360 * 0.5,
         "activation_sram": (2 * 16 * 360 + 640) * 2,
@@ -149,7 +149,7 @@ def test_a_slower_clock_gives_fewer_frames_and_leaks_for_longer():
 
 
 def test_area_is_gates_and_memories():
-    memories = (96 + 128 + 64 + 8) * 1024 * 4 / 1e6
+    memories = ((96 + 128 + 64 + 3 * 8) * 1024 + 6 * 128 * 18) * 4 / 1e6
     assert area_mm2(variant(area={"gate_um2": 0})) == pytest.approx(memories)
     assert area_mm2(EDGE32) == pytest.approx(memories + logic_gates(EDGE32) * 0.798 / 1e6)
     assert area_mm2(load_target("edge32x2")) == pytest.approx(2 * area_mm2(EDGE32))
