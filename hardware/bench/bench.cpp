@@ -97,7 +97,8 @@ bool Bench::run(uint64_t cycles, uint64_t stop_bits) {
 void Bench::peek(const char* name, uint8_t* bytes, uint64_t size) const {
   for (uint64_t bank = 0; bank < size / NPU_BANK_BYTES; ++bank) {
     const std::string scope =
-        std::string("TOP.npu_top.u_core.") + name + ".gen_banks[" + std::to_string(bank) + "].u_bank";
+        std::string("TOP.npu_top.u_core.") + name + ".gen_banks[" +
+        std::to_string(bank) + "].u_bank";
     const VerilatedVar* words = parts_->context.scopeFind(scope.c_str())->varFind("words");
     std::memcpy(bytes + bank * NPU_BANK_BYTES, words->datap(), NPU_BANK_BYTES);
   }

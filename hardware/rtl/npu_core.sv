@@ -94,7 +94,9 @@ module npu_core import npu_isa_pkg::*, npu_pkg::*; (
 
   // Their clients, in the order of the arrays below. The array has a reader for each tap.
   typedef enum int {ActVectorRead, ActPoolRead, ActStoreRead, ActMacRead} act_reader_e;
-  typedef enum int {ActLoadWrite, ActVectorWrite, ActPoolWrite, ActStoreWrite, ActWipe} act_writer_e;
+  typedef enum int {
+    ActLoadWrite, ActVectorWrite, ActPoolWrite, ActStoreWrite, ActWipe
+  } act_writer_e;
   typedef enum int {WeightMacRead, WeightVectorRead, WeightStoreRead} weight_reader_e;
   typedef enum int {WeightLoadWrite, WeightWipe} weight_writer_e;
   typedef enum int {AccMacRead, AccStoreRead} acc_reader_e;

@@ -127,7 +127,8 @@ module npu_dispatch import npu_isa_pkg::*, npu_pkg::*; (
         waits = tickets[e].waits;
         held_d |= tickets[e].ports;
       end
-      for (int i = 0; i < EventsMaxWaits; i++) if (i < waits.count) events_d[waits.items[i]] -= 1'b1;
+      for (int i = 0; i < EventsMaxWaits; i++)
+        if (i < waits.count) events_d[waits.items[i]] -= 1'b1;
     end
     if (ends_o != '0) begin
       for (int e = 0; e < EngineCount; e++) if (ends_o[e]) begin

@@ -1,4 +1,4 @@
-// Takes sums out of the accumulators, a chunk of the array's width each cycle, and writes them back.
+// Takes sums out of the accumulators, the array's width in each cycle, and writes them back.
 //
 // Where the sums, the residual and the destination all lie densely, a chunk runs on across pixels.
 

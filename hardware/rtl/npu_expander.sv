@@ -1,4 +1,4 @@
-// Expands compressed weights: a mask with a bit for each byte, and then the bytes that are not zero.
+// Expands compressed weights: a mask with a bit for each byte, then the bytes that are not zero.
 //
 // It first moves the mask from the channel's byte queue into a buffer. Plain weights pass through.
 

@@ -37,7 +37,8 @@ module npu_fetch import npu_isa_pkg::*, npu_pkg::*; (
   localparam int unsigned Width = Lanes * SramLaneBytes;
 
   // So that a program starts soon, transfers begin short and double up to a whole burst.
-  localparam int unsigned FirstBytes = (FetchBurstBytes / 8 + BeatBytes - 1) / BeatBytes * BeatBytes;
+  localparam int unsigned FirstBytes =
+      (FetchBurstBytes / 8 + BeatBytes - 1) / BeatBytes * BeatBytes;
 
   logic [31:0] arrived_q, loop_end_q, filled_q, length_q, longest_q;
   logic busy_q, restarts_q, given_up_q, knows_end_q, begins_q, reads_extra_q, skips_q;

@@ -57,7 +57,8 @@ module npu_issue import npu_isa_pkg::*, npu_pkg::*; (
       if (runs(ScalarKindBarrier)) begin
         meets_cores_q <= scalar_i.barrier.all_cores && EnginesBarrierCycles != 0;
         for (int i = 0; i < EngineCount; i++) begin
-          if (i < scalar_i.barrier.engines.count) awaited_q[scalar_i.barrier.engines.items[i]] <= 1'b1;
+          if (i < scalar_i.barrier.engines.count)
+            awaited_q[scalar_i.barrier.engines.items[i]] <= 1'b1;
         end
       end
     end
@@ -74,7 +75,8 @@ module npu_issue import npu_isa_pkg::*, npu_pkg::*; (
   assign repeats_o = turns_left_q != '0;
   assign jumps_o = issues_o && repeats_o && bundles_left_q == 1;
   assign fault_o = loop_begins_o &&
-                   (bundles_left_q != '0 || scalar_i.loop.count == '0 || scalar_i.loop.bundles == '0);
+                   (bundles_left_q != '0 || scalar_i.loop.count == '0 ||
+                    scalar_i.loop.bundles == '0);
 
   always_ff @(posedge clk_i or negedge rst_ni) begin
     if (!rst_ni) begin
@@ -107,7 +109,8 @@ module npu_issue import npu_isa_pkg::*, npu_pkg::*; (
   logic is_set, writes;
 
   assign is_set = scalar_i.kind == ScalarKindSet;
-  assign register = !valid_i ? register_i : is_set ? scalar_i.set_.register_ : scalar_i.add.register_;
+  assign register = !valid_i ? register_i :
+                    is_set ? scalar_i.set_.register_ : scalar_i.add.register_;
   assign register_value_o = is_set_q[register] ? registers_q[register] : '0;
   assign writes = issues_o && has_scalar_i && (is_set || scalar_i.kind == ScalarKindAdd) &&
                   register != '0;

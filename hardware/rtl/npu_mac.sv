@@ -145,12 +145,14 @@ module npu_mac import npu_isa_pkg::*, npu_pkg::*; (
       arrives_q <= taps[tap] || (ends_pixel && tap >= running.taps);
       if (taps[tap]) begin
         is_used_q <= below(running.bytes);
-        is_read_q <= act_read_o[tap].valid ? below(act_read_o[tap].to) & ~below(act_read_o[tap].from) : '0;
+        is_read_q <= act_read_o[tap].valid ?
+                     below(act_read_o[tap].to) & ~below(act_read_o[tap].from) : '0;
       end else begin
         {is_used_q, is_read_q} <= '0;
       end
       if (arrives_q) begin
-        vector_q <= act_read_data_i[tap] & is_read_q | {ArrayDepth{op.pad_value}} & is_used_q & ~is_read_q;
+        vector_q <= act_read_data_i[tap] & is_read_q |
+                    {ArrayDepth{op.pad_value}} & is_used_q & ~is_read_q;
       end
     end
 

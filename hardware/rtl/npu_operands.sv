@@ -31,7 +31,8 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
     return One << shift_of(dtype);
   endfunction
 
-  function automatic operand_access_t map(operand_t operand, size_x3_t extent, dtype_e dtype, logic writes);
+  function automatic operand_access_t map(operand_t operand, size_x3_t extent, dtype_e dtype,
+                                          logic writes);
     return strided(operand, map_shape(is_blocked(operand), extent, dtype), writes);
   endfunction
 
@@ -64,7 +65,8 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
           load = as_copy(instruction_i);
           operands = 2;
           if (index == 1) access_o = strided(load.destination, shape_of(load.shape), Writes);
-          else if (load.compressed == '0) access_o = strided(load.source, shape_of(load.shape), Reads);
+          else if (load.compressed == '0)
+            access_o = strided(load.source, shape_of(load.shape), Reads);
           else access_o = strided(load.source, one_run(load.compressed), Reads);
         end
         MnemonicConv, MnemonicDepthwise: begin
@@ -111,7 +113,8 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
             access_o = strided(vector.output_, '{vector.shape, bytes_of(vector.dtype)}, Writes);
           end else if (index == inputs + 1) begin
             access_o = if_present(vector.spill_area.present,
-                                  strided(vector.spill_area.value, one_run(vector.spill_bytes), Writes));
+                                  strided(vector.spill_area.value, one_run(vector.spill_bytes),
+                                          Writes));
           end else begin
             access_o = if_present(vector.tables.present, table_of(vector.tables.value, tables_i));
           end
@@ -122,14 +125,17 @@ module npu_operands import npu_isa_pkg::*, npu_pkg::*; (
           unsupported_o = drain.sums_dtype != DtypeI32;
           case (index)
             0: begin
-              if (drain.sums.strides.count != '0) access_o = map(drain.sums, drain.extent, DtypeI32, Reads);
+              if (drain.sums.strides.count != '0)
+                access_o = map(drain.sums, drain.extent, DtypeI32, Reads);
               else access_o = dense(drain.sums, {drain.extent, size_t'(SumBytes)}, Reads);
             end
-            1: access_o = dense(drain.parameters, {One, One, drain.extent[2], size_t'(ParameterBytes)}, Reads);
+            1: access_o = dense(drain.parameters,
+                                {One, One, drain.extent[2], size_t'(ParameterBytes)}, Reads);
             2: access_o = map(drain.destination, drain.extent, drain.dtype, Writes);
             3: begin
               access_o = if_present(drain.residual.present,
-                                    map(drain.residual.value, drain.extent, drain.residual_dtype, Reads));
+                                    map(drain.residual.value, drain.extent,
+                                        drain.residual_dtype, Reads));
             end
             default: access_o = if_present(drain.table_.present, table_of(drain.table_.value, One));
           endcase

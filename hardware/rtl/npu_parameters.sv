@@ -48,10 +48,12 @@ module npu_parameters import npu_isa_pkg::*, npu_pkg::*; (
   always_comb begin
     asks = count_t'(smaller(smaller(FillChannels, 32'(channels) - 32'(fill_channel_q)),
                             total_q - asked_q));
-    if (table_left_q != '0 || (is_ring && asked_q + FillChannels > taken_q + ParameterChannels)) begin
+    if (table_left_q != '0 ||
+        (is_ring && asked_q + FillChannels > taken_q + ParameterChannels)) begin
       asks = '0;
     end
-    read_o = request(asks != '0, op_i.parameters.address + address_t'(fill_channel_q) * ParameterBytes,
+    read_o = request(asks != '0,
+                     op_i.parameters.address + address_t'(fill_channel_q) * ParameterBytes,
                      asks * count_t'(ParameterBytes), op_i.parameters.window);
     if (table_left_q != '0) begin
       read_o = request(1'b1, op_i.table_.value.address + TableBytes - address_t'(table_left_q),
@@ -75,12 +77,14 @@ module npu_parameters import npu_isa_pkg::*, npu_pkg::*; (
       arrives_q <= asks;
       asked_q <= asked_q + place_t'(asks);
       filled_q <= asked_q;
-      fill_channel_q <= fill_channel_q + size_t'(asks) == channels ? '0 : fill_channel_q + size_t'(asks);
+      fill_channel_q <= fill_channel_q + size_t'(asks) == channels ? '0 :
+                        fill_channel_q + size_t'(asks);
     end
   end
 
   always_ff @(posedge clk_i) begin
-    if (table_arrives_q) table_o <= table_t'({read_data_i[8*TableRead-1:0], table_o} >> 8 * TableRead);
+    if (table_arrives_q)
+      table_o <= table_t'({read_data_i[8*TableRead-1:0], table_o} >> 8 * TableRead);
   end
 
   /////////////
@@ -97,7 +101,8 @@ module npu_parameters import npu_isa_pkg::*, npu_pkg::*; (
     if (start_i) begin
       {channel_q, taken_q} <= '0;
       step_q <= size_t'(ArrayWidth);
-      if (channels <= size_t'(ArrayWidth)) step_q <= size_t'({count_t'(ArrayWidth) % count_t'(channels)});
+      if (channels <= size_t'(ArrayWidth))
+        step_q <= size_t'({count_t'(ArrayWidth) % count_t'(channels)});
     end else if (next_i) begin
       taken_q   <= taken_q + place_t'(count_i);
       channel_q <= moved < channels ? moved : ends_run_i ? '0 : moved - channels;

@@ -100,7 +100,7 @@ package npu_pkg;
     return '{address: operand.address, strides: operand.strides.items, shift: '0};
   endfunction
 
-  // Whether a feature map is in NC1HWC0, with a third stride from one block of channels to the next.
+  // Whether a feature map is in NC1HWC0, with a third stride between its blocks of channels.
   function automatic logic is_blocked(operand_t operand);
     return operand.strides.count == 2'd3;
   endfunction
@@ -270,7 +270,8 @@ package npu_pkg;
 
   // Any copy is like a `load_weight` that is not compressed.
   function automatic load_weight_t as_copy(instruction_t instruction);
-    if (instruction.mnemonic == MnemonicLoadWeight) return instruction.body[$bits(load_weight_t)-1:0];
+    if (instruction.mnemonic == MnemonicLoadWeight)
+      return instruction.body[$bits(load_weight_t)-1:0];
     return {instruction.body[$bits(load_act_t)-1:0], size_t'(0)};
   endfunction
 

@@ -128,8 +128,10 @@ module npu_registers import npu_isa_pkg::*, npu_pkg::*; (
         RegPower:         prdata_o <= 1;
         RegReset:         prdata_o <= 32'(reset_q);
         RegStatus: begin
-          prdata_o <= 32'(state_q.is_committed) << StatusCommit | 32'(is_clear_i) << StatusClearSram |
-                      32'(has_firmware_i) << StatusLoadFirmware | 32'(has_faulted_i) << StatusFaulted;
+          prdata_o <= 32'(state_q.is_committed) << StatusCommit |
+                      32'(is_clear_i) << StatusClearSram |
+                      32'(has_firmware_i) << StatusLoadFirmware |
+                      32'(has_faulted_i) << StatusFaulted;
         end
         RegScratch:       prdata_o <= state_q.scratch;
         RegFirmwareBase:  prdata_o <= state_q.shadow.firmware_base;

@@ -35,7 +35,8 @@ module npu_sram_bank #(
       for (int lane = 0; lane < Lanes; lane++) begin
         if (write_strobes_i[lane] != '0) begin
           automatic logic [LaneBytes-1:0][7:0] word = words[Lanes*write_rows_i[lane]+lane];
-          for (int i = 0; i < LaneBytes; i++) if (write_strobes_i[lane][i]) word[i] = write_data_i[lane][i];
+          for (int i = 0; i < LaneBytes; i++)
+            if (write_strobes_i[lane][i]) word[i] = write_data_i[lane][i];
           words[Lanes*write_rows_i[lane]+lane] = word;
         end
       end

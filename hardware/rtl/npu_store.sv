@@ -118,7 +118,8 @@ module npu_store import npu_isa_pkg::*, npu_pkg::*; (
 
   always_ff @(posedge clk_i or negedge rst_ni) begin
     if (!rst_ni) {copied_q, copy_ends_q} <= '0;
-    else {copied_q, copy_ends_q} <= {request(copies, to, count, destination.window), copies && is_last};
+    else {copied_q, copy_ends_q} <= {request(copies, to, count, destination.window),
+                                     copies && is_last};
   end
 
   sram_request_t chunk;
