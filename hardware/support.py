@@ -102,8 +102,8 @@ def _lacks(instruction: Instruction, target: Target) -> Iterator[str]:
             yield f"{limit}; {RECOMPILE}"
         if any(step.zero_points[0] and step.source not in CODES for step in instruction.steps):
             yield f"it converts from a zero point only in INT8 or INT16; {RECOMPILE}"
-    is_float_pool = isinstance(instruction, Pool) and not instruction.input_dtype.is_integer
-    if is_float_pool and instruction.rescale.zero_point:
+    pool = instruction if isinstance(instruction, Pool) else None
+    if pool and pool.rescale.zero_point and not pool.input_dtype.is_integer:
         yield "a pool's float input has no zero point"
     if isinstance(instruction, LoadWeight) and instruction.compressed:
         if len(instruction.shape) > 1:
