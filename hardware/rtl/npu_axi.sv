@@ -32,7 +32,7 @@ module npu_axi import npu_isa_pkg::*, npu_pkg::*; (
     chosen = '0;
     any_read = 1'b0;
     for (int turn = ReadIds; turn > 0; turn--) begin
-      id = 2'((int'(previous_q) + turn) % ReadIds);
+      id = 2'((3'(previous_q) + 3'(turn)) % 3'(ReadIds));
       if (read_i[id].valid) {any_read, chosen} = {1'b1, id};
     end
     for (int i = 0; i < ReadIds; i++) if (read_i[i].valid && read_i[i].first) chosen = 2'(i);

@@ -115,29 +115,34 @@ module npu_dispatch import npu_isa_pkg::*, npu_pkg::*; (
   ports_t held_d;
   logic overflows;
 
+  // Each counter adds up its own changes, so that no path leads through one engine after another.
   always_comb begin
     waits_t waits;
-    signals_t signals;
-    {waits, signals} = '0;
+    logic [EventsCount-1:0][EventsMaxWaits-1:0] taken;
+    logic [EventsCount-1:0][EngineCount-1:0][EventsMaxSignals-1:0] given;
+    logic [31:0] total;
+    {waits, taken, given, total} = '0;
     events_d = events_q;
     held_d = held_q;
     overflows = 1'b0;
-    if (starts_o != '0) begin
-      for (int e = 0; e < EngineCount; e++) if (starts_o[e]) begin
-        waits = tickets[e].waits;
-        held_d |= tickets[e].ports;
-      end
-      for (int i = 0; i < EventsMaxWaits; i++)
-        if (i < waits.count) events_d[waits.items[i]] -= 1'b1;
-    end
-    if (ends_o != '0) begin
-      for (int e = 0; e < EngineCount; e++) if (ends_o[e]) begin
-        signals = tickets[e].signals;
-        held_d &= ~tickets[e].ports;
-        for (int i = 0; i < EventsMaxSignals; i++) if (i < signals.count) begin
-          overflows |= events_d[signals.items[i]] == '1;
-          events_d[signals.items[i]] += 1'b1;
+    if (starts_o != '0 || ends_o != '0) begin
+      for (int e = 0; e < EngineCount; e++) begin
+        if (starts_o[e]) begin
+          waits = tickets[e].waits;
+          held_d |= tickets[e].ports;
         end
+      end
+      for (int i = 0; i < EventsMaxWaits; i++) taken[waits.items[i]][i] = i < waits.count;
+      for (int e = 0; e < EngineCount; e++) begin
+        if (ends_o[e]) held_d &= ~tickets[e].ports;
+        for (int i = 0; i < EventsMaxSignals; i++) begin
+          given[tickets[e].signals.items[i]][e][i] = ends_o[e] && i < tickets[e].signals.count;
+        end
+      end
+      for (int c = 0; c < EventsCount; c++) begin
+        total = 32'(events_q[c]) - $countones(taken[c]) + $countones(given[c]);
+        events_d[c] = total[EventsBits-1:0];
+        overflows |= total[31:EventsBits] != '0;
       end
     end
   end
