@@ -21,8 +21,8 @@ def is_float32(values):
     return isinstance(values, np.ndarray | np.generic) and values.dtype == np.float32
 
 
-def repeats_a_place(indices):
-    places = indices.reshape(-1, indices.shape[-1])
+def repeats_a_place(data, indices):
+    places = indices.reshape(-1, depth := indices.shape[-1]) % data.shape[:depth]
     return len(np.unique(places, axis=0)) < len(places)
 
 
@@ -44,7 +44,7 @@ def suite():
             model.graph.initializer.append(
                 numpy_helper.from_array(np.asarray(values), declared.name)
             )
-        if nodes[0].op_type == "ScatterND" and repeats_a_place(inputs[1]):
+        if nodes[0].op_type == "ScatterND" and repeats_a_place(*inputs[:2]):
             continue  # that is for the host, and onnxruntime may not know the suite's opset
         feeds = {first.name: np.asarray(inputs[0])}
         if case.name == SUITE_IS_WRONG:
@@ -75,3 +75,14 @@ def test_node_suite():
         on_npu += not session.report()["host_ops"]
     assert problems == {}
     assert count > 330 and on_npu >= 0.9 * count
+
+
+def test_a_scattered_mean_counts_the_old_value():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 29]>
+        m (float[2, 2] x) => (float[2, 2] y) <int64[1, 1] at = {1}, float[1, 2] new = {5, 8}> {
+            y = ScatterND <reduction = "mean"> (x, at, new)
+        }""")
+    session = npuc.Session(npuc.compile_model(model, precision="fp16"))
+    (found,) = session.run(None, {"x": np.float32([[1, 2], [3, 4]])})
+    assert found.tolist() == [[1, 2], [4, 6]]
