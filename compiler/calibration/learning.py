@@ -41,7 +41,7 @@ Tensors = dict[SSAValue, Array]
 
 SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
 SECOND_PASS_SAMPLES = 24  # but at least these
-KEPT_VALUES = 200_000_000  # from the first pass, so that the second need not compute them again
+KEPT_VALUES = 100_000_000  # from the first pass, so that the second need not compute them again
 ESTIMATE_DIGITS = 3  # of a range; more would depend on the order of a machine's float sums
 
 
