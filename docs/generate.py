@@ -21,7 +21,8 @@ from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.compiler.pipelines import PIPELINES, all_passes
 from npuc.dialects import nn, npu, tile
 from npuc.dialects.arithmetic import Array
-from npuc.dialects.nn.body import FOLDING, ReduceOp
+from npuc.dialects.expressions import FOLDING
+from npuc.dialects.nn.body_ops import ReduceOp
 from npuc.dialects.records import (
     RecordAttr,
     elided_constants,

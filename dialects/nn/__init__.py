@@ -10,7 +10,7 @@ from ..module import ManifestAttr
 from ..syntax import parse_value
 from . import moves
 from .base import OPS, ConstantOp, Custom, FunctionOp, KernelOp, build, op_type, ops_for
-from .body import ApplyOp, PrimitiveAttr, ReduceOp, TableAttr, YieldOp
+from .body_ops import ApplyOp, PrimitiveAttr, ReduceOp, TableAttr, YieldOp
 from .constraints import Constraints, ConstraintsAttr, constraints_of
 from .elementwise import Lookup, Map
 from .folds import Folds

@@ -1,122 +1,34 @@
 """The body of `nn.map`: a region of `arith`, `math` and `nn` ops, to and from a list of terms."""
 
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import starmap
 from math import copysign
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i1, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
-from xdsl.irdl import (
-    irdl_attr_definition,
-    irdl_op_definition,
-    operand_def,
-    opt_prop_def,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
-from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ..arithmetic import DType
-from ..expressions import FOLDING, REDUCTIONS, Expression, Primitive, Term, suits
-from ..records import RecordAttr
-from ..syntax import INTEGERS, ClauseOp, integers, plain
+from ..expressions import FOLDING, REDUCTIONS, Expression, Primitive, Term
+from ..syntax import integers, plain
+from .body_ops import (
+    ApplyOp,
+    PrimitiveAttr,
+    ReduceOp,
+    TableAttr,
+    YieldOp,
+    dtype_of,
+    require_parameters,
+    require_types,
+)
 from .tensors import ELEMENT_TYPES, require
+
+V = TypeVar("V")
 
 PREDICATES = {Primitive.EQUAL: 1, Primitive.LESS: 4}  # `oeq` and `olt` of `arith.cmpf`
 UNEQUAL = 13  # `une`
-
-
-@irdl_attr_definition
-class PrimitiveAttr(RecordAttr[Primitive]):
-    name = "nn.primitive"
-    record_type = Primitive
-
-
-@irdl_attr_definition
-class TableAttr(RecordAttr[bytes]):
-    name = "nn.table"
-    record_type = bytes
-
-
-@irdl_op_definition
-class ApplyOp(ClauseOp):
-    """In a map's body, a primitive on values of any type: i8, i16, i32, f16 or f32.
-
-    Its arguments have one type. Integers take add, sub, mul, min and max, which saturate to the
-    result's width. Floats take any primitive, whose f32 value is rounded to the result's width.
-    `distance` is `|x - y| - 128` in i8, and `lookup` maps i8 through a `table`, from -128 up.
-    `convert` is `(x - zero_points[0]) * y` in f32, for any `x` and a float `y`; an integer result
-    is rounded, gets `zero_points[1]` and saturates.
-    """
-
-    name = "nn.apply"
-    arguments = var_operand_def()
-    by = prop_def(PrimitiveAttr)
-    zero_points = prop_def(INTEGERS, default_value=integers(0, 0))
-    table = opt_prop_def(TableAttr)
-    result = result_def()
-
-    traits = traits_def(Pure())
-
-    def verify_(self) -> None:
-        primitive, zero_points = self.by.data, plain(self.zero_points)
-        require(primitive not in REDUCTIONS, "a reduction is an nn.reduce")
-        _require_types(primitive, self)
-        require(
-            len(plain(self.table, b"")) == (256 if primitive is Primitive.LOOKUP else 0),
-            "a lookup, and only a lookup, has a table of 256 bytes",
-        )
-        limit = 128 if primitive is Primitive.CONVERT else 0
-        require(
-            len(zero_points) == 2 and all(-limit <= z < max(limit, 1) for z in zero_points),
-            "only a conversion has zero points: two, within INT8",
-        )
-
-
-@irdl_op_definition
-class ReduceOp(ClauseOp):
-    """In a map's body, combines a value along the map's `axis`, `by` add, max or min.
-
-    A sum is in f32, or in i32, which wraps around. The others keep their type.
-    """
-
-    name = "nn.reduce"
-    value = operand_def()
-    by = prop_def(PrimitiveAttr)
-    result = result_def()
-
-    traits = traits_def(Pure())
-
-    def verify_(self) -> None:
-        require(self.by.data in FOLDING, "a reduction is by add, max or min")
-        _require_types(FOLDING[self.by.data], self)
-
-
-@irdl_op_definition
-class YieldOp(ClauseOp):
-    """Ends a region with its result."""
-
-    name = "nn.yield"
-    value = operand_def()
-
-    traits = traits_def(IsTerminator(), Pure())
-
-
-def _dtype(value: SSAValue) -> DType:
-    if value.type is f32:
-        return DType.F32
-    found = [dtype for dtype, element in ELEMENT_TYPES.items() if element == value.type]
-    require(found, "a map's body computes in f32, f16, i32, i16 or i8")
-    return found[0]
-
-
-def _require_types(primitive: Primitive, op: Operation) -> None:
-    dtype, sources = _dtype(op.results[0]), [_dtype(value) for value in op.operands]
-    if not suits(primitive, dtype, sources):
-        raise VerifyException(f"{primitive} cannot give {dtype} from ({', '.join(sources)})")
 
 
 @cache
@@ -158,6 +70,10 @@ def _scalar(value: float, sign: float, dtype: DType) -> Attribute:
     return IntegerAttr(int(value), kind) if dtype.is_integer else FloatAttr(value, kind)
 
 
+def _constant(term: Term) -> Attribute:
+    return _scalar(float(term.value), copysign(1, term.value), term.dtype)
+
+
 def _operation(term: Term, operands: list[SSAValue], is_stock: bool = True) -> Operation:
     result = ELEMENT_TYPES[term.dtype]
     if term.primitive in REDUCTIONS:
@@ -168,8 +84,7 @@ def _operation(term: Term, operands: list[SSAValue], is_stock: bool = True) -> O
         return ApplyOp.of(operands, result=result, by=by, zero_points=zero_points, table=table)
     if term.primitive in PREDICATES:
         return _comparison(PREDICATES[term.primitive], operands)
-    scalar = float(term.value), copysign(1, term.value), term.dtype
-    value = {} if operands else {"value": _scalar(*scalar)}
+    value = {} if operands else {"value": _constant(term)}
     kind = _op_types()[term.primitive]
     return kind.create(operands=operands, result_types=[result], properties=value)
 
@@ -181,13 +96,26 @@ def _comparison(predicate: int, operands: list[SSAValue]) -> Operation:
     return arith.CmpfOp.create(operands=operands, result_types=[i1], properties=properties)
 
 
-def region_of(body: Expression, inputs: int) -> Region:
+def _is_stock(term: Term, sources: list[DType]) -> bool:
+    """Whether `arith` or `math` has an op for it."""
+    return {term.dtype, *sources} == {DType.F32} and term.primitive is not Primitive.CONVERT
+
+
+def _input_types(body: Expression) -> dict[int, DType]:
+    return {int(term.value): term.dtype for term in body if term.primitive is Primitive.INPUT}
+
+
+def _write(block: Block, body: Expression) -> None:
     """A comparison is an `i1` here, which is converted wherever a term takes it as a number."""
-    types = {int(t.value): ELEMENT_TYPES[t.dtype] for t in body if t.primitive is Primitive.INPUT}
-    block, values = Block(arg_types=[types.get(k, f32) for k in range(inputs)]), list[SSAValue]()
+    values: list[SSAValue] = []
+
+    def append(op: Operation) -> None:
+        if op.parent:  # the block is first read under an `ImplicitBuilder`, which takes new ops
+            op.detach()
+        block.add_op(op)
 
     def add(op: Operation) -> SSAValue:
-        block.add_op(op)
+        append(op)
         return op.results[0]
 
     def number(value: SSAValue) -> SSAValue:
@@ -204,8 +132,7 @@ def region_of(body: Expression, inputs: int) -> Region:
         if term.primitive is Primitive.INPUT:
             values.append(block.args[int(term.value)])
             continue
-        is_stock = all(t.dtype is DType.F32 for t in (term, *(body[k] for k in term.operands)))
-        is_stock &= term.primitive is not Primitive.CONVERT
+        is_stock = _is_stock(term, [body[k].dtype for k in term.operands])
         kinds = [
             truth if term.primitive is Primitive.SELECT and is_stock else number,
             number,
@@ -213,12 +140,52 @@ def region_of(body: Expression, inputs: int) -> Region:
         ]
         operands = [kind(values[k]) for kind, k in zip(kinds, term.operands, strict=False)]
         values.append(add(_operation(term, operands, is_stock)))
-    block.add_op(YieldOp.of(number(values[-1])))
-    return Region(block)
+    append(YieldOp.of(number(values[-1])))
+
+
+class Body(Block):
+    """A block that gets the ops for its `terms` only once something looks at them.
+
+    Passes rebuild a map many times, and read just its kernel. From that first look on, the ops
+    alone count, so that they can be edited as in any block.
+    """
+
+    def __init__(self, terms: Expression, inputs: int) -> None:
+        self.terms: Expression | None = terms
+        self.inputs = inputs
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_args", "_first_op", "_last_op") or (terms := self.terms) is None:
+            raise AttributeError(name)
+        self.terms, types = None, _input_types(terms)
+        super().__init__(
+            arg_types=[ELEMENT_TYPES[types.get(k, DType.F32)] for k in range(self.inputs)]
+        )
+        _write(self, terms)
+        return getattr(self, name)
+
+    def drop_all_references(self) -> None:
+        if self.terms is None:
+            super().drop_all_references()
+        self.parent = None
+
+    def erase(self, safe_erase: bool = True) -> None:
+        if self.terms is None:
+            super().erase(safe_erase)
+
+
+def region_of(body: Expression, inputs: int) -> Region:
+    return Region(Body(body, inputs))
+
+
+def inputs_of(block: Block) -> int:
+    return block.inputs if isinstance(block, Body) and block.terms else len(block.args)
 
 
 def state_of(block: Any) -> object:
     """All that its expression derives from. Passes ask all the time, so it skips xDSL's getters."""
+    if getattr(block, "terms", None):
+        return block
     found, op = list[object](), block._first_op
     while op is not None:
         found += op, op._operands, *op.properties.values()
@@ -254,17 +221,17 @@ def _sources(op: Operation) -> tuple[SSAValue, ...]:
 
 def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
     if isinstance(value, BlockArgument):
-        return Term(Primitive.INPUT, value=value.index, dtype=_dtype(value))
+        return Term(Primitive.INPUT, value=value.index, dtype=dtype_of(value))
     op = cast(Operation, value.owner)
     if isinstance(op, ReduceOp):
         op.verify_()
-        return Term(FOLDING[op.by.data], operands, dtype=_dtype(value))
+        return Term(FOLDING[op.by.data], operands, dtype=dtype_of(value))
     if isinstance(op, ApplyOp):
         op.verify_()
         zero_points, table = tuple(plain(op.zero_points)), plain(op.table, b"")
-        return Term(op.by.data, operands, 0, _dtype(value), zero_points, table)
+        return Term(op.by.data, operands, 0, dtype_of(value), zero_points, table)
     require(
-        not operands or _dtype(op.operands[-1]) is DType.F32,
+        not operands or dtype_of(op.operands[-1]) is DType.F32,
         "a map's body computes in f32, but for nn.apply and nn.reduce",
     )
     if (predicate := _predicate(value)) is not None:
@@ -274,26 +241,64 @@ def _term(value: SSAValue, operands: tuple[int, ...]) -> Term:
     if not (primitive := _primitives().get(type(op))):
         names = ", ".join(kind.name for kind in (*_primitives(), ReduceOp, ApplyOp))
         raise VerifyException(f"a map's body cannot hold {op.name}; it takes {names}, arith.cmpf")
-    return Term(primitive, operands, plain(op.properties.get("value"), 0), _dtype(value))
+    return Term(primitive, operands, plain(op.properties.get("value"), 0), dtype_of(value))
+
+
+def _depth_first(result: V, reads: Callable[[V], Sequence[V]]) -> dict[V, tuple[int, ...]]:
+    """What `result` needs, from left to right, each with the positions of its operands."""
+    places: dict[V, int] = {}
+    found: dict[V, tuple[int, ...]] = {}
+    pending = [result]
+    while pending:
+        operands = reads(value := pending.pop())
+        if missing := [operand for operand in operands if operand not in places]:
+            pending += [value, *reversed(missing)]
+        elif value not in places:
+            found[value] = tuple([places[operand] for operand in operands])
+            places[value] = len(places)
+    return found
+
+
+class _Read(tuple[Term, ...]):
+    """An expression as `expression_of` gives it, which another body would give back unchanged."""
 
 
 def expression_of(block: Block) -> Expression:
     """The terms that the result needs, depth-first and from left to right."""
+    if isinstance(block, Body) and block.terms:
+        return block.terms if isinstance(block.terms, _Read) else _as_read(block.terms)
     if not isinstance(end := block.last_op, YieldOp):
         raise VerifyException("a map's body ends with nn.yield")
     reads: dict[SSAValue, tuple[SSAValue, ...]] = dict.fromkeys(block.args, ())
     for op in block.ops:
         require(reads.keys() >= {*op.operands}, "a map's body reads only its own, earlier values")
         reads |= dict.fromkeys(op.results, _sources(op))
-    places: dict[SSAValue, int] = {}
-    terms: list[Term] = []
-    pending = [_unconverted(end.value)]
-    while pending:
-        value = pending.pop()
-        operands = reads[value]
-        if missing := [operand for operand in operands if operand not in places]:
-            pending += [value, *reversed(missing)]
-        elif value not in places:
-            places[value] = len(terms)
-            terms.append(_term(value, tuple(places[operand] for operand in operands)))
-    return tuple(terms)
+    return _Read(starmap(_term, _depth_first(_unconverted(end.value), reads.__getitem__).items()))
+
+
+def _as_read(body: Expression) -> Expression:
+    """What the ops for `body` would give back, under the same checks."""
+    types, firsts = _input_types(body), dict[float, int]()
+    same = [
+        firsts.setdefault(term.value, k) if term.primitive is Primitive.INPUT else k
+        for k, term in enumerate(body)
+    ]
+    reads, terms = [[same[k] for k in term.operands] for term in body], list[Term]()
+    for k, operands in _depth_first(same[-1], reads.__getitem__).items():
+        term, sources = body[k], [terms[operand].dtype for operand in operands]
+        primitive, dtype = term.primitive, term.dtype
+        if primitive is Primitive.INPUT:
+            terms.append(Term(primitive, (), int(term.value), types[int(term.value)]))
+        elif primitive is Primitive.CONSTANT:
+            terms.append(Term(primitive, (), plain(_constant(term)), dtype))
+        elif primitive in REDUCTIONS:
+            require_types(primitive, dtype, sources)
+            terms.append(Term(primitive, operands, 0, dtype))
+        elif _is_stock(term, sources):
+            terms.append(Term(primitive, operands))
+        else:
+            zero_points = tuple(plain(integers(*term.zero_points)))
+            require_types(primitive, dtype, sources)
+            require_parameters(primitive, zero_points, term.table)
+            terms.append(Term(primitive, operands, 0, dtype, zero_points, term.table))
+    return _Read(terms)

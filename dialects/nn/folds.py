@@ -12,11 +12,19 @@ from .base import KernelOp
 from .kernels import Constant, Kernel
 from .movement import Move, Reshape
 from .pooling import Pool
-from .rewriting import Builder, constant_of, reshape_source, rule, shape_of, transposition_of
+from .rewriting import (
+    COMPUTED,
+    Builder,
+    constant_of,
+    reshape_source,
+    rule,
+    shape_of,
+    transposition_of,
+)
 from .tensors import Tensor
 
 
-@rule(Kernel)
+@rule(*COMPUTED)
 def fold_constants(op: KernelOp, kernel: Kernel, build: Builder) -> SSAValue | None:
     known = [array for value in op.inputs if (array := constant_of(value)) is not None]
     if not known or len(known) < len(op.inputs):

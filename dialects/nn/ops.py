@@ -23,7 +23,7 @@ from ..records import RecordAttr
 from ..syntax import INTEGER, INTEGERS, NUMBER, integer, integers, number, plain
 from ..windows import Normalization, PoolKind
 from .base import KernelOp, constant, derived, parameter
-from .body import expression_of, region_of, state_of
+from .body import expression_of, inputs_of, region_of, state_of
 from .elementwise import Lookup, Map
 from .movement import Move, Piece, Reshape, Stack
 from .pooling import Lrn, Pool
@@ -96,7 +96,7 @@ class MapOp(_InFloat32):
     @derived
     def kernel(self) -> Map:
         block, (*sources, result) = self.body.block, self.conversions()
-        require(len(block.args) == len(sources), "the body needs an argument for each source")
+        require(inputs_of(block) == len(sources), "the body needs an argument for each source")
         converts = any(source != Rescale() for source in sources)
         return Map(expression_of(block), plain(self.axis), tuple(sources) * converts, result)
 

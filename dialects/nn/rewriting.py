@@ -4,29 +4,30 @@ import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar, cast
+from functools import cache
+from itertools import chain
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
-    PatternRewriter,
-    PatternRewriteWalker,
-    RewritePattern,
-)
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.traits import HasCanonicalizationPatternsTrait
+from xdsl.transforms.canonicalize import CanonicalizationRewritePattern
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..arithmetic import Array
 from ..locations import Origin, describe
 from ..module import segments
 from . import moves
-from .base import ConstantOp, KernelOp, ops_for
+from .base import ConstantOp, Custom, KernelOp, ops_for
 from .constraints import constraints_of
+from .elementwise import Lookup, Map
 from .kernels import Constant, Kernel
-from .movement import Move, Reshape
-from .pooling import Pool
-from .products import Conv
+from .movement import Move, Reshape, Stack
+from .pooling import Lrn, Pool
+from .products import Conv, Product
 from .tensors import Layout, Shape, Tensor
 
 Axes = tuple[int, ...]
@@ -35,6 +36,9 @@ K = TypeVar("K", bound=Kernel)
 PLANNED = "nn.planned"  # marks a segment whose ops must stay as they are
 SCHEDULE = "schedule"  # a back end's choices for an op
 REARRANGING = (Move, Reshape)
+POINTWISE = (Map, Lookup, Custom)
+COMPUTED = (*REARRANGING, *POINTWISE, Product, Pool, Lrn, Stack)  # all kernels but constants
+CANONICALIZATION = CanonicalizationRewritePattern()  # each op's own patterns
 
 
 def producer(value: SSAValue, *kinds: type[Kernel]) -> KernelOp | None:
@@ -214,35 +218,70 @@ Rewrite = Callable[[KernelOp, K, Builder], SSAValue | None]
 
 @dataclass(frozen=True)
 class Rule(RewritePattern, Generic[K]):
-    """A pattern on one kind of kernel. `rewrite` builds the op's replacement, or declines."""
+    """A pattern on some `kind` of kernel. `rewrite` builds the op's replacement, or declines."""
 
-    kind: type[K]
+    kind: type[K] | tuple[type[K], ...]
     rewrite: Rewrite[K]
 
+    def suits(self, op: type[Operation]) -> bool:
+        return issubclass(op, KernelOp) and issubclass(op.KERNEL, self.kind)
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, KernelOp) or not issubclass(op.KERNEL, self.kind):
-            return
-        if isinstance(op.parent_op(), func.FuncOp):
-            builder = Builder(rewriter)
-            if (value := self.rewrite(op, cast(K, op.kernel), builder)) is not None:
-                builder.commit(op, value)
+        if self.suits(type(op)) and isinstance(op.parent_op(), func.FuncOp):
+            self.apply(op, rewriter)
+
+    def apply(self, op: Any, rewriter: PatternRewriter) -> None:
+        builder = Builder(rewriter)
+        if (value := self.rewrite(op, op.kernel, builder)) is not None:
+            builder.commit(op, value)
 
 
-def rule(kind: type[K]) -> Callable[[Rewrite[K]], Rule[K]]:
-    return lambda rewrite: Rule(kind, rewrite)
+def rule(*kinds: type[K]) -> Callable[[Rewrite[K]], Rule[K]]:
+    return lambda rewrite: Rule(kinds, rewrite)
 
 
-@dataclass(eq=False, repr=False)
-class _Walker(PatternRewriteWalker):
-    """Starts from ops of the `kinds` alone. Most of a graph's are constants, or in maps' bodies."""
+class _Walker(PatternRewriteWalker, RewritePattern):
+    """Tries on each op of a segment just the patterns for its type, and enters no region."""
 
-    kinds: tuple[type[Kernel], ...] = (Kernel,)
+    def __init__(
+        self, patterns: Sequence[RewritePattern], once: bool, backwards: bool, erase_dead: bool
+    ) -> None:
+        super().__init__(self, apply_recursively=not once, walk_reverse=backwards)
+        self.patterns, self.erase_dead = patterns, erase_dead
+        self.rewrites_for = cache(self._rewrites_for)
+
+    def _rewrites_for(self, kind: type[Operation]) -> list[Callable[[Any, PatternRewriter], None]]:
+        traits = kind.get_traits_of_type(HasCanonicalizationPatternsTrait)
+        own = [pattern for trait in traits for pattern in trait.get_patterns(kind)]
+        groups = (own if x is CANONICALIZATION else [x] for x in self.patterns)
+        return [
+            pattern.apply if isinstance(pattern, Rule) else pattern.match_and_rewrite
+            for pattern in chain(*groups)
+            if not isinstance(pattern, Rule) or pattern.suits(kind)
+        ]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if self.erase_dead and is_trivially_dead(op):
+            rewriter.erase(op)
+        for rewrite in self.rewrites_for(type(op)):
+            if not rewriter.has_done_action:
+                rewrite(op, rewriter)
 
     def _populate_worklist(self, op: Operation | Region | Block) -> None:
-        ops = cast(Region, op).block.ops
+        ops = ops_in(cast(Region, op).block)
         for child in ops if self.walk_reverse else reversed(ops):
-            if not isinstance(child, KernelOp) or issubclass(child.KERNEL, self.kinds):
+            if self.rewrites_for(type(child)) or (self.erase_dead and _may_die(child)):
                 self._worklist.push(child)
+
+    def _handle_operation_removal(self, op: Operation) -> None:
+        if self.apply_recursively:
+            self._add_operands_to_worklist(op.operands)
+        self._worklist.remove(op)
+
+
+def _may_die(op: Operation) -> bool:
+    """Most ops are weights in use, which come up again when they lose their reader."""
+    return not isinstance(op, ConstantOp) or op.result.first_use is None
 
 
 def apply_rules(
@@ -253,15 +292,19 @@ def apply_rules(
     erase_dead: bool = False,
 ) -> None:
     """Applies the first rule that matches to each op, until none does or, with `once`, once."""
-    pattern = GreedyRewritePatternApplier(list(rules), dce_enabled=erase_dead)
-    kinds = tuple(
-        cast(Rule[Kernel], x).kind if isinstance(x, Rule) and not erase_dead else Kernel
-        for x in rules
-    )
-    walker = _Walker(pattern, apply_recursively=not once, walk_reverse=backwards, kinds=kinds)
+    walker = _Walker(rules, once, backwards, erase_dead)
     for segment in nn_segments(module):
         if walker.rewrite_region(segment.body):
             segment.update_function_type()
+
+
+def ops_in(block: Any) -> list[Operation]:
+    """As `list(block.ops)`, but several times faster."""
+    found, op = list[Operation](), block._first_op
+    while op is not None:
+        found.append(op)
+        op = op._next_op
+    return found
 
 
 def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
@@ -270,7 +313,7 @@ def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
         segment
         for segment in segments(module)
         if PLANNED not in segment.attributes
-        and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in segment.body.block.ops)
+        and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in ops_in(segment.body.block))
     ]
 
 
@@ -279,7 +322,7 @@ def watching_pins(module: ModuleOp) -> Generator[None]:
     """Warns of each schedule that a pass drops before the planner has seen it."""
 
     def pinned() -> list[KernelOp]:
-        ops = (op for segment in nn_segments(module) for op in segment.body.ops)
+        ops = (op for segment in nn_segments(module) for op in ops_in(segment.body.block))
         return [op for op in ops if SCHEDULE in op.attributes and isinstance(op, KernelOp)]
 
     before = [(op, op.attributes[SCHEDULE], describe(op)) for op in pinned()]

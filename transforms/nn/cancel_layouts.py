@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.nn import Tensor
 from ...dialects.nn.rewriting import (
+    POINTWISE,
     REARRANGING,
     Builder,
     apply_rules,
@@ -135,7 +136,7 @@ def _sink_pointwise(op: nn.KernelOp, kernel: nn.Conv, build: Builder) -> SSAValu
     return build.transpose(build.op(kernel, [found[0]], result, op.origin), found[1])
 
 
-@rule(nn.Kernel)
+@rule(*REARRANGING, *POINTWISE, nn.Conv)
 def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
     if isinstance(kernel, nn.Reshape):
         if not transposition_of(reshape_source(op.result)):
@@ -147,9 +148,7 @@ def sink(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
         return merge_transpositions(op, build)
     if isinstance(kernel, nn.Conv):
         return _sink_pointwise(op, kernel, build)
-    if isinstance(kernel, nn.Pointwise | nn.Move):
-        return _sink(op, leader(op), build)
-    return None
+    return _sink(op, leader(op), build)
 
 
 def _wanted_axes(argument: SSAValue) -> Axes | None:

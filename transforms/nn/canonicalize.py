@@ -1,6 +1,7 @@
 """Simplifies `nn` graphs: dead and repeated ops, constants, copies, and moves of moves."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -8,15 +9,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
-from xdsl.transforms.canonicalize import CanonicalizationRewritePattern
 from xdsl.transforms.common_subexpression_elimination import CSEDriver
 
 from ...dialects import nn
 from ...dialects.expressions import Primitive
 from ...dialects.nn.rewriting import (
+    CANONICALIZATION,
     Builder,
     annotate,
     apply_rules,
+    constant_of,
     nn_segments,
     producer,
     rule,
@@ -112,12 +114,20 @@ def broadcast_last(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue 
     return build.op(nn.moves.broadcast(shape, op.tensor.shape), [small], op.tensor)
 
 
+def _is_tidy(kernel: nn.Map, operands: Sequence[SSAValue]) -> bool:
+    """Whether it computes, has no term twice, and reads each operand: none twice, and no scalar."""
+    reads = sum(term.primitive is Primitive.INPUT for term in kernel.body)
+    return len(operands) == len(set(operands)) == reads < len(kernel.body) == len(
+        set(kernel.body)
+    ) and not any(constant_of(x) is not None and nn.Tensor.of(x).size == 1 for x in operands)
+
+
 @rule(nn.Map)
 def tidy_map(op: nn.KernelOp, kernel: nn.Map, build: Builder) -> SSAValue | None:
     if kernel.axis is not None and bodies.domain(op)[kernel.axis] == 1:
         flat = replace(kernel, body=bodies.without_reductions(kernel.body), axis=None)
         return build.op(flat, op.inputs, op.tensor, op.origin)
-    if not bodies.is_plain(op):
+    if _is_tidy(kernel, op.inputs) or not bodies.is_plain(op):
         return None
     tidy, operands = bodies.join([op])
     if not operands:
@@ -160,8 +170,7 @@ def simplify(module: ModuleOp, *more: RewritePattern) -> None:
     """The ops' own canonicalization patterns, ours and `more`, with xDSL's DCE and CSE."""
     cse = None
     while not cse or cse.merged:
-        own = CanonicalizationRewritePattern()
-        apply_rules(module, own, compose_moves, tidy_map, *more, erase_dead=True)
+        apply_rules(module, CANONICALIZATION, compose_moves, tidy_map, *more, erase_dead=True)
         cse = _Cse()
         for segment in nn_segments(module):
             cse.simplify(segment.body)

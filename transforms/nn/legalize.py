@@ -17,6 +17,7 @@ from ...dialects import nn
 from ...dialects.nn import Shape, Tensor, moves
 from ...dialects.nn.folds import fold_reshapes
 from ...dialects.nn.rewriting import (
+    POINTWISE,
     Builder,
     annotate,
     apply_rules,
@@ -83,9 +84,9 @@ def _group_map_axes(shapes: Sequence[Shape], domain: Shape, axis: int | None) ->
     return groups
 
 
-@rule(nn.Kernel)
+@rule(*POINTWISE, nn.Lrn)
 def legalize_map(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
-    if _is_legal(op) or not isinstance(kernel, nn.Pointwise | nn.Lrn):
+    if _is_legal(op):
         return None
     domain = bodies.domain(op)
     axis = kernel.axis if isinstance(kernel, nn.Map) else None
@@ -168,11 +169,9 @@ def legalize_move(op: nn.KernelOp, kernel: nn.Move, build: Builder) -> SSAValue 
     return build.reshape(parts.assemble(build, new, result, kernel.fill, op.origin), shape)
 
 
-@rule(nn.Kernel)
+@rule(*POINTWISE, nn.Move)
 def adopt_shape(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
     """Works under the shape that the leading operand is stored in, so that reshapes cancel."""
-    if not isinstance(kernel, nn.Pointwise | nn.Move):
-        return None
     lead = op.inputs[leader(op)]
     stored = shape_of(reshape_source(lead))
     if len(stored) != RANK:

@@ -79,7 +79,7 @@ def _as_part(chain: Sequence[nn.KernelOp]) -> Part | None:
     return part
 
 
-@rule(nn.Kernel)
+@rule(*REARRANGING)
 def collapse_chain(op: nn.KernelOp, kernel: nn.Kernel, build: Builder) -> SSAValue | None:
     if not any(producer(value, *REARRANGING) for value in op.operands):
         return None

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.arithmetic import DType
 from ...dialects.expressions import REDUCTIONS, Expression, Primitive, Term, evaluate
-from ...dialects.nn.rewriting import Builder, apply_rules, is_private, rule
+from ...dialects.nn.rewriting import REARRANGING, Builder, apply_rules, is_private, rule
 from ..nn.bodies import live
 from .encoding import Encoding
 from .graph import keeps_values
@@ -79,7 +79,7 @@ def round_in_producer(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAV
     return builder.op(producer.kernel, inputs, replace(producer.tensor, quantization=grid), origin)
 
 
-@rule(nn.Kernel)
+@rule(*REARRANGING, nn.Pool)
 def carry_grid(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue | None:
     """Moved values stay on their grid."""
     if (

@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
-from ...dialects.nn.rewriting import Builder, apply_rules, producer, rule
+from ...dialects.nn.rewriting import POINTWISE, Builder, apply_rules, producer, rule
 
 CODES = np.arange(-128, 128, dtype=np.int8)
 
@@ -23,7 +23,7 @@ def _as_table(value: SSAValue) -> tuple[SSAValue, Array]:
     return value, CODES
 
 
-@rule(nn.Kernel)
+@rule(*POINTWISE)
 def to_one_table(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue | None:
     earlier = [found for value in op.inputs if (found := producer(value, nn.Lookup))]
     is_map = isinstance(kernel, nn.Custom) or (isinstance(kernel, nn.Map) and kernel.axis is None)
