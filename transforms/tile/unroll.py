@@ -28,7 +28,8 @@ class UnrollPass(ModulePass):
         target = target_of(op)
         for segment in segments(op):
             rings = new_rings(target)
-            loops = [loop for loop in segment.walk() if isinstance(loop, ops.LoopOp)]
+            work = (child for child in segment.body.ops if not isinstance(child, ops.LayerOp))
+            loops = [x for child in work for x in child.walk() if isinstance(x, ops.LoopOp)]
             for loop in track(loops, "Unrolling"):
                 unrolled = unroll(loop, target, rings)
                 unrolled.location = loop.location
