@@ -4,13 +4,16 @@ import os
 import signal
 
 
-def _end_on_interrupt() -> None:
+def _prepare() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from .deferred_methods import defer_dataclass_methods
+
+    defer_dataclass_methods()
 
 
 def npuc() -> int:
-    _end_on_interrupt()
+    _prepare()
     # By default, the threads of NumPy's BLAS spin on every core for 2**26 cycles after a product.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     from .cli import main
@@ -19,7 +22,7 @@ def npuc() -> int:
 
 
 def npu_opt() -> int:
-    _end_on_interrupt()
+    _prepare()
     from .opt import main
 
     return main()

@@ -103,8 +103,9 @@ def test_a_command_imports_only_what_it_needs(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(TWO_OPS), "m.onnx")
     np.save("x.npy", np.ones((1, 8), np.float32))
     Path("m.mlir").write_text("builtin.module {}")
+    compiling = {"npuc.runtime", "npuc.simulator", "npuc.frontend.tflite", "xdsl.dialects.arith"}
     for tool, line, unused in [
-        ("cli.run", "compile m.onnx --precision fp16 -o m.npu", {"npuc.runtime", "npuc.simulator"}),
+        ("cli.run", "compile m.onnx --precision fp16 -o m.npu", compiling),
         ("cli.run", "run m.npu --input x.npy -o y.npz", {"onnx", "npuc.dialects.nn"}),
         ("opt.main", "m.mlir -p nn-optimize", {"onnx", "npuc.runtime", "npuc.simulator"}),
     ]:
