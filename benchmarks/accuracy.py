@@ -34,14 +34,14 @@ from calibration import Inputs, Reader
 from onnxruntime.quantization import CalibrationMethod, quantize_static
 
 import npuc
-from npuc.compiler.calibration import gains, learning, ranges, rounding, statistics
+from npuc.compiler.calibration import gains, learning, moments, ranges, rounding, statistics
 from npuc.compiler.distance import Distance
 from npuc.compiler.driver import load_model, quantize_model
 from npuc.samples import load_samples
 from npuc.simulator.interpreter import interpret, manifest_for
 
 DIGITS = Path(npuc.__file__).parent / "tools" / "digits"
-TUNABLE = (gains, learning, ranges, rounding, statistics)
+TUNABLE = (gains, learning, moments, ranges, rounding, statistics)
 METHODS = (CalibrationMethod.MinMax, CalibrationMethod.Percentile, CalibrationMethod.Entropy)
 SIDE = 32  # of a drawn image
 

@@ -5,14 +5,15 @@ from the ONNX model. Its interpreter shows every layer, and the binary confirms 
 """
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
@@ -33,7 +34,6 @@ from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, 
 from ..transforms.quantize.quantize import Lowering, Recipe
 from .calibration.digest import is_digest_of
 from .calibration.scores import REACH
-from .calibration.statistics import observe
 from .distance import Distance
 from .driver import prepare
 
@@ -147,10 +147,8 @@ class Comparison:
                 self.first_tensors[f"float/{layer.tensor}"] = expected[real]
                 self.first_tensors[f"compiled/{layer.tensor}"] = decoded
 
-        reference = observe(
-            self._float, {**self._states[0], **inputs}, expected.__setitem__, interpret
-        )
-        outputs = observe(self._quantized, {**self._states[1], **inputs}, see, interpret)
+        reference = _observe(self._float, {**self._states[0], **inputs}, expected.__setitem__)
+        outputs = _observe(self._quantized, {**self._states[1], **inputs}, see)
         self._states = [self._loadable.manifest.states_after(x) for x in (reference, outputs)]
         if is_first:
             self._confirm(inputs, outputs)
@@ -166,6 +164,23 @@ class Comparison:
                 distance.add(outputs[name], simulated)
             if distance.sqnr_db < AGREEMENT_DB:
                 raise Error(MISMATCH)
+
+
+def _observe(
+    module: ModuleOp, inputs: Tensors, see: Callable[[SSAValue, Array], None]
+) -> dict[str, Array]:
+    """Runs one pass, and shows `see` each tensor that an op reads or makes, once."""
+    arguments: set[SSAValue] = set()
+
+    def see_op(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> None:
+        for value, values in zip(op.inputs, operands, strict=True):
+            if isinstance(value, BlockArgument) and value not in arguments:
+                arguments.add(value)
+                see(value, values)
+        see(op.result, result)
+
+    with np.errstate(all="ignore"):
+        return interpret(module, inputs, see_op)
 
 
 def original_of(model: str | Path, loadable: Loadable) -> ModuleOp:

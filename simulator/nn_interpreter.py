@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
 from ..dialects.locations import refusal
+from ..dialects.windows import Window
 from ..progress import track
 
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
@@ -23,18 +24,23 @@ LONG_RUN_VALUES = 1 << 26  # a run that computes more shows its progress
 
 
 def evaluate(op: nn.KernelOp, operands: Sequence[Array]) -> Array:
-    kernel, tensor = op.kernel, op.tensor
+    return evaluate_kernel(op.kernel, operands, op.tensor)
+
+
+def evaluate_kernel(kernel: nn.Kernel, operands: Sequence[Array], tensor: nn.Tensor) -> Array:
     largest = max([tensor.size, *(x.size for x in operands)])
     if largest > MAP_VALUES and isinstance(kernel, nn.Map):
         return _in_blocks(kernel, operands, tensor)
     if largest <= BAND_VALUES or not isinstance(kernel, nn.Conv | nn.Pool):
-        return _on_grid(kernel.evaluate(operands, tensor), tensor)
+        return on_grid(kernel.evaluate(operands, tensor), tensor)
     result, height = np.empty(tensor.shape, tensor.dtype.numpy), tensor.shape[1]
     step = max(height * BAND_VALUES // largest, 1)
     for first in range(0, height, step):
         band = result[:, first : first + step]
-        part, inputs = _for_rows(kernel, operands, first, band.shape[1])
-        band[...] = _on_grid(part.evaluate(inputs, replace(tensor, shape=band.shape)), tensor)
+        window, taken = window_for_rows(kernel.window, range(first, first + band.shape[1]))
+        inputs = [operands[0][:, taken], *(x[:, first : first + step] for x in operands[1:])]
+        part = replace(kernel, window=window)
+        band[...] = on_grid(part.evaluate(inputs, replace(tensor, shape=band.shape)), tensor)
     return result
 
 
@@ -50,9 +56,7 @@ def _in_blocks(kernel: nn.Map, operands: Sequence[Array], tensor: nn.Tensor) -> 
     result = np.empty(tensor.shape, tensor.dtype.numpy)
     for box in product(*cuts):
         inputs = [_within(x, box) for x in operands]
-        result[box] = _on_grid(
-            kernel.evaluate(inputs, tensor.with_shape(result[box].shape)), tensor
-        )
+        result[box] = on_grid(kernel.evaluate(inputs, tensor.with_shape(result[box].shape)), tensor)
     return result
 
 
@@ -63,18 +67,14 @@ def _within(x: Array, box: Sequence[slice]) -> Array:
     ]
 
 
-def _for_rows(
-    kernel: nn.Conv | nn.Pool, operands: Sequence[Array], first: int, count: int
-) -> tuple[nn.Kernel, list[Array]]:
-    """The kernel and operands that give only these rows of the result."""
-    inputs = [x[:, first : first + count] if x.shape[1] > 1 else x for x in operands]
-    window = kernel.window
-    top = first * window.stride[0] - window.pad[0]
-    inputs[0] = operands[0][:, max(top, 0) : max(top + window.extent(0, count), 0)]
-    return replace(kernel, window=replace(window, pad=(max(-top, 0), window.pad[1]))), inputs
+def window_for_rows(window: Window, rows: range) -> tuple[Window, slice]:
+    """The window that gives only these rows of the result, and the rows that it reads."""
+    top = rows.start * window.stride[0] - window.pad[0]
+    taken = slice(max(top, 0), max(top + window.extent(0, len(rows)), 0))
+    return replace(window, pad=(max(-top, 0), window.pad[1])), taken
 
 
-def _on_grid(values: Array, tensor: nn.Tensor) -> Array:
+def on_grid(values: Array, tensor: nn.Tensor) -> Array:
     """A float32 tensor whose type has a quantization is rounded to that grid."""
     if tensor.dtype is not DType.F32 or (grid := tensor.quantization) is None:
         return values
@@ -88,7 +88,7 @@ def run_nn(
     """The segment's results. `observe` sees each op's operands and result, and may replace it."""
     block = segment.body.block
     values: dict[SSAValue, Array] = {
-        argument: _on_grid(x, nn.Tensor.of(argument))
+        argument: on_grid(x, nn.Tensor.of(argument))
         for argument, x in zip(block.args, inputs, strict=True)
     }
     ops = [op for op in block.ops if not (isinstance(op, nn.ConstantOp) and op.is_parameter)]

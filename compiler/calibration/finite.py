@@ -29,12 +29,9 @@ def first_not_finite(module: ModuleOp, inputs: Mapping[str, Array]) -> nn.Kernel
     return next(iter(found), None)
 
 
-def warn_if_not_finite(
-    module: ModuleOp, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
-) -> None:
-    """`outputs` are what the float `module` gives for a calibration sample."""
-    is_finite = all(np.isfinite(y).all() for y in outputs.values())
-    if not is_finite and (op := first_not_finite(module, inputs)):
+def warn_of_culprit(module: ModuleOp, inputs: Mapping[str, Array]) -> None:
+    """For a calibration sample that the float `module` takes to an output that is not finite."""
+    if op := first_not_finite(module, inputs):
         warnings.warn(
             f"{describe(op)} gives NaN or infinity on the calibration data, and an output is "
             "not finite; check the data and their preprocessing",

@@ -1,11 +1,12 @@
-"""Learns gains, ranges and corrections from samples, in two streaming passes.
+"""Learns gains, ranges and corrections from samples, which stream through the float model once.
 
-The first finds each channel's extremes, and from them the gains. The second gathers histograms and
-covariances under those gains. With few samples, the first keeps what tensors it can for the second.
+Each channel's extremes decide the gains. The tails and moments that were gathered beside them then
+give, under those gains, the ranges and the weights' rounding.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
@@ -21,6 +22,7 @@ from ...dialects.calibration import Calibration, Correction, Range, Scheme
 from ...dialects.nn.rewriting import users
 from ...errors import Error
 from ...progress import track
+from ...simulator.bands import Band
 from ...transforms.quantize import graph, weights
 from ...transforms.quantize.demands import fixed_grids, joined_apart, span
 from ...transforms.quantize.encoding import calibrated_encodings, channel_gains, needs_symmetry
@@ -28,35 +30,35 @@ from ...transforms.quantize.recurrence import recurrences
 from ...transforms.quantize.sharing import channel_classes, channel_count, range_groups
 from ...transforms.quantize.storage import calibrated_storage, carried_values
 from .digest import model_digest
-from .finite import warn_if_not_finite
+from .finite import warn_of_culprit
 from .gains import choose_gains, unlike_operands
+from .moments import Moments
 from .outliers import choose_remedies, matrix_readers, state_feeders
-from .ranges import CALIBRATORS, LITERAL, Limits, without_flat_ends
-from .rounding import correct, must_keep_zero
+from .passes import Ranked, spread
+from .ranges import BY_TAILS, CALIBRATORS, LITERAL, Limits, without_flat_ends
+from .rounding import Rounder, must_keep_zero
+from .running import Outcome, Runner
 from .scores import Peaks
-from .statistics import Extremes, Histogram, Levels, Moments, Spread, observe
+from .statistics import Extremes, Histogram, Levels, Spread, Tails
 
-Passes = Sequence[Mapping[str, Array]]
-Tensors = dict[SSAValue, Array]
+Keep = Callable[[int, Outcome], None]
 
-SECOND_PASS_MACS = 4e10  # a large model sees only so many of its samples again,
-SECOND_PASS_SAMPLES = 24  # but at least these
-KEPT_VALUES = 100_000_000  # from the first pass, so that the second need not compute them again
+STUDIED_MACS = 4e10  # a large model takes more than the extremes from only so many of its samples,
+STUDIED_SAMPLES = 24  # but at least from these
 ESTIMATE_DIGITS = 3  # of a range; more would depend on the order of a machine's float sums
 
 
-def spread(total: int, count: int) -> list[int]:
-    """At most `count` indices below `total`: the middles of equal parts."""
-    count = min(count, total)
-    return [(2 * part + 1) * total // (2 * count) for part in range(count)]
-
-
-def learn(module: ModuleOp, passes: Passes, scheme: Scheme, calibrator: str) -> Calibration:
-    return _Learner(module, scheme, calibrator).learn(passes)
+def learn(
+    module: ModuleOp, passes: Ranked, scheme: Scheme, calibrator: str, keep: Keep | None = None
+) -> Calibration:
+    """`keep` gets the outcomes of some passes, with their ranks."""
+    learner = _Learner(module, passes, scheme, calibrator)
+    learner.gather(keep)
+    return learner.conclude()
 
 
 class _Learner:
-    def __init__(self, module: ModuleOp, scheme: Scheme, calibrator: str) -> None:
+    def __init__(self, module: ModuleOp, passes: Ranked, scheme: Scheme, calibrator: str) -> None:
         self.module, self.scheme, self.calibrator = module, scheme, calibrator
         self.storage, self.names = calibrated_storage(module), graph.tensor_names(module)
         self.spreads = {value: Spread(channel_count(value)) for value in matrix_readers(module)}
@@ -71,11 +73,43 @@ class _Learner:
         self.levels: dict[SSAValue, Levels] = {value: Levels() for value in inputs}
         self.classes = channel_classes(module)
         self.fixed, self.peaks = fixed_grids(module), Peaks(module)
+        self.passes, self.runner = passes, Runner(module, self.peaks.tensors)
+        ops = graph.kernel_ops(module)
+        affordable = int(STUDIED_MACS / max(sum(op.origin.macs for op in ops), 1))
+        self.studied = spread(len(passes), max(STUDIED_SAMPLES, affordable))
+        self.tails = {
+            value: Tails(nn.Tensor.of(value).shape, len(self.studied))
+            for value in self.storage.int8_tensors()
+            if value in self.extremes and calibrator in BY_TAILS
+        }
+        self.recurrences = recurrences(ops)
+        self.moments = _moments(ops, self.recurrences, len(self.studied))
         self.gains: dict[SSAValue, Array] = {}
         self.requantized: list[SSAValue] = []
 
-    def learn(self, passes: Passes) -> Calibration:
-        kept = self._find_extremes(passes)
+    def gather(self, keep: Keep | None) -> None:
+        """The studied passes go by rank, so that the order of the samples changes no sum."""
+        readers = defaultdict[SSAValue, set[Moments]](set)
+        for op, moments in self.moments.items():
+            readers[op.inputs[0]].add(moments)
+
+        def study(value: SSAValue, band: Band) -> None:
+            self._see_extremes(value, band)
+            if value in self.tails:
+                self.tails[value].add(band.values)
+            for moments in readers.get(value, ()):
+                moments.add(value, nn.Tensor.of(value).shape, band)
+
+        others = self.passes.only(set(range(len(self.passes))).difference(self.studied))
+        passes = chain(((k, self.passes[k]) for k in self.studied), ((None, x) for x in others))
+        for rank, inputs in track(passes, "Finding ranges", len(self.passes)):
+            outcome = self.runner.run(inputs, self._see_extremes if rank is None else study)
+            if not outcome.is_finite:
+                warn_of_culprit(self.module, inputs)
+            if keep and rank is not None:
+                keep(rank, outcome)
+
+    def conclude(self) -> Calibration:
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}
         headrooms = {value: self.extremes[value].headroom for value in magnitudes}
         found = Calibration(model_digest(self.module), self.scheme)
@@ -100,8 +134,7 @@ class _Learner:
         layers = self._layers()
         pools = _pooled(range_groups(self.storage, set(self.requantized)), layers)
         groups = [list(chain(*pool)) for pool in pools]
-        histograms = [self._empty_histogram(group) for group in groups]
-        moments = self._gather(passes, kept, groups, histograms, layers)
+        histograms = self._histograms(groups)
         ranges = zip(
             pools, map(self._range, track(groups, "Choosing ranges"), histograms), strict=True
         )
@@ -116,7 +149,7 @@ class _Learner:
         )
         # A table that is cut short must lack a range that is needed.
         ranges = (*scores, *found.ranges)
-        return replace(found, ranges=ranges, corrections=self._corrections(found, moments))
+        return replace(found, ranges=ranges, corrections=self._corrections(found, layers))
 
     def _layers(self) -> list[list[nn.KernelOp]]:
         """The convolutions. Time steps under equal gains are one, so that they share weights."""
@@ -124,33 +157,13 @@ class _Learner:
         def gains(op: nn.KernelOp) -> tuple[bytes, bytes]:
             return self.gains[op.inputs[0]].tobytes(), self.gains[op.result].tobytes()
 
-        ops = graph.kernel_ops(self.module)
-        runs = [list(run) for steps in recurrences(ops) for _, run in groupby(steps, gains)]
+        runs = [list(run) for steps in self.recurrences for _, run in groupby(steps, gains)]
         layer = {op: run for run in runs for op in run}
-        layers = (layer.get(op, [op]) for op in ops if isinstance(op.kernel, nn.Conv))
+        layers = (layer.get(op, [op]) for op in self.moments)
         return list({steps[0]: steps for steps in layers}.values())
 
-    def _find_extremes(self, passes: Passes) -> dict[int, Tensors]:
-        """Gives, for some passes, the tensors that `_gather` needs."""
-        needed = {v for group in range_groups(self.storage) for v in group if v in self.extremes}
-        ops = graph.kernel_ops(self.module)
-        needed |= {op.inputs[0] for op in ops if isinstance(op.kernel, nn.Conv)}
-        room = KEPT_VALUES // max(sum(nn.Tensor.of(value).size for value in needed), 1)
-        is_few, kept = len(passes) <= SECOND_PASS_SAMPLES, dict[int, Tensors]()
-
-        def see(index: int, value: SSAValue, values: Array) -> None:
-            self._see_extremes(value, values)
-            self.peaks.see(value, values)
-            if is_few and index < room and value in needed:
-                kept.setdefault(index, {})[value] = values
-
-        # A loop over all the passes is faster, but need not go in the order of their indices.
-        ordered = map(passes.__getitem__, range(len(passes))) if is_few else passes
-        for index, x in enumerate(track(ordered, "Finding ranges", len(passes))):
-            warn_if_not_finite(self.module, x, observe(self.module, x, partial(see, index)))
-        return kept
-
-    def _see_extremes(self, value: SSAValue, values: Array) -> None:
+    def _see_extremes(self, value: SSAValue, band: Band) -> None:
+        self.peaks.see(value, values := band.values)
         if value in self.levels:
             self.levels[value].add(values)
         if value in self.spreads:
@@ -159,7 +172,8 @@ class _Learner:
             return
         is_half = self.storage.dtypes[value] is DType.F16
         # Masks, and the padding of a maximum, may be infinite.
-        self.extremes[value].add(values, is_half or graph.keeps_values(graph.kernel_of(value)))
+        only_finite = is_half or graph.keeps_values(graph.kernel_of(value))
+        self.extremes[value].add(values, only_finite, band.is_last)
         if not np.isfinite(self.extremes[value].seen).all():
             raise Error(
                 f"{graph.describe(value.owner)} gives NaN or infinity on the calibration data, "
@@ -192,40 +206,25 @@ class _Learner:
         below, above = np.max([(d * self.gains[v]).max(1) for v, d in distances.items()], 0)
         return -float(below), float(above)
 
-    def _empty_histogram(self, group: list[SSAValue]) -> Histogram:
-        return Histogram(*self._limits({v: self.extremes[v].seen for v in self._sources(group)}))
+    def _histograms(self, groups: list[list[SSAValue]]) -> list[Histogram]:
+        """A calibrator that reads more than the tails has the studied passes run again."""
+        histograms: list[Histogram] = []
+        counted: dict[SSAValue, Histogram] = {}
+        for sources in map(self._sources, groups):
+            histograms.append(Histogram(*self._limits({v: self.extremes[v].seen for v in sources})))
+            counted |= dict.fromkeys(sources, histograms[-1])
 
-    def _gather(
-        self,
-        passes: Passes,
-        kept: dict[int, Tensors],
-        groups: list[list[SSAValue]],
-        histograms: list[Histogram],
-        layers: list[list[nn.KernelOp]],
-    ) -> dict[nn.KernelOp, Moments]:
-        """Fills the histograms, and gives the moments of each layer's input, by its first op."""
-        ops = graph.kernel_ops(self.module)
-        affordable = int(SECOND_PASS_MACS / max(sum(op.origin.macs for op in ops), 1))
-        chosen = spread(len(passes), max(SECOND_PASS_SAMPLES, affordable))
-        counted = {v: h for g, h in zip(groups, histograms, strict=True) for v in self._sources(g)}
-        moments: dict[nn.KernelOp, Moments] = {}
-        for steps in layers:
-            conv, count = cast(nn.Conv, steps[0].kernel), len(chosen) * len(steps)
-            moments |= dict.fromkeys(steps, Moments(conv, steps[0].tensor, count))
-
-        def see(value: SSAValue, values: Array) -> None:
+        def see(value: SSAValue, band: Band) -> None:
             if value in counted:
-                counted[value].add(values, self.gains[value])
-            for op in users(value):
-                if isinstance(op, nn.KernelOp) and op in moments and op.inputs[0] is value:
-                    moments[op].add(values, self.gains[value])
+                counted[value].add(band.values, self.gains[value])
 
-        for index in track(chosen, "Finding distributions", len(chosen)):
-            if index not in kept:
-                observe(self.module, passes[index], see)
-            for value, values in kept.pop(index, {}).items():
-                see(value, values)
-        return {first: moments[first] for first, *_ in layers}
+        if self.calibrator in BY_TAILS:
+            for value, histogram in counted.items():
+                histogram.add_tails(self.tails.pop(value), self.gains[value])
+        else:
+            for rank in track(self.studied, "Finding distributions"):
+                self.runner.run(self.passes[rank], see)
+        return histograms
 
     def _range(self, group: list[SSAValue], histogram: Histogram) -> Range:
         name = self.names[group[0]]
@@ -270,17 +269,40 @@ class _Learner:
         return without_flat_ends(limits, function, seen.gap)
 
     def _corrections(
-        self, found: Calibration, moments: dict[nn.KernelOp, Moments]
+        self, found: Calibration, layers: list[list[nn.KernelOp]]
     ) -> tuple[Correction, ...]:
         encodings = calibrated_encodings(self.module, self.storage, found)
-        corrections: list[Correction] = []
-        for op in track(list(moments), "Rounding weights", len(moments)):
-            x, seen = encodings[op.inputs[0]], moments.pop(op)
-            filters = weights.filters_of(seen.conv, x.gains, encodings[op.result].gains)
-            if filters.rows.shape[1] <= weights.DEEPEST:
-                name, per_tensor = self.names[op.result], self.scheme.per_tensor
-                corrections.append(correct(name, filters, seen, x, per_tensor, must_keep_zero(op)))
-        return tuple(corrections)
+        alike = defaultdict[tuple[Moments, SSAValue, bool], list[nn.KernelOp]](list)
+        for op, *_ in layers:
+            if cast(nn.Conv, op.kernel).weights[0].size <= weights.DEEPEST:
+                alike[self.moments[op], op.inputs[0], must_keep_zero(op)].append(op)
+        self.moments.clear()  # so that each is freed once it has served
+        corrections: dict[nn.KernelOp, Correction] = {}
+        for _ in track(range(len(alike)), "Rounding weights"):
+            (moments, source, keeps_zero), ops = alike.popitem()
+            rounder = Rounder(moments, x := encodings[source], keeps_zero)
+            for op in ops:
+                conv, name = cast(nn.Conv, op.kernel), self.names[op.result]
+                real = weights.filters_of(conv, x.gains, encodings[op.result].gains)
+                corrections[op] = rounder.correct(name, real, conv.groups, self.scheme.per_tensor)
+        return tuple(corrections[op] for op, *_ in layers if op in corrections)
+
+
+def _moments(
+    ops: list[nn.KernelOp], recurrences: list[list[nn.KernelOp]], passes: int
+) -> dict[nn.KernelOp, Moments]:
+    """For each convolution. Time steps share theirs, as do layers that read the same patches."""
+    steps_of = {op: steps for steps in recurrences for op in steps}
+    shared: dict[Hashable, Moments] = {}
+    found: dict[nn.KernelOp, Moments] = {}
+    for op in ops:
+        if isinstance(conv := op.kernel, nn.Conv):
+            steps = steps_of.get(op, [op])
+            patches = op.inputs[0], conv.window, conv.groups, op.tensor.shape[:3]
+            if (key := steps[0] if steps[1:] else patches) not in shared:
+                shared[key] = Moments(op, passes * len(steps))
+            found[op] = shared[key]
+    return found
 
 
 def _pooled(

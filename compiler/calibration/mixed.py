@@ -30,7 +30,7 @@ from ...transforms.quantize.storage import calibrated_storage
 from ..backends import Edge, find_backend
 from ..pipelines import Optimizations
 from ..tuning import simulated_cycles
-from .learning import Passes, spread
+from .passes import Ranked, spread
 from .trials import Trials, in_int8, quantized_copy
 
 DEFAULT_GAIN_DB = 15
@@ -59,8 +59,8 @@ Choice = tuple[_Candidate, ...]
 
 def calibrate_mixed(
     module: ModuleOp,
-    passes: Passes,
-    calibrate: Callable[[Passes], Calibration],
+    passes: Ranked,
+    calibrate: Callable[[Ranked], Calibration],
     goal_db: float | None,
     keep_int8: Collection[str],
 ) -> Calibration:
@@ -70,15 +70,16 @@ def calibrate_mixed(
     Still, a single input beyond all the samples can cost more than every move has gained. So the
     default goal is met with the widest ranges that the budget allows.
     """
-    sampled = [passes[k] for k in spread(len(passes), MOST_PASSES)]
+    sampled = spread(len(passes), MOST_PASSES)
     seen, unseen = sampled[::2], sampled[1::2]
-    calibration = calibrate(seen)
+    calibration = calibrate(passes.only(seen))
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
     values = max(sum(op.tensor.size for op in kernel_ops(module)), 1)
     runs = max(int(TRIAL_VALUES / values), FEWEST_RUNS)
     count = max(runs // max(len(candidates), 1), FEWEST_PASSES)
-    trials = Trials(module, [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count])
+    tried = [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count]
+    trials = Trials(module, [passes[rank] for rank in tried])
     noise, spares_left = _noises(candidates, lowering, trials, runs), runs // count
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
 

@@ -50,7 +50,7 @@ def _saturation_errors(histogram: Histogram, lows: Array, highs: Array) -> Array
 
 
 def _rounding_errors(histogram: Histogram, steps: Array) -> Array:
-    return histogram.counts.sum() * np.square(steps) / 12
+    return histogram.total * np.square(steps) / 12
 
 
 def least_squares(histogram: Histogram, symmetric: bool, outlier_weight: float = 1) -> Limits:
@@ -111,6 +111,7 @@ CALIBRATORS: dict[str, Calibrator] = {
     "mse": least_squares,
 }
 LITERAL = ("minmax", "percentile")  # their ranges describe the samples, with no margin for others
+BY_TAILS = ("auto", "minmax")  # of the other values, they need only the number
 
 
 def without_flat_ends(limits: Limits, function: Callable[[Array], Array], gap: float = 0) -> Limits:

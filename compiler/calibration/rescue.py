@@ -5,8 +5,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
-from math import prod
+from functools import cache, cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -14,17 +13,17 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import nn
 from ...dialects.arithmetic import Array
 from ...dialects.calibration import Calibration
-from ...dialects.expressions import roughly
 from ...progress import track
-from ...simulator.interpreter import interpret, manifest_for
+from ...simulator.interpreter import manifest_for
 from ...transforms.nn.defer_softmax import is_exponentials
 from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
 from ...transforms.quantize.width import exact_values
 from ..distance import Distance
 from .finite import first_not_finite
-from .learning import Passes, spread
-from .trials import MOST_VALUES, Trials, quantized_copy, trial_copy
+from .passes import Passes, spread
+from .running import Outcome, Runner
+from .trials import Trials, quantized_copy, trial_copy
 
 MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
 MANY_POWERS = 4096  # for exponentials, whose largest fills the grid however many there are
@@ -76,21 +75,37 @@ class Check:
         values = max(sum(op.tensor.size for op in ops), 1)
         count = int(np.clip(CHEAP_VALUES // 2 // values, 1, MOST_PASSES))
         self._is_cheap = values + weights <= CHEAP_VALUES
-        self._passes = [passes[index] for index in spread(len(passes), count)]
-        manifest = manifest_for(module)
-        chooses = any(node.op_type in CHOICES for node in manifest.host_nodes)
-        is_huge = any(prod(output.shape) > MOST_VALUES for output in manifest.outputs)
-        self._trials = Trials(module, self._passes) if chooses or is_huge else None
-        self._expected = [] if self._trials else [_outputs(module, x) for x in self._passes]
+        self._indices = spread(len(passes), count)
+        self._all_passes, self._kept = passes, dict[int, Outcome]()
+
+    def keep(self, index: int, outcome: Outcome) -> None:
+        """Spares running the float model on that pass again."""
+        if index in self._indices:
+            self._kept[index] = outcome
+
+    @cached_property
+    def _passes(self) -> Passes:
+        return [self._all_passes[index] for index in self._indices]
+
+    @cached_property
+    def _expected(self) -> list[Outcome]:
+        runner, passes = Runner(self._module), zip(self._indices, self._passes, strict=True)
+        return [self._kept.get(index) or _quietly(runner, inputs) for index, inputs in passes]
+
+    @cached_property
+    def _trials(self) -> Trials:
+        return Trials(self._module, self._passes, self._expected)
 
     def sqnr_db(self, calibration: Calibration | None, quantized: ModuleOp | None = None) -> float:
         """At the worst output of floats; or result, if the host chooses or an output is huge."""
         quantized = quantized or trial_copy(self._module, calibration)
-        if self._trials:
+        chooses = any(node.op_type in CHOICES for node in manifest_for(self._module).host_nodes)
+        if chooses or not (runner := Runner(quantized)).has_outputs:
             return self._trials.sqnr_db(calibration, quantized)
         distances: dict[str, Distance] = {}
-        for inputs, expected in zip(track(self._passes, "Measuring"), self._expected, strict=True):
-            for name, actual in _outputs(quantized, inputs).items():
+        for inputs, outcome in zip(track(self._passes, "Measuring"), self._expected, strict=True):
+            expected = outcome.outputs
+            for name, actual in _quietly(runner, inputs).outputs.items():
                 if actual.dtype.kind == "f" and actual.shape == expected[name].shape:
                     distances.setdefault(name, Distance()).add(expected[name], actual)
         return min((d.sqnr_db for d in distances.values() if d.signal), default=np.inf)
@@ -149,8 +164,7 @@ class Check:
         """Without FP16 nothing rescues a model, so the user hears of it sooner."""
         if sqnr_db >= POOR_DB:
             return
-        trials = self._trials or Trials(self._module, self._passes)
-        culprit = trials.first_to_ruin(calibration, max(sqnr_db, 0) + HALF_THE_NOISE_DB)
+        culprit = self._trials.first_to_ruin(calibration, max(sqnr_db, 0) + HALF_THE_NOISE_DB)
         advice = "--outputs can end it before the layers that INT8 ruins"
         if culprit and (nodes := culprit.origin.nodes):
             ends = " to ".join(map(repr, dict.fromkeys((nodes[0], nodes[-1]))))
@@ -159,6 +173,6 @@ class Check:
         warnings.warn(f"{found}; {advice}", stacklevel=1)
 
 
-def _outputs(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    with roughly(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return interpret(module, inputs)
+def _quietly(runner: Runner, inputs: Mapping[str, Array]) -> Outcome:
+    with warnings.catch_warnings(action="ignore"):
+        return runner.run(inputs)

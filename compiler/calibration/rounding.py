@@ -19,7 +19,7 @@ from ...transforms.quantize.weights import (
     nearest_codes,
     pack_rounding,
 )
-from .statistics import Moments
+from .moments import Moments
 
 FEWEST_PATCHES = 32
 DAMPING = 0.01  # of the mean variance, added to each
@@ -38,37 +38,40 @@ def must_keep_zero(op: nn.KernelOp) -> bool:
     return not has_bias and not (source and is_softmax(source))
 
 
-def correct(
-    name: str,
-    real: Filters,
-    moments: Moments,
-    x: Encoding,
-    per_tensor: bool,
-    keeps_zero: bool = False,
-) -> Correction:
-    """The correction of a layer whose input has these `moments`, and is stored as `x`."""
-    filters, groups, coverage = in_code_units(real, x.scale, per_tensor), moments.conv.groups, 1.0
-    covariance = moments.covariance() if moments.count >= FEWEST_PATCHES else None
-    if per_tensor and covariance is not None:
-        variances = moments.from_blocks(covariance.diagonal(0, 1, 2)[:, None].clip(min=0))
-        coverage = _best_coverage(filters.rows, _by_group(variances, groups))
-        filters = in_code_units(real, x.scale, per_tensor, coverage)
-    weights = filters.weights
-    codes = nearest = nearest_codes(weights)
-    if covariance is not None:
+class Rounder:
+    """Corrects the layers whose input has these `moments`, and is stored as `x`."""
+
+    def __init__(self, moments: Moments, x: Encoding, keeps_zero: bool) -> None:
+        self._moments, self._scale, self._keeps_zero = moments, x.scale, keeps_zero
+        self._mean = moments.mean(x.gains).astype(np.float32)
+        self._variances = self._feedback = None
+        covariance = moments.covariance(x.gains) if moments.count >= FEWEST_PATCHES else None
+        if covariance is None:
+            return
+        self._variances = moments.from_blocks(covariance.diagonal(0, 1, 2)[:, None].clip(min=0))
         if keeps_zero:  # so the weights must also make up for the mean error
-            mean = moments.to_blocks(moments.mean()[None])
-            covariance = covariance + mean * mean.swapaxes(1, 2)
-        # Side by side, the groups' filters line up with the input's channels.
-        by_group = weights.reshape(groups, -1, *weights.shape[1:])
-        blocks = moments.to_blocks(np.concatenate(by_group, -1) if groups > 1 else weights)
-        wide = moments.from_blocks(_compensated(blocks, _damped(covariance, moments.count)))
-        codes = np.concatenate(np.split(wide, groups, -1))
-    means = _by_group(moments.mean(), groups).swapaxes(1, 2).astype(np.float32)
-    drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
-    bias = np.where(keeps_zero, 0, -drift.ravel() * filters.scales).astype(np.float32)
-    rounding = b"" if codes is nearest else pack_rounding(codes - nearest)
-    return Correction(name, bias, rounding, coverage)
+            mean = moments.to_blocks(self._mean[None])
+            covariance += mean * mean.swapaxes(1, 2)
+        self._feedback = _feedback(_damped(covariance, moments.count))
+
+    def correct(self, name: str, real: Filters, groups: int, per_tensor: bool) -> Correction:
+        filters, coverage = in_code_units(real, self._scale, per_tensor), 1.0
+        if per_tensor and self._variances is not None:
+            coverage = _best_coverage(filters.rows, _by_group(self._variances, groups))
+            filters = in_code_units(real, self._scale, per_tensor, coverage)
+        weights, rounding = filters.weights, b""
+        codes = nearest = nearest_codes(weights)
+        if self._feedback:
+            # Side by side, the groups' filters line up with the input's channels.
+            wide = np.concatenate(np.split(weights, groups), -1) if groups > 1 else weights
+            blocks = _compensated(self._moments.to_blocks(wide), *self._feedback)
+            wide = self._moments.from_blocks(blocks)
+            codes = np.concatenate(np.split(wide, groups, -1)) if groups > 1 else wide
+            rounding = pack_rounding(codes - nearest)
+        means = _by_group(self._mean, groups).swapaxes(1, 2)
+        drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
+        bias = np.where(self._keeps_zero, 0, -drift.ravel() * filters.scales).astype(np.float32)
+        return Correction(name, bias, rounding, coverage)
 
 
 def _by_group(patch: Array, groups: int) -> Array:
@@ -98,26 +101,32 @@ def _damped(covariance: Array, count: int) -> Array:
     return covariance
 
 
-def _compensated(weights: Array, covariance: Array) -> Array:
-    """Codes for `[blocks, filters, values]`. The busiest inputs go first."""
+def _feedback(covariance: Array) -> tuple[Array, Array]:
+    """The order of each block's weights, with the busiest inputs first, and their shares.
+
+    `shares[b, k, j]` is how much of weight j's error the later weight k takes up.
+    """
     order = np.argsort(-covariance.diagonal(0, 1, 2), axis=1, kind="stable")
+    pairs = zip(covariance, order[:, ::-1], strict=True)
+    factor = np.linalg.cholesky(np.stack([c.take(k, 0).take(k, 1) for c, k in pairs]), upper=True)
+    factor = factor[:, ::-1, ::-1]
+    return order, factor / factor.diagonal(0, 1, 2)[:, :, None]
+
+
+def _compensated(weights: Array, order: Array, shares: Array) -> Array:
+    """Codes for `[blocks, filters, values]`."""
     block = np.arange(len(order))[:, None]
-    backwards = order[:, ::-1]
-    ordered = np.stack([c[k].take(k, 1) for c, k in zip(covariance, backwards, strict=True)])
-    factor = np.linalg.cholesky(ordered)[:, ::-1, ::-1]
-    # feedback[b, k, j] is the share of weight j's error that the later weight k takes up.
-    feedback = (factor / factor.diagonal(0, 1, 2)[:, None, :]).swapaxes(1, 2)
-    feedback = np.ascontiguousarray(feedback, np.float32)
     columns = weights.swapaxes(1, 2)[block, order]
-    kept = np.abs(columns) >= PRUNED
-    errors = np.zeros_like(columns)
+    errors = np.empty_like(columns)
     for first in range(0, columns.shape[1], PANEL):
         panel = slice(first, first + PANEL)
-        targets = columns[:, panel] + feedback[:, panel, :first] @ errors[:, :first]
-        for k in range(first, first + targets.shape[1]):
-            recent = feedback[:, k, None, first:k] @ errors[:, first:k]
-            codes = nearest_codes(targets[:, k - first] + recent[:, 0])
-            codes *= kept[:, k]
-            errors[:, k] = columns[:, k] - codes
-            columns[:, k] = codes
+        # A column holds its target until it is rounded. Its share of its own is 1.
+        errors[:, panel] = columns[:, panel] + shares[:, panel, :first] @ errors[:, :first]
+        highs = (np.abs(columns[:, panel]) >= PRUNED) * np.float32(LARGEST_CODE)
+        limits = zip(-highs.swapaxes(0, 1), highs.swapaxes(0, 1), strict=True)
+        for k, (low, high) in enumerate(limits, first):
+            target = (shares[:, k, None, first : k + 1] @ errors[:, first : k + 1])[:, 0]
+            column, codes = columns[:, k], np.minimum(np.maximum(np.rint(target), low), high)
+            np.subtract(column, codes, out=errors[:, k])
+            column[...] = codes
     return columns[block, np.argsort(order, axis=1)].swapaxes(1, 2)

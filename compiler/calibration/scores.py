@@ -33,6 +33,11 @@ class Peaks:
         self._latest = {x: constant_of(x) for found in self._operands.values() for x in found}
         self._peaks = dict.fromkeys(self._operands, (inf, -inf))
 
+    @property
+    def tensors(self) -> set[SSAValue]:
+        """Those that it must see whole."""
+        return {*self._operands, *self._latest}
+
     def see(self, value: SSAValue, values: Array) -> None:
         if value in self._latest:
             self._latest[value] = values

@@ -8,11 +8,9 @@ model are erratic by nature, and the ranges have to hold them.
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from typing import overload
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -23,10 +21,11 @@ from ...dialects.arithmetic import Array
 from ...errors import Error
 from ...progress import track
 from ...samples import Samples, Tensors
+from ...simulator.bands import Band
 from ...simulator.interpreter import manifest_for
 from ...transforms.quantize.graph import input_ports, kernel_of, kernel_ops, tensor_names
-from .learning import Passes
-from .statistics import observe
+from .passes import Ranked
+from .running import Runner
 
 STRAY_RATIO = 8  # over the other samples' peaks; it would cost them three of their eight bits
 FEW = 6  # samples, at which that ratio is doubled
@@ -51,7 +50,7 @@ class _Place:
         return self.tensor is None or kernel_of(self.tensor) is None
 
 
-def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Passes:
+def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Ranked:
     """The passes to calibrate on, in an order that their contents alone decide."""
     (peaks, ranks), names = _survey(module, samples), tensor_names(module)
 
@@ -76,7 +75,7 @@ def screened(module: ModuleOp, samples: Samples, keep_strays: bool) -> Passes:
             _require_magnitude(name(place), float(found[kept].max()))
     if strays:
         _warn([strays[k] for k in sorted(strays)], len(samples), bool(left_out))
-    return _Ranked(samples, sorted(kept, key=ranks.__getitem__))
+    return Ranked(samples, sorted(kept, key=ranks.__getitem__))
 
 
 def usual_peak(peaks: Array) -> float:
@@ -128,12 +127,14 @@ def _survey(module: ModuleOp, samples: Samples) -> tuple[dict[_Place, Array], li
     """Each pass's peaks, which are zero where an input is; and its rank."""
     places, ranks = _first_tensors(module), list[Rank]()
     peaks = defaultdict[_Place, Array](lambda: np.zeros(len(samples)))
-    found: dict[SSAValue, float] = {}
+    runner, found, unseen = Runner(module, until=places), dict[SSAValue, float](), set[SSAValue]()
 
-    def see(value: SSAValue, values: Array) -> None:
+    def see(value: SSAValue, band: Band) -> None:
         if value in places:
-            found[value] = _peak(values, -inf)
-        if len(found) == len(places):
+            found[value] = max(found.get(value, 0), _peak(band.values, -inf))
+        if band.is_last:
+            unseen.discard(value)
+        if not unseen:
             raise _AllSeen
 
     for k, inputs in enumerate(track(samples, "Checking the samples", len(samples))):
@@ -142,8 +143,9 @@ def _survey(module: ModuleOp, samples: Samples) -> tuple[dict[_Place, Array], li
                 peaks[_Place((name,))][k] = _peak(x, _mask_level(x))
         ranks.append(_rank(inputs))
         found.clear()
+        unseen.update(places)
         with suppress(_AllSeen):
-            observe(module, inputs, see)
+            runner.run(inputs, see)
         for value, peak in found.items():
             if all(inputs[name].any() for name in places[value].inputs):
                 peaks[places[value]][k] = peak
@@ -191,27 +193,3 @@ def _first_tensors(module: ModuleOp) -> dict[SSAValue, _Place]:
         if operands and not reduces and all(x in sources for x in operands):
             sources[op.result] = tuple(dict.fromkeys(n for x in operands for n in sources[x]))
     return {value: _Place(names, value) for value, names in watched.items()}
-
-
-@dataclass(frozen=True)
-class _Ranked(Sequence[Mapping[str, Array]]):
-    """Indexed by rank. A loop over all goes in stored order, as a compressed file cannot seek."""
-
-    samples: Samples
-    kept: list[int]
-
-    def __len__(self) -> int:
-        return len(self.kept)
-
-    def __iter__(self) -> Iterator[Tensors]:
-        kept = set(self.kept)
-        return (inputs for k, inputs in enumerate(self.samples) if k in kept)
-
-    @overload
-    def __getitem__(self, index: int) -> Tensors: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Tensors]: ...
-    def __getitem__(self, index: int | slice) -> Tensors | list[Tensors]:
-        if isinstance(index, slice):
-            return [self.samples[k] for k in self.kept[index]]
-        return self.samples[self.kept[index]]

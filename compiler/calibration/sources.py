@@ -8,13 +8,14 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects.arithmetic import Array, DType
+from ...dialects.arithmetic import DType
 from ...dialects.calibration import Calibration, Scheme
 from ...dialects.expressions import roughly
 from ...dialects.nn import constraints_of
 from ...errors import Error
 from ...progress import track
 from ...samples import Data, Samples, load_samples
+from ...simulator.bands import Band
 from ...simulator.interpreter import manifest_for, segments_of
 from ...simulator.steps import run_stream
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
@@ -22,13 +23,14 @@ from ...transforms.quantize.storage import given_storage
 from ...transforms.quantize.width import FP16_MAX, overflows_fp16
 from .digest import is_digest_of
 from .earlier import OtherModel, tables_in
-from .finite import warn_if_not_finite
-from .learning import Passes, learn
+from .finite import warn_of_culprit
+from .learning import learn
 from .mixed import calibrate_mixed
 from .options import QuantizationOptions
+from .passes import Ranked
 from .rescue import Check, unfit_for_int8
+from .running import Runner
 from .screening import screened
-from .statistics import observe
 from .trials import quantized_copy
 
 
@@ -79,18 +81,21 @@ def from_samples(
         options.per_tensor or demanded.per_tensor, options.symmetric or demanded.symmetric
     )
 
-    def learn_from(passes: Passes) -> Calibration:
-        found = learn(module, passes, scheme, options.calibrator)
+    passes = screened(module, samples, options.keep_strays)
+    check = Check(module, passes)
+
+    def learn_from(some: Ranked) -> Calibration:
+        keep = check.keep if some is passes else None
+        found = learn(module, some, scheme, options.calibrator, keep)
         return _pinned(replace(found, fp16=tuple(unfit_for_int8(module))), options)
 
-    passes = screened(module, samples, options.keep_strays)
     if mixed:
         found = calibrate_mixed(module, passes, learn_from, options.goal_db, options.int8)
     else:
         found = learn_from(passes)
     if options.goal_db is not None:  # it has been met, or warned of
         return found
-    check, quantized = Check(module, passes), quantized_copy(module, found)
+    quantized = quantized_copy(module, found)
     if (rescued := check.rescued(found, quantized, options.int8)) is found:
         keep(quantized)
     return rescued
@@ -123,15 +128,17 @@ def _pinned(calibration: Calibration, options: QuantizationOptions) -> Calibrati
 def require_fp16_range(module: ModuleOp, samples: Samples) -> None:
     dtypes, names = given_storage(module, keep_grids=False).dtypes, tensor_names(module)
 
-    def see(value: SSAValue, values: Array) -> None:
-        if dtypes[value] is DType.F16 and overflows_fp16(values):
+    def see(value: SSAValue, band: Band) -> None:
+        if dtypes[value] is DType.F16 and overflows_fp16(values := band.values):
             raise Error(
                 f"{describe(value.owner)} overflows FP16: {names[value]!r} reaches "
                 f"{np.abs(values[np.isfinite(values)]).max():.3g}, beyond {FP16_MAX:.0f}; "
                 "use --precision int8 or mixed, which scale it"
             )
 
-    for inputs in track(samples, "Checking FP16's range", len(samples)):
-        warn_if_not_finite(module, inputs, observe(module, inputs, see))
-    check = Check(module, samples)
+    runner, check = Runner(module), Check(module, samples)
+    for index, inputs in enumerate(track(samples, "Checking FP16's range", len(samples))):
+        check.keep(index, outcome := runner.run(inputs, see))
+        if not outcome.is_finite:
+            warn_of_culprit(module, inputs)
     check.warn_if_ruined(None, check.sqnr_db(None))

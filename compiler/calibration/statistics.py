@@ -1,22 +1,11 @@
 """What calibration gathers from the float model, in memory that does not grow with the samples."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from math import prod
+from collections.abc import Iterator
+from math import gcd, prod
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
 
-from ...dialects import nn
 from ...dialects.arithmetic import Array
-from ...dialects.expressions import roughly
-from ...dialects.manifest import NpuStep
-from ...dialects.module import segments
-from ...simulator.host import run_host_step
-from ...simulator.interpreter import manifest_for, segments_of
-from ...simulator.nn_interpreter import Observer
-from ...simulator.steps import from_results, to_arguments
-from ...transforms.quantize.graph import results_of
 
 PEAKS = 12
 MARGIN_WEIGHT = 6e-4  # of the error from an unseen peak, against that from rounding
@@ -25,64 +14,12 @@ LONE_GAP = 0.5  # of a lone sample's peak, taken as its gap to the next
 HEADROOM = 0.2  # of its tensor's range, that every channel keeps for unseen inputs
 CONVINCING = 50  # values times passes, at which a channel's own range counts for half
 BINS = 2048
-LARGEST_BLOCK = 576  # weights of a filter whose rounding errors may make up for each other
-COVARIANCE_VALUES = 1 << 22  # in one layer
-PATCHES = 4096  # that a layer's covariance is estimated from
+TAIL_SHARE = 1 << 15  # values of a tensor, for each slot that each of its channels has
+LEAST_FOLD = 32  # rows to a slot, however many channels there are
+TAIL_VALUES = (1 << 14, 1 << 21)  # on each side of a tensor, at least and at most
 PART_VALUES = 1 << 18  # that are worked on at a time, so that a large frame is never copied
 LONG_ROW = 128
 SPREAD_ROWS = 64
-
-
-@roughly()
-def skim(
-    module: ModuleOp,
-    inputs: Mapping[str, Array],
-    observer: Observer,
-    see_result: Callable[[SSAValue, Array], None] | None = None,
-) -> dict[str, Array]:
-    """As `interpret`, but a last segment's results skip their ports, which copy them twice."""
-    manifest, runners, known = manifest_for(module), segments_of(module, observer), dict(inputs)
-    returned = {segment.sym_name.data: results_of(segment) for segment in segments(module)}
-    for step in manifest.steps:
-        if not isinstance(step, NpuStep):
-            known |= run_host_step(step, known)
-            continue
-        segment = runners[step.segment]
-        results = segment.run(to_arguments(step, segment.inputs, [known]))
-        if see_result:
-            for value, y in zip(returned[step.segment], results, strict=True):
-                see_result(value, y[0])
-        if step is manifest.steps[-1]:
-            known |= {port.tensor.name: y for port, y in zip(step.outputs, results, strict=True)}
-        else:
-            known |= from_results(step, results, 1)[0]
-    return {output.name: known[output.name] for output in manifest.outputs}
-
-
-def observe(
-    module: ModuleOp,
-    inputs: Mapping[str, Array],
-    see: Callable[[SSAValue, Array], None],
-    run: Callable[[ModuleOp, Mapping[str, Array], Observer], dict[str, Array]] | None = None,
-) -> dict[str, Array]:
-    """Runs one pass, and shows `see` each tensor that an op reads or makes, once.
-
-    Without another way to `run` it, that includes an argument which is only handed on.
-    """
-    arguments: set[SSAValue] = set()
-
-    def see_argument(value: SSAValue, values: Array) -> None:
-        if isinstance(value, BlockArgument) and value not in arguments:
-            arguments.add(value)
-            see(value, values)
-
-    def see_op(op: nn.KernelOp, operands: Iterable[Array], result: Array) -> None:
-        for value, values in zip(op.inputs, operands, strict=True):
-            see_argument(value, values)
-        see(op.result, result)
-
-    with np.errstate(all="ignore"):
-        return run(module, inputs, see_op) if run else skim(module, inputs, see_op, see_argument)
 
 
 def parts(values: Array) -> Iterator[Array]:
@@ -98,22 +35,26 @@ class Extremes:
 
     def __init__(self, channels: int) -> None:
         self._peaks = np.zeros((PEAKS, 2, channels))  # in descending order
+        self._latest = np.zeros((2, channels))  # of a pass that has not ended
         self._passes = 0
         self._rounded = np.ones(channels)  # how many values were not zero
 
-    def add(self, values: Array, only_finite: bool = False) -> None:
-        channels = self._peaks.shape[2]
-        peaks = np.zeros((2, channels))
+    def add(self, values: Array, only_finite: bool = False, ends_pass: bool = True) -> None:
+        channels, peaks = self._peaks.shape[2], self._latest
         for part in parts(values):
             rows, sides = part, np.stack([-part.min(0), part.max(0)])
             if only_finite and not np.isfinite(sides).all():
                 rows = np.where(np.isfinite(part), part, 0)
                 sides = np.stack([-rows.min(0), rows.max(0)])
             peaks = np.maximum(peaks, sides.reshape(2, -1, channels).max(1))
-            self._rounded += (rows != 0).sum(0, np.int32).reshape(-1, channels).sum(0)
-        displaced = np.concatenate([peaks[None], np.minimum(self._peaks[:-1], peaks)])
-        self._peaks = np.maximum(self._peaks, displaced)
-        self._passes += 1
+            self._rounded += rows.size // channels
+            if (is_zero := rows == 0).any():
+                self._rounded -= is_zero.sum(0, np.int32).reshape(-1, channels).sum(0)
+        self._latest = np.zeros_like(peaks) if ends_pass else peaks
+        if ends_pass:
+            displaced = np.concatenate([peaks[None], np.minimum(self._peaks[:-1], peaks)])
+            np.maximum(self._peaks, displaced, out=self._peaks)
+            self._passes += 1
 
     @property
     def seen(self) -> Array:
@@ -205,6 +146,8 @@ class Histogram:
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high = low, high
         self.counts, self.zeros = np.zeros(BINS), 0
+        self.total = 0  # of the other values, even those that `Tails` leaves out of the counts
+        self._per_unit, self._nearest = BINS / max(high - low, 1e-30), np.inf
 
     @property
     def centres(self) -> Array:
@@ -214,93 +157,84 @@ class Histogram:
     def gap(self) -> float:
         """From zero to the nearest value, if all have one sign."""
         is_one_sided = not self.zeros and 0 in (self.low, self.high) and self.counts.any()
-        return float(np.abs(self.centres[self.counts > 0]).min()) if is_one_sided else 0
+        if not is_one_sided:
+            return 0
+        return min(float(np.abs(self.centres[self.counts > 0]).min()), self._nearest)
 
     def add(self, values: Array, gains: Array) -> None:
-        per_unit = BINS / max(self.high - self.low, 1e-30)
-        first = np.float32(self.low * per_unit)
-        factors = (gains * per_unit).clip(max=np.finfo(np.float32).max).astype(np.float32)
         for rows in parts(values):
-            bins = rows * np.tile(factors, rows.shape[1] // len(factors))
-            bins -= first
-            bins = bins.clip(0, BINS - 1, out=bins).astype(np.int32)
-            self.counts += np.bincount(bins.ravel(), minlength=BINS)
+            bins = self._bins(rows, np.tile(gains, rows.shape[1] // len(gains)))
+            self.counts += np.bincount(bins, minlength=BINS)
             zeros = int(np.count_nonzero(rows == 0))
-            self.counts[min(int(-first), BINS - 1)] -= zeros
+            self.counts[self._bins(np.zeros(1, np.float32), np.ones(1))] -= zeros
             self.zeros += zeros
+            self.total += rows.size - zeros
+
+    def add_tails(self, tails: "Tails", gains: Array) -> None:
+        for values, weights in tails.sides():
+            self.counts += np.bincount(self._bins(values, gains[:, None]), weights.ravel(), BINS)
+        self._nearest = min(self._nearest, float((tails.nearest * gains).min()))
+        self.zeros += tails.zeros
+        self.total += tails.count - tails.zeros
+
+    def _bins(self, values: Array, gains: Array) -> Array:
+        factors = (gains * self._per_unit).clip(max=np.finfo(np.float32).max)
+        bins = values * factors.astype(np.float32)
+        bins -= np.float32(self.low * self._per_unit)
+        return bins.clip(0, BINS - 1, out=bins).astype(np.intp).ravel()
 
     def share_outside(self, low: float, high: float) -> float:
         outside = self.counts[(self.centres < low) | (self.centres > high)].sum()
-        return float(outside / max(self.counts.sum() + self.zeros, 1))
+        return float(outside / max(self.total + self.zeros, 1))
 
 
-class Moments:
-    """The mean and covariance of the patches that a convolution reads, after their gains.
+class Tails:
+    """The values furthest from zero, kept until the gains that a histogram needs are known.
 
-    A patch is cut into blocks, each all the taps of some channels, and only values within a block
-    are related.
+    The rows of all passes are dealt in turn to some slots, and each slot keeps its lowest and
+    highest value of each channel. A value is lost only behind a further one in the same slot. A
+    range of least squared error cuts off some tens of values in a million, and those seldom meet.
     """
 
-    def __init__(self, conv: nn.Conv, result: nn.Tensor, passes: int) -> None:
-        self.conv, self._shape = conv, result.shape[:3]
-        self._taps, depth = prod(conv.window.kernel), conv.weights.shape[3]
-        largest = min(LARGEST_BLOCK, COVARIANCE_VALUES // (self._taps * depth * conv.groups))
-        widths = range(1, min(depth, largest // self._taps) + 1)
-        self._width = max((width for width in widths if depth % width == 0), default=0)
-        self._per_pass = min(-(-PATCHES // passes), prod(self._shape))
-        self._random = np.random.default_rng(0)
-        self.count = 0
-        self._centre: Array = np.zeros(())  # keeps float32 sums of squares from cancelling
-        self._sums: Array = np.zeros(())
-        self._products: Array | None = None
+    def __init__(self, shape: tuple[int, ...], passes: int) -> None:
+        channels, rows = prod(shape[-1:]), prod(shape[:-1])
+        fold, total = max(TAIL_SHARE // channels, LEAST_FOLD), rows * passes
+        slots = max(int(np.clip(total * channels / fold, *TAIL_VALUES)) // channels, LEAST_FOLD)
+        while gcd(slots, rows) > 1:  # or a slot would get one column, or one place in each pass
+            slots += 1
+        self._lows = np.full((min(slots, total), channels), np.inf, np.float32)
+        self._highs = -self._lows
+        self._rows = self.zeros = 0
 
-    def add(self, x: Array, gains: Array) -> None:
-        rows = self._some_patches(x)
-        rows *= gains.astype(np.float32)  # first, so that float32 holds the squares
-        if not self.count:
-            self._centre = rows.mean(0)
-        rows -= self._centre
-        self.count += len(rows)
-        self._sums = self._sums + rows.sum(0)
-        if self._width:
-            blocks = self.to_blocks(rows)
-            products = blocks.swapaxes(1, 2) @ blocks
-            if self._products is None:
-                self._products = products
-            else:
-                self._products += products
+    def add(self, values: Array) -> None:
+        rows = values.reshape(-1, self._lows.shape[1])
+        while len(rows):
+            first = self._rows % len(self._lows)
+            some, rows = rows[: len(self._lows) - first], rows[len(self._lows) - first :]
+            lows, highs = (side[first : first + len(some)] for side in (self._lows, self._highs))
+            np.minimum(lows, some, out=lows)
+            np.maximum(highs, some, out=highs)
+            self._rows += len(some)
+            self.zeros += int(np.count_nonzero(some == 0))
 
-    def _some_patches(self, x: Array) -> Array:
-        chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
-        (image, *outputs), window = np.unravel_index(chosen, self._shape), self.conv.window
-        rows, columns = (
-            output[:, None] * stride - pad + np.arange(taps) * dilation
-            for output, taps, stride, dilation, pad in zip(
-                outputs, window.kernel, window.stride, window.dilation, window.pad, strict=True
-            )
-        )
-        rows, columns = rows[:, :, None], columns[:, None]
-        row, column = rows.clip(0, x.shape[1] - 1), columns.clip(0, x.shape[2] - 1)
-        found = x[image[:, None, None], row, column]
-        found[(row != rows) | (column != columns)] = 0
-        return found
+    @property
+    def count(self) -> int:
+        return self._rows * self._lows.shape[1]
 
-    def to_blocks(self, rows: Array) -> Array:
-        """`[rows, kernel rows, kernel columns, channels]` as `[blocks, rows, values]`."""
-        split = rows.reshape(len(rows), self._taps, -1, self._width).transpose(2, 0, 1, 3)
-        return np.ascontiguousarray(split).reshape(len(split), len(rows), -1)
+    @property
+    def nearest(self) -> Array:
+        """How near each channel comes to zero, if it keeps to one side."""
+        return np.maximum(self._lows.min(0), -self._highs.max(0)).clip(min=0)
 
-    def from_blocks(self, blocks: Array) -> Array:
-        split = blocks.reshape(*blocks.shape[:2], *self.conv.window.kernel, self._width)
-        return split.transpose(1, 2, 3, 0, 4).reshape(*split.shape[1:4], -1)
+    def sides(self) -> Iterator[tuple[Array, Array]]:
+        """`[channels, slots]` values above zero and then below, and how many each stands for.
 
-    def mean(self) -> Array:
-        """`[kernel rows, kernel columns, channels]`."""
-        return self._sums / self.count + self._centre
-
-    def covariance(self) -> Array | None:
-        """`[blocks, values, values]`, or None for a kernel too large to relate its taps."""
-        if self._products is None:
-            return None
-        mean = self.to_blocks(self._sums[None].astype(np.float64) / self.count)
-        return self._products.astype(np.float64) / self.count - mean * mean.swapaxes(1, 2)
+        The furthest value of a channel stands for itself. Each later one comes from fewer slots,
+        and so also stands for those that the others hide. This is Kaplan and Meier's estimate.
+        """
+        slots = len(self._lows)
+        in_view = np.arange(slots, 0, -1) * self._rows / slots
+        weights = -np.diff(np.cumprod(1 - 1 / in_view), prepend=1) * self._rows
+        highs, lows = (np.sort(np.ascontiguousarray(x.T)) for x in (self._highs, self._lows))
+        yield highs, (highs > 0) * weights[::-1]
+        yield lows, (lows < 0) * weights

@@ -2,28 +2,24 @@
 
 import gc
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
 from ...dialects.calibration import Calibration, set_calibration
-from ...dialects.module import segments
 from ...progress import track
 from ...simulator.nn_interpreter import Observer
 from ...transforms.quantize import Quantize
-from ...transforms.quantize.graph import kernel_ops, results_of
+from ...transforms.quantize.graph import kernel_ops
 from ...transforms.quantize.quantize import Lowering, Recipe
 from ..distance import Distance
-from .learning import Passes
-from .statistics import skim
-
-MOST_VALUES = 1 << 22  # of a larger result, only evenly spaced pixels are measured
+from .passes import Passes
+from .running import Outcome, Runner
 
 
 def in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
@@ -46,19 +42,23 @@ def in_int8(lowering: Lowering, layers: Sequence[nn.KernelOp]) -> Observer:
 class Trials:
     """Measures variants of a model at the results of its segments."""
 
-    def __init__(self, module: ModuleOp, passes: Passes) -> None:
-        self._module, self._passes = module, passes
-        self._expected = [_run(module, inputs) for inputs in track(passes, "Measuring")]
+    def __init__(self, module: ModuleOp, passes: Passes, known: Sequence[Outcome] = ()) -> None:
+        """`known` is what the float model gives for the passes, if it has run on them."""
+        self._module, self._passes, self._runner = module, passes, Runner(module)
+        outcomes = known or map(self._runner.run, track(passes, "Measuring"))
+        self._expected = [outcome.results for outcome in outcomes]
 
     def noise(self, observe: Observer, count: int) -> float:
         """Relative to the signal, at the worst result, in the first `count` passes."""
-        return self._worst([_run(self._module, x, observe) for x in self._passes[:count]])
+        runs = (self._runner.run(x, alter=observe) for x in self._passes[:count])
+        return self._worst([outcome.results for outcome in runs])
 
     def sqnr_db(self, calibration: Calibration | None, quantized: ModuleOp | None = None) -> float:
         quantized = quantized or trial_copy(self._module, calibration)
         encodings = Lowering(self._module, Recipe(not calibration, calibration)).encodings
-        forms = [encodings[value] for value in _results(self._module)]
-        runs = (_run(quantized, x) for x in track(self._passes, "Measuring", len(self._passes)))
+        forms = [encodings[value] for value in self._runner.results]
+        runner = Runner(quantized)
+        runs = (runner.run(x).results for x in track(self._passes, "Measuring", len(self._passes)))
         real = [[form.decode(y) for form, y in zip(forms, run, strict=True)] for run in runs]
         return Distance(1, self._worst(real)).sqnr_db
 
@@ -99,30 +99,3 @@ def trial_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
     """One of many copies. It first frees the last, whose weights only the collector can reach."""
     gc.collect(0)
     return quantized_copy(module, calibration)
-
-
-def _results(module: ModuleOp) -> list[SSAValue]:
-    results = (value for segment in segments(module) for value in results_of(segment))
-    return [value for value in results if isinstance(value.owner, nn.KernelOp)]
-
-
-def _run(
-    module: ModuleOp, inputs: Mapping[str, Array], alter: Observer | None = None
-) -> list[Array]:
-    results = _results(module)
-    found: dict[SSAValue, Array] = {}
-
-    def see(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
-        altered = alter(op, operands, result) if alter else None
-        if op.result in results:
-            found[op.result] = _thinned(result if altered is None else altered)
-        return altered
-
-    skim(module, inputs, see)
-    return [found[value] for value in results]
-
-
-def _thinned(values: Array) -> Array:
-    if values.size <= MOST_VALUES:
-        return values
-    return values.reshape(-1, values.shape[-1])[:: values.size // MOST_VALUES + 1].copy()

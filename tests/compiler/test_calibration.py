@@ -1,3 +1,4 @@
+import itertools
 import re
 import tracemalloc
 from dataclasses import replace
@@ -10,17 +11,18 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
-from npuc.compiler.calibration import learning, rescue, statistics, trials
+from npuc.compiler.calibration import running
+from npuc.compiler.calibration.moments import Moments
 from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
-from npuc.compiler.calibration.statistics import Extremes, Histogram
+from npuc.compiler.calibration.statistics import Extremes, Histogram, Tails
 from npuc.compiler.calibration.table import load_table, save_table
 from npuc.compiler.driver import prepare
 from npuc.compiler.ir import print_module
 from npuc.compiler.quantization import calibrate
 from npuc.dialects.calibration import Calibration, Range, set_calibration
-from npuc.dialects.records import format_record
-from npuc.simulator import nn_interpreter
+from npuc.simulator import bands
 from npuc.tools import cli
+from npuc.transforms.quantize.graph import kernel_ops
 
 CALIB = noise(16, 4, 8, 8)
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "calibration-v1.toml"
@@ -106,29 +108,94 @@ def test_memory_does_not_grow_with_the_samples():
     assert min(peak(noise(100, 2, 32, 32)) for _ in range(2)) < 1.5 * peak(noise(10, 2, 32, 32))
 
 
-@pytest.mark.parametrize("room", [0, 5000])
-def test_keeping_tensors_for_the_second_pass_changes_nothing(monkeypatch, room):
-    module = prepare(small_cnn())
-    with_all_kept = format_record(calibrate(module, calib=CALIB[:12]))
-    monkeypatch.setattr(learning, "KEPT_VALUES", room)
-    assert format_record(calibrate(module, calib=CALIB[:12])) == with_all_kept
+@pytest.mark.parametrize("shape", [(40, 40, 8), (257, 384), (3, 5)])
+def test_tails_give_the_range_and_the_saturation_of_all_the_values(shape):
+    rng = np.random.default_rng(0)
+    passes = np.float32(rng.laplace(size=(12, *shape)) * rng.uniform(0.1, 2, shape[-1]))
+    passes[passes < -6] = 0
+    gains, tails = rng.uniform(1, 2, shape[-1]), Tails(shape, len(passes))
+    for values in passes:
+        tails.add(values)
+    scaled = passes * gains
+    estimate = Histogram(scaled.min(), scaled.max())
+    estimate.add_tails(tails, gains)
+    exact = CALIBRATORS["auto"](histogram_of(scaled.ravel()), False)
+    assert CALIBRATORS["auto"](estimate, False) == pytest.approx(exact, rel=0.03)
+    share = max(1e-4, 9 / scaled.size)
+    beyond = estimate.share_outside(-np.inf, np.quantile(scaled, 1 - share))
+    assert beyond == pytest.approx(share, rel=0.15)
+    assert estimate.zeros == np.count_nonzero(passes == 0)
 
 
-def test_a_large_frame_is_held_only_as_a_layers_input_and_result(monkeypatch):
-    monkeypatch.setattr(nn_interpreter, "BAND_VALUES", 1 << 15)
-    monkeypatch.setattr(statistics, "PART_VALUES", 1 << 14)
-    monkeypatch.setattr(learning, "KEPT_VALUES", 1 << 21)
-    for home in (rescue, trials):
-        monkeypatch.setattr(home, "MOST_VALUES", 1 << 16)
+def test_tails_know_how_near_a_positive_tensor_comes_to_zero():
+    values = np.float32(np.random.default_rng(0).uniform(5, 20, (50_000, 4)))
+    tails, histogram = Tails(values.shape, 1), Histogram(0, 40)
+    tails.add(values)
+    histogram.add_tails(tails, np.full(4, 2.0))
+    assert histogram.gap == pytest.approx(10, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [1e-24, 1, 1e19])
+@pytest.mark.parametrize("rows", [2, 6])
+def test_moments_are_those_of_the_patches(size, rows):
     g = Graph()
-    inner = g.Relu(g.conv(g.Relu(g.conv(g.input(1, 1, 400, 400), 1, 16)), 16, 16))
-    module, frames = prepare(g.model(g.conv(inner, 16, 16))), noise(2, 1, 400, 400)
+    (op,) = kernel_ops(prepare(g.model(g.conv(g.input(1, 2, 6, 5), 2, 3))))
+    images, moments = (noise(4, 6, 5, 2) + 3) * np.float32(size), Moments(op, 4)
+    for image, first in itertools.product(images, range(0, 6, rows)):
+        band = bands.Band(image[None, first : first + rows], first, first + rows == 6)
+        moments.add("x", (1, 6, 5, 2), band)
+    gains = np.array([1, 3]) / size
+    padded = np.pad(images * gains, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    patches = [x[r : r + 3, c : c + 3].ravel() for x in padded for r, c in np.ndindex(6, 5)]
+    np.testing.assert_allclose(moments.mean(gains).ravel(), np.mean(patches, 0), rtol=1e-5)
+    expected = np.cov(patches, rowvar=False, bias=True)
+    np.testing.assert_allclose(moments.covariance(gains)[0], expected, atol=1e-3)
+
+
+def frames_in_bands(monkeypatch):
+    monkeypatch.setattr(running, "LARGE_FRAME", 1 << 15)
+    monkeypatch.setattr(running, "MOST_VALUES", 1 << 14)
+    monkeypatch.setattr(bands, "ROUND_VALUES", 1 << 15)
+
+
+def three_convolutions(rows, columns):
+    g = Graph()
+    inner = g.Relu(g.conv(g.Relu(g.conv(g.input(1, 1, rows, columns), 1, 32)), 32, 32))
+    return prepare(g.model(g.conv(inner, 32, 32)))
+
+
+@pytest.mark.parametrize("calibrator", ["auto", "percentile"])
+def test_bands_give_the_ranges_and_gains_of_whole_frames(monkeypatch, calibrator):
+    module, frames = three_convolutions(90, 40), noise(2, 1, 90, 40)
+    options = npuc.QuantizationOptions(calibrator=calibrator)
+    whole = calibrate(module, calib=frames, options=options)
+    frames_in_bands(monkeypatch)
+    banded = calibrate(module, calib=frames, options=options)
+    for a, b in zip(whole.ranges, banded.ranges, strict=True):
+        assert (a.low, a.high) == pytest.approx((b.low, b.high), rel=1e-5)
+    for a, b in zip(whole.gains, banded.gains, strict=True):
+        np.testing.assert_array_equal(a.values, b.values)
+
+
+def test_no_inner_tensor_of_a_large_frame_is_held_whole(monkeypatch):
+    frames_in_bands(monkeypatch)
+    monkeypatch.setattr("npuc.compiler.calibration.moments.PATCHES", 256)
+    module, frames = three_convolutions(600, 100), noise(1, 1, 600, 100)
     calibrate(prepare(small_cnn()), calib=CALIB)  # its imports are not to be counted
     tracemalloc.start()
     calibrate(module, calib=frames)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2.75 * 400 * 400 * 16 * 4
+    assert peak < 600 * 100 * 32 * 4
+
+
+def test_infinity_in_any_row_of_a_huge_output_is_traced(monkeypatch):
+    frames_in_bands(monkeypatch)
+    g, frame = Graph(), np.abs(noise(1, 1, 300, 200)) + 1
+    frame[0, 0, 151, 7] = 0
+    module = prepare(g.model(g.Log(g.input(1, 1, 300, 200))))
+    with pytest.warns(UserWarning, match="gives NaN or infinity on the calibration data"):
+        calibrate(module, "fp16", frame)
 
 
 @pytest.fixture

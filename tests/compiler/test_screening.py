@@ -163,7 +163,7 @@ def test_data_near_the_ends_of_float32_is_refused(size, keep):
 
 @pytest.mark.parametrize("precision", ["int8", "mixed"])
 def test_the_order_of_the_samples_changes_nothing(monkeypatch, precision):
-    monkeypatch.setattr(learning, "SECOND_PASS_MACS", 0)
+    monkeypatch.setattr(learning, "STUDIED_MACS", 0)
     g = Graph()  # with more patches than calibration takes
     model = g.model(g.conv(g.Relu(g.conv(g.input(1, 3, 20, 20), 3, 8)), 8, 4))
     calib = np.rint(noise(15, 3, 20, 20) * 9)
