@@ -88,6 +88,7 @@ def conv_cycles(target: Target, passes: int, pixels: int) -> int:
     return loading + passes * each + MAC_PIPELINE_CYCLES
 
 
+@lru_cache(maxsize=4096)
 def _depthwise_passes(
     target: Target,
     kernel: tuple[int, int],
@@ -95,14 +96,16 @@ def _depthwise_passes(
     pitch: int,
     dilation: int,
     step: int,
-) -> Iterator[tuple[int, int]]:
+) -> list[tuple[int, int]]:
     """How many passes there are of each kind, and the cycles of one for each pixel."""
     (rows, taps), array, sram = kernel, target.array, target.sram
     unit = gcd(pitch, step, array.depth, sram.lane_bytes)
+    found: list[tuple[int, int]] = []
     for blocks, run in _cut(channel_bytes, array.depth):
         for groups, together in _cut(taps, array.depthwise_taps):
             rounds = _tap_rounds(sram.lanes, sram.lane_bytes, run, together, pitch * dilation, unit)
-            yield rows * blocks * groups, rounds
+            found.append((rows * blocks * groups, rounds))
+    return found
 
 
 def _cut(amount: int, unit: int) -> list[tuple[int, int]]:

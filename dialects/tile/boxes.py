@@ -50,15 +50,20 @@ def intersection(a: Box, b: Box) -> Box | None:
     return (spans[0], spans[1], spans[2]) if all(low < high for low, high in spans) else None
 
 
+def _widened(span: Span, unit: int, size: int) -> Span:
+    low, high = span
+    return low - low % unit, min(high + -high % unit, size)
+
+
 def widened(box: Box, granule: Extent, extent: Extent) -> Box:
     """The smallest box around `box` whose edges are multiples of `granule`, or the tensor's."""
     if granule == (1, 1, 1):
         return box
-    rows, columns, channels = (
-        (low - low % unit, min(high + -high % unit, size))
-        for (low, high), unit, size in zip(box, granule, extent, strict=True)
+    return (
+        _widened(box[0], granule[0], extent[0]),
+        _widened(box[1], granule[1], extent[1]),
+        _widened(box[2], granule[2], extent[2]),
     )
-    return rows, columns, channels
 
 
 def share(size: int, index: int, count: int, granule: int = 1) -> Span:

@@ -6,7 +6,7 @@ first. So a longer group starts from the sketch of the shorter one.
 
 from dataclasses import dataclass
 from functools import cache
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import NamedTuple
 
 from ....dialects.npu import Engine
@@ -17,7 +17,7 @@ from ....dialects.tile.schedule import Dataflow
 from ....targets.cost import ceil_div, round_up
 from .mapping import WEIGHT_TILES, Work
 from .model import Model
-from .sketch import Levels, Sketch, Traffic, everywhere
+from .sketch import NONE, Levels, Sketch, Traffic, everywhere
 
 LOAD_BYTES_PER_CYCLE = 4  # of the grain: loads of this size hide their latency
 LARGE_GRAIN = 2048
@@ -48,15 +48,38 @@ class _Need(NamedTuple):
     only_array: bool  # whether all its readers are products
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Tail:
-    """The last layers of a group: what they still need, and their work and number of bands."""
+    """The last layers of a group, from `first` on: what they still need, and their work.
 
-    sketch: Sketch
-    needs: dict[int, _Need]
-    works: tuple[tuple[Work, float], ...]
+    `works` has each layer's band and their number. The fields after it are as in a `Sketch`.
+    """
+
+    first: int
     slabs: float  # how many of the sampled slab make up the whole
     per_core: float  # how many the busiest core runs
+    needs: dict[int, _Need]
+    works: tuple[tuple[Work, float], ...]
+    bands: dict[int, int]
+    spare: dict[int, Levels]
+    stores: dict[int, Traffic]
+    sram: Levels = (0, 0, 0)
+    stalls: float = 0
+
+    def longer(self) -> "_Tail":
+        """A copy, to which the layer before is yet to be added."""
+        return _Tail(
+            self.first - 1,
+            self.slabs,
+            self.per_core,
+            self.needs.copy(),
+            self.works,
+            self.bands.copy(),
+            self.spare.copy(),
+            self.stores,
+            self.sram,
+            self.stalls,
+        )
 
 
 def _in_step(wanted: int, step: int) -> int:
@@ -78,20 +101,33 @@ class Sketcher:
     def __init__(self, model: Model) -> None:
         self.model, self.graph, self.target = model, model.graph, model.target
         self._tail = cache(self._extend)
-        self._load = cache(self._sketch_load)
+        self._load, self._line_buffer = cache(self._sketch_load), cache(self._size_line_buffer)
         # Grains differ only in their bands, and often not even in those.
         self._start, self._longer = cache(self._empty_tail), cache(self._with_layer)
+        self._wanted = cache(self._rows_for)
         self._own, self._reads = cache(self._share), cache(_reads)
 
-    def sketch(self, first: int, cutting: Cutting) -> Sketch | None:
-        """None if the cutting leaves a layer without work in the sampled slab."""
-        if not (tail := self._tail(first, cutting)):
+    def sketch(self, first: int, cutting: Cutting, room: float = inf) -> Sketch | None:
+        """None if the group's own buffers exceed `room`, or a layer has no work in the slab."""
+        tail = self._tail(first, cutting)
+        if not tail or tail.sram[NONE] > room:
             return None
-        bands, spare, loads = dict(tail.sketch.bands), dict(tail.sketch.spare), {}
+        bands, spare, loads = tail.bands.copy(), tail.spare.copy(), dict[int, Traffic]()
         for tensor, need in tail.needs.items():
             load = self._load(tensor, need, cutting.grain, tail.slabs, tail.per_core)
             bands[tensor], spare[tensor], loads[tensor] = load
-        sketch = tail.sketch.but(bands=bands, spare=spare, loads=loads, engines={})
+        sketch = Sketch(
+            first,
+            cutting.last,
+            cutting.splits,
+            cutting.cores,
+            bands=bands,
+            spare=spare,
+            stalls=tail.stalls,
+            sram=tail.sram,
+            loads=loads,
+            stores=tail.stores,
+        )
         self._add_engines(sketch, tail)
         self._add_weights(sketch, tail)
         return sketch
@@ -106,8 +142,7 @@ class Sketcher:
             return None
         slabs = prod(self.graph.layers[last].extent) / prod(size_of(own))
         per_core = slabs if cores == 1 else ceil_div(prod(splits), cores)
-        empty = Sketch(last + 1, last, splits, cores)
-        return _Tail(empty, needs={}, works=(), slabs=slabs, per_core=per_core)
+        return _Tail(last + 1, slabs, per_core, needs={}, works=(), bands={}, spare={}, stores={})
 
     def _extend(self, index: int, cutting: Cutting) -> _Tail | None:
         """The tail that starts with layer `index`."""
@@ -126,81 +161,81 @@ class Sketcher:
 
     def _with_layer(self, tail: _Tail, box: Box, front: Span, kept: bool) -> _Tail:
         """`tail` after one more layer, which computes `box` and has its sampled band at `front`."""
-        needs, old, index = dict(tail.needs), tail.sketch, tail.sketch.first - 1
-        need = needs.pop(index, None)
-        sketch = old.but(
-            first=index, bands=dict(old.bands), spare=dict(old.spare), stores=dict(old.stores)
-        )
-        work = self._add_layer(sketch, tail, size_of(box), front, need, kept)
-        self._add_needs(needs, index, box, front, sketch.bands[index])
-        return _Tail(sketch, needs, (*tail.works, work), tail.slabs, tail.per_core)
+        tail = tail.longer()
+        self._add_layer(tail, size_of(box), front, tail.needs.pop(tail.first, None), kept)
+        self._add_needs(tail.needs, tail.first, box, front)
+        return tail
 
     def _front(self, index: int, box: Box, need: _Need | None, grain: Grain) -> Span:
         """The rows of the layer's sampled band. They may start before the box."""
-        layer, (rows, columns, channels) = self.graph.layers[index], size_of(box)
+        layer, size = self.graph.layers[index], size_of(box)
+        rows, band = size[0], self._wanted(index, size, grain)
+        band = _in_step(band, need.step) if need else ceil_div(rows, ceil_div(rows, band))
+        band = min(round_up(self.graph.pins[index].band or band, layer.granule[0]), rows)
+        end = need.rows[1] if need else box[0][0] + (rows // band + 1) // 2 * band
+        return end - band, end
+
+    def _rows_for(self, index: int, size: Extent, grain: Grain) -> int:
+        """The band that `grain` asks for, in a slab of this `size`."""
+        layer, (rows, columns, channels) = self.graph.layers[index], size
         if grain.bands:
             band = ceil_div(rows, grain.bands)
         else:
-            work = self.model.work(index, size_of(box), False)
+            work = self.model.work(index, size, False)
             band = ceil(grain.cycles * rows / max(work.cycles, 1))
             if isinstance(layer, ProductLayer):  # more than fills the accumulators gains nothing
                 sums_in_row = columns * min(channels, self.target.array.width)
                 band = min(band, max(1, self.model.mapper.sums // sums_in_row))
                 if not layer.is_channelwise:  # a pass with few pixels takes as long as a full one
                     band = max(band, ceil_div(self.target.array.depth * work.fold, columns))
-        band = min(band, rows)
-        band = _in_step(band, need.step) if need else ceil_div(rows, ceil_div(rows, band))
-        band = min(round_up(self.graph.pins[index].band or band, layer.granule[0]), rows)
-        end = need.rows[1] if need else box[0][0] + (rows // band + 1) // 2 * band
-        return end - band, end
+        return min(band, rows)
 
-    def _line_buffer(
-        self, tensor: int, size: Extent, rows: int, spare: Levels, slabs: float
+    def _size_line_buffer(
+        self, tensor: int, size: Extent, rows: int, spare: Levels, has_more_slabs: bool
     ) -> Levels:
         """The bytes for `rows` and the spare ones, and never for more than two slabs."""
         row_bytes = size[1] * self.model.layouts.pixel(tensor, size[2]).pixel_bytes
-        most = size[0] * (2 if slabs > 1 else 1)
+        most = size[0] * (2 if has_more_slabs else 1)
         a, b, c = [self.model.padded(min(rows + more, most) * row_bytes) for more in spare]
         return a, b, c
 
     def _add_layer(
-        self, sketch: Sketch, tail: _Tail, size: Extent, front: Span, need: _Need | None, kept: bool
-    ) -> tuple[Work, float]:
-        """Adds the first layer's buffer and traffic. Gives a band's work, and their number."""
-        model, index, latency = self.model, sketch.first, self.target.dram.latency
-        band = sketch.bands[index] = front[1] - front[0]
+        self, tail: _Tail, size: Extent, front: Span, need: _Need | None, kept: bool
+    ) -> None:
+        """Adds the first layer's work, buffer and traffic."""
+        model, index, latency = self.model, tail.first, self.target.dram.latency
+        band = tail.bands[index] = front[1] - front[0]
         on_array = isinstance(self.graph.layers[index], ProductLayer)
         direct = on_array and not need  # straight from the accumulators to its home
         work, bands = model.work(index, (band, size[1], size[2]), direct), size[0] / band
+        tail.works += ((work, bands),)
         sram: Levels = (0, 0, 0)
         if not direct:
             step, oldest = (need.step, need.rows[0]) if need else (band, front[0])
             # A writer and its readers on the one array never run at once, so need fewer spare rows.
             takes_turns = bool(need and need.only_array and on_array)
             more = band if takes_turns else max(band, step)
-            spare = sketch.spare[index] = (0, 0 if takes_turns and not kept else more, more)
+            spare = tail.spare[index] = (0, 0 if takes_turns and not kept else more, more)
             rows = max(front[1] - oldest + max(0, band - step), band)
-            sram = self._line_buffer(index, size, rows, spare, tail.per_core)
+            sram = self._line_buffer(index, size, rows, spare, tail.per_core > 1)
             if takes_turns and not kept:
                 last_piece = work.store / work.pieces
-                sketch.stalls += model.tuning.stall * tail.per_core * bands * last_piece
+                tail.stalls += model.tuning.stall * tail.per_core * bands * last_piece
         if kept:
             pieces = work.pieces if direct else 1
             bus, busy = model.transfer(index, (band, size[1], size[2]), bands)
             busy += (pieces - 1) * bands * latency - direct * bands * work.store
             exposed = bus / bands / pieces + latency
-            sketch.stores[index] = Traffic(sram, bus * tail.slabs, busy * tail.per_core, exposed)
-            sketch.bands[~index] = band
+            traffic = Traffic(sram, bus * tail.slabs, busy * tail.per_core, exposed)
+            tail.stores, tail.bands[~index] = tail.stores | {index: traffic}, band
         else:
-            sketch.sram = _added(sketch.sram, sram)
-        sketch.sram = _added(sketch.sram, everywhere(model.scratch[index]))
-        return work, bands
+            tail.sram = _added(tail.sram, sram)
+        if scratch := model.scratch[index]:
+            tail.sram = _added(tail.sram, everywhere(scratch))
 
-    def _add_needs(
-        self, needs: dict[int, _Need], index: int, box: Box, front: Span, band: int
-    ) -> None:
+    def _add_needs(self, needs: dict[int, _Need], index: int, box: Box, front: Span) -> None:
         """Adds what layer `index` asks of its operands, for `box` and for the band at `front`."""
-        layer, size = self.graph.layers[index], size_of(box)
+        layer, size, band = self.graph.layers[index], size_of(box), front[1] - front[0]
         tile = ((max(box[0][0], front[0]), front[1]), box[1], box[2])
         for operand, tensor in enumerate(self.graph.inputs[index]):
             if self.graph.is_weights(index, operand):
@@ -229,28 +264,30 @@ class Sketcher:
         wanted = ceil_div(LOAD_BYTES_PER_CYCLE * (grain.cycles or LARGE_GRAIN), row_bytes)
         band = min(_in_step(wanted, need.step), size[0])
         rows, more = need.rows[1] - need.rows[0] + max(0, band - need.step), max(band, need.step)
-        sram = self._line_buffer(tensor, size, rows, (0, more, more), per_core)
+        sram = self._line_buffer(tensor, size, rows, (0, more, more), per_core > 1)
         bus, busy = model.transfer(tensor, (band, size[1], size[2]), size[0] / band)
         exposed = busy * more / size[0] / 2
         return band, (0, more, more), Traffic(sram, bus * slabs, busy * per_core, exposed)
 
     def _add_engines(self, sketch: Sketch, tail: _Tail) -> None:
         """Each engine's time, and the time to fill and empty the pipeline."""
-        engines, store = sketch.engines, 0.0
+        engines, per_core, piece = sketch.engines, tail.per_core, self.model.tuning.piece
+        store = ramp = fill = 0.0
         for work, bands in tail.works:
-            engines[work.engine] = engines.get(work.engine, 0) + work.cycles * bands * tail.per_core
-            store += work.store * bands * tail.per_core
-            sketch.ramp += self.model.tuning.piece * work.pieces * bands * tail.per_core
+            engines[work.engine] = engines.get(work.engine, 0) + work.cycles * bands * per_core
+            store += work.store * bands * per_core
+            ramp += piece * work.pieces * bands * per_core
         slowest = max(engines, key=engines.__getitem__)
         engines[Engine.STORE] = store
         for number, (work, bands) in enumerate(tail.works):
             # The end of a turn also cuts a band short.
-            sketch.fill += self.model.tuning.piece + work.store / work.pieces * (number == 0)
-            sketch.fill += work.cycles * (work.engine is not slowest)
+            fill += piece if number else piece + work.store / work.pieces
             if work.engine is not slowest:
-                sketch.ramp += work.cycles
-            if number == 0 or bands * tail.per_core <= 1:  # no other band hides its last piece
-                sketch.ramp += work.store / work.pieces / min(work.pieces, 2)
+                fill += work.cycles
+                ramp += work.cycles
+            if number == 0 or bands * per_core <= 1:  # no other band hides its last piece
+                ramp += work.store / work.pieces / min(work.pieces, 2)
+        sketch.ramp, sketch.fill = ramp, fill
         if sketch.cores > 1:
             sketch.ramp += 2 * (self.target.engines.barrier_cycles + self.target.dram.latency)
 
@@ -268,11 +305,11 @@ class Sketcher:
             pairs = zip(sizes, works, strict=True)
             return sum((size + overhead) * ceil(bands) for size, (_, bands) in pairs) * tail.slabs
 
-        in_slab = sum(
-            size * (ceil(bands) if work.weights_vary else 1)
-            for size, (work, bands) in zip(weights, works, strict=True)
-        )
-        if any(work.weights_vary for work, _ in works) and in_slab <= mapper.weight_ring:
+        in_slab, any_vary = sum(weights), False
+        for size, (work, bands) in zip(weights, works, strict=True):
+            if work.weights_vary:
+                in_slab, any_vary = in_slab + size * (ceil(bands) - 1), True
+        if any_vary and in_slab <= mapper.weight_ring:
             total = in_slab * sketch.splits[0] * sketch.splits[2]  # slabs of columns share them
         else:
             total = loaded(weights, mapper.weight_ring * (in_slab <= mapper.weight_ring), 0)

@@ -10,7 +10,7 @@ from .bands import Cutting, Grain, Sketcher
 from .model import Model
 from .parts import sketches_in_parts
 from .pinned import pinned_sketch
-from .sketch import ALL, NONE, Sketch
+from .sketch import ALL, Sketch
 
 LONGEST_STREAMING_GROUP = 3  # of layers whose weights do not fit together
 LONGEST_NARROWED_GROUP = 11  # in slabs of columns, whose halos grow with each layer
@@ -153,11 +153,11 @@ class Candidates:
         """Sketches with ever larger bands, while they can fit."""
 
         def sketch_with(grain: Grain) -> Sketch | None:
-            return self.sketcher.sketch(first, Cutting(last, splits, cores, grain))
+            return self.sketcher.sketch(first, Cutting(last, splits, cores, grain), self.capacity)
 
         found: list[Sketch] = []
         for sketch in map(sketch_with, grains):
-            if not sketch or sketch.sram[NONE] > self.capacity:
+            if not sketch:
                 break
             if sketch.dataflow is Dataflow.INPUT:  # each band loads all weights, so try few bands
                 if last - first >= LONGEST_STREAMING_GROUP:

@@ -89,7 +89,7 @@ class Mapper:
         self.target = target
         self.sums = target.sram.accumulator_bytes // SUM_BYTES // accumulator_tiles
         self.weight_ring, self.parameter_ring = weights.ring_bytes(target)
-        self.work = cache(self._work)
+        self.work, self.depth = cache(self._work), cache(self._depth)
         self._value_cycles = cache(self._measure_value_cycles)
 
     def form(self, layer: Layer) -> Hashable:
@@ -131,7 +131,7 @@ class Mapper:
             and lcm(fold, granule) * channels <= self.sums
         )
 
-    def depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
+    def _depth(self, layer: ProductLayer, channels: int, fold: int) -> Extent:
         """The largest part of the sum whose weights make one tile."""
         rows, taps, depth = max(size for *_, size in _chunks(layer, layer.extent[2], channels))
         if fold > 1:
@@ -199,11 +199,11 @@ class Mapper:
             loads = cost.bus_cycles(self.target, work.weight_bytes) * band[0] / layer.extent[0]
             return work.cycles + STORE_SHARE * stores + loads
 
-        works = (
+        works = [
             self.product(layer, band, source, piece, self.depth(layer, piece[2], fold), fold)
             for piece in self._pieces(layer, band, to_dram, fold)
-        )
-        return min(works, key=time)
+        ]
+        return min(works, key=time) if works[1:] else works[0]
 
     def product(
         self,

@@ -9,6 +9,7 @@ that are alike share their sketches, the choice among those, and their blueprint
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product, takewhile
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from .candidates import Candidates
 from .limits import check_layers, check_plan
 from .model import Model
 from .placement import NoRoom, Request, pack
-from .sketch import ALL, ENGINES, NONE, Sketch
+from .sketch import ALL, ENGINES, NONE, Levels, Sketch
 from .spans import Span, Spans
 
 LONGEST_GROUP = 16
@@ -83,6 +84,7 @@ class _Search:
         self.choose, self.steps = cache(self._choose), cache(self._steps)
         self.choices, self.keepings = cache(self._choices), cache(self._keepings)
         self.resident_bytes, self.held = cache(self._resident_bytes), cache(self._held)
+        self.group_ends = cache(self._group_ends)
         self.blueprint = cache(partial(work_out, model))
 
     def _resident_bytes(self, tensor: int) -> int:
@@ -118,10 +120,10 @@ class _Search:
 
     def _choices(
         self, first: int, last: int, resident: frozenset[int], doubted: bool
-    ) -> list[tuple[Sketch, list[int]]]:
+    ) -> list[tuple[Sketch, Levels]]:
         """Each sketch with its SRAM at each level. Cores exchange data only through DRAM."""
         return [
-            (sketch, [sketch.sram_needed(resident, level) for level in (NONE, ENGINES, ALL)])
+            (sketch, sketch.sram_levels(resident))
             for sketch in self.sketches(first, last, doubted)
             if sketch.cores == 1 or resident.isdisjoint([*sketch.loads, *sketch.stores])
         ]
@@ -148,25 +150,24 @@ class _Search:
         small = [t for t in outputs if self.resident_bytes(t) <= self.capacity // 4]
         return sorted(set(map(pinned.union, ((), outputs, outputs[-1:], small))), key=sorted)
 
-    def _group_ends(self, first: int) -> Iterator[int]:
+    def _group_ends(self, first: int) -> list[int]:
         """A group stops before a layer that needs its results from DRAM, such as for weights."""
-        graph = self.graph
+        graph, ends = self.graph, [first]
         if (group := graph.pins[first].group) is not None:
             later = range(first, len(graph.layers))
-            yield max(takewhile(lambda index: graph.pins[index].group == group, later))
-            return
-        yield (longest := first)
+            return [max(takewhile(lambda index: graph.pins[index].group == group, later))]
         if not self.options.fusion:
-            return
+            return ends
         for last in range(first + 1, min(first + LONGEST_GROUP, len(graph.layers))):
             pin = graph.pins[last]
             starts = pin.loop or pin.group is not None or graph.pins[last - 1].resident
             if first <= graph.awaited[last] or starts:
-                return
+                break
             if self.sketches(*self.spans.of(first, last).original, False):
-                yield (longest := last)
-            elif last > longest + 1:  # the next layer may be one that joins two unlike results
-                return
+                ends.append(last)
+            elif last > ends[-1] + 1:  # the next layer may be one that joins two unlike results
+                break
+        return ends
 
     def _steps(
         self, first: int, last: int, states: tuple[State, ...], margin: int
@@ -196,7 +197,7 @@ class _Search:
             # With nothing resident, any layer fits, so that state always stays in the beam.
             beam = sorted(best[first].items(), key=lambda x: (bool(x[0]), x[1].cost))[:BEAM]
             ways = best[first] = dict(beam)
-            for last in self._group_ends(first):
+            for last in self.group_ends(first):
                 span, reached = self.spans.of(first, last), best[last + 1]
                 spent = {tensor for tensor in span.twins if last_read[tensor] <= last}
                 staying, margin = (
@@ -241,7 +242,7 @@ class _Search:
                 alone = self.on_one_core(step)
                 hidden = sum(later.choice.cost for later in shadow)
                 if shadow and alone and max(alone.choice.cost, hidden) < cost + hidden:
-                    moved = alone.choice.sketch.but(first_core=core)
+                    moved = replace(alone.choice.sketch, first_core=core)
                     step = alone._replace(choice=alone.choice._replace(sketch=moved))
                     free_from[core] = number + 1 + len(shadow)
             yield step

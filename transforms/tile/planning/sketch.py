@@ -1,7 +1,7 @@
 """One way to run a group, with its estimated time and memory."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ....dialects.npu import Engine
 from ....dialects.tile.boxes import Extent
@@ -56,17 +56,16 @@ class Sketch:
     loads: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
     stores: dict[int, Traffic] = field(default_factory=dict[int, Traffic])
 
-    def but(self, **changes: Any) -> "Sketch":
-        """As `dataclasses.replace`, which is too slow for the planner's inner loop."""
-        return Sketch(**vars(self) | changes)
+    def sram_levels(self, resident: frozenset[int]) -> Levels:
+        least, some, most = self.sram
+        for traffics in (self.loads, self.stores):
+            for tensor, ((a, b, c), _, _, _) in traffics.items():
+                if tensor not in resident:
+                    least, some, most = least + a, some + b, most + c
+        return least, some, most
 
     def sram_needed(self, resident: frozenset[int], level: int) -> int:
-        total = self.sram[level]
-        for traffics in (self.loads, self.stores):
-            for tensor, traffic in traffics.items():
-                if tensor not in resident:
-                    total += traffic.sram[level]
-        return total
+        return self.sram_levels(resident)[level]
 
     def crowding(self, free: int, bank: int) -> float:
         """The cycles lost if, with only `free` bytes between them, its buffers share banks.
@@ -88,16 +87,19 @@ class Sketch:
         return self.weight_bus + sum(traffic.bus for t, traffic in crossing if t not in resident)
 
     def cycles(self, resident: frozenset[int], level: int, traffic_price: float = 0) -> float:
-        loads = [traffic for t, traffic in self.loads.items() if t not in resident]
-        stores = [traffic for t, traffic in self.stores.items() if t not in resident]
-        bus = self.weight_bus + sum(traffic.bus for traffic in loads + stores)
-        times = self.engines | {Engine.LOAD_ACT: sum(traffic.engine for traffic in loads)}
-        times[Engine.STORE] = times.get(Engine.STORE, 0) + sum(t.engine for t in stores)
+        times = self.engines.copy()
+        bus = edges = 0.0
+        for engine, traffics in ((Engine.LOAD_ACT, self.loads), (Engine.STORE, self.stores)):
+            moving = 0.0
+            for tensor, (_, on_bus, on_engine, exposed) in traffics.items():
+                if tensor not in resident:
+                    bus, moving, edges = bus + on_bus, moving + on_engine, edges + exposed
+            times[engine] = times.get(engine, 0) + moving
+        bus += self.weight_bus
         if level == NONE:
             busy = sum(times.values()) + self.weight_bus
         else:
-            busy = (bus**OVERLAP + sum(time**OVERLAP for time in times.values())) ** (1 / OVERLAP)
+            busy = (bus**OVERLAP + sum([time**OVERLAP for time in times.values()])) ** (1 / OVERLAP)
         # All cores want the bus at once for their first and last transfers.
-        edges = sum(traffic.exposed for traffic in loads + stores) * self.cores
-        exposed = self.ramp + edges
+        exposed = self.ramp + edges * self.cores
         return busy + exposed + (self.stalls if level < ALL else 0) + traffic_price * bus
