@@ -5,6 +5,7 @@ starts with a presence bit, and takes no more than that when it holds the defaul
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass
 from enum import Enum
@@ -12,9 +13,9 @@ from functools import lru_cache
 from math import inf
 from operator import attrgetter
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
 
-from ..dialects.npu import SRAMS, Memory, Operand, sram_bytes
+from ..dialects.npu import SRAMS, Instruction, Memory, Operand, sram_bytes
 from ..dialects.npu.fields import (
     SHARED_RECORDS,
     AtMost,
@@ -24,13 +25,13 @@ from ..dialects.npu.fields import (
     ScalarRegisterBits,
     SizeBits,
 )
-from ..dialects.records import is_record_type, record_fields
+from ..dialects.records import has_floats, is_record_type, record_fields
 from ..targets import Target
 
 WORD = Bits(32, signed=True)
 FLOAT32 = struct.Struct("<f")
 
-REMEMBERED, KEY_MASK = 4096, (1 << 24) - 1
+REMEMBERED, KEY_MASK = 8192, (1 << 8) - 1
 
 Packed = tuple[int, int]  # the bits, and how many there are
 
@@ -237,29 +238,33 @@ def joined(
 
 def _remembered(codec: Codec, by_identity: bool = False) -> Codec:
     """For values that recur. Floats go `by_identity`: 0.0 equals -0.0, and its bits do not."""
-    read: dict[
-        int, tuple[int, int, Any]
-    ] = {}  # by the first bits: all bits, their count, the value
+    kept: dict[int, tuple[Any, Packed]] = {}  # holding a value keeps its identity its own
+    widths = defaultdict[int, list[int]](list)  # of the values read, by their first bits
+    values: dict[Packed, Any] = {}
 
-    @lru_cache(maxsize=REMEMBERED)
-    def packed(value: Any, identity: int = 0) -> Packed:
-        return codec.pack(value)
+    def pack_same(value: Any) -> Packed:
+        if not (known := kept.get(id(value))):
+            if len(kept) > REMEMBERED:
+                kept.clear()
+            known = kept[id(value)] = value, codec.pack(value)
+        return known[1]
 
     def unpack(reader: Reader) -> Any:
         bits, left = reader.bits, reader.left
-        if (known := read.get(bits & KEY_MASK)) and bits & (1 << known[1]) - 1 == known[0]:
-            reader.bits, reader.left = bits >> known[1], left - known[1]
-            return known[2]
+        for width in (tried := widths[bits & KEY_MASK]):
+            if (value := values.get((bits & (1 << width) - 1, width))) is not None:
+                reader.bits, reader.left = bits >> width, left - width
+                return value
         value, width = codec.unpack(reader), left - reader.left
-        if len(read) > REMEMBERED:
-            read.clear()
-        read[bits & KEY_MASK] = bits & (1 << width) - 1, width, value
+        if len(values) > REMEMBERED:
+            values.clear()
+        values[bits & (1 << width) - 1, width] = value
+        if width not in tried:
+            tried.append(width)
         return value
 
-    def pack_same(value: Any) -> Packed:
-        return packed(value, id(value))
-
-    return codec._replace(pack=pack_same if by_identity else packed, unpack=unpack)
+    pack = pack_same if by_identity else lru_cache(maxsize=REMEMBERED)(codec.pack)
+    return codec._replace(pack=pack, unpack=unpack)
 
 
 def _fixed_tuple(codecs: Sequence[Codec]) -> Codec:
@@ -305,10 +310,8 @@ def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
     codecs: dict[str, Codec] = {}
     for name, hint, default in record_fields(record_type):
         codec = codec_for(hints[name], target, integers)
-        if get_origin(hint) is tuple and get_args(hint)[0] is int:
-            codec = _remembered(codec)
-        elif hint is not Operand and (get_origin(hint) is tuple or is_record_type(hint)):
-            codec = _remembered(codec, by_identity=True)
+        if hint is not Operand and (get_origin(hint) is tuple or is_record_type(hint)):
+            codec = _remembered(codec, by_identity=has_floats(hint))
         already_cheap = default is None or default == () or codec.widest <= 1
         codecs[name] = codec if default is MISSING or already_cheap else optional(codec, default)
     return codecs
@@ -317,12 +320,18 @@ def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
 @lru_cache(maxsize=256)
 def record(record_type: type, target: Target) -> Codec:
     fields = record_codecs(record_type, target)
-    return joined(
-        fields,
-        attrgetter(*fields),
-        lambda values: record_type(**dict(zip(fields, values, strict=True))),
-        record_type.__name__,
-    )
+
+    def build(values: list[Any]) -> Any:
+        return record_type(**dict(zip(fields, values, strict=True)))
+
+    def fill(values: list[Any]) -> Any:
+        """A frozen dataclass sets its fields slowly."""
+        made = object.__new__(cast(type[object], record_type))
+        made.__dict__.update(zip(fields, values, strict=True))
+        return made
+
+    is_plain = issubclass(record_type, Instruction) and not hasattr(record_type, "__post_init__")
+    return joined(fields, attrgetter(*fields), fill if is_plain else build, record_type.__name__)
 
 
 def union(record_types: Sequence[type], target: Target) -> Codec:

@@ -24,6 +24,7 @@ from ..dialects.npu import (
     Scalar,
     as_bundle,
 )
+from ..dialects.npu.instructions import remembered
 from ..dialects.npu.ops import PLUG_IN_OPCODE_BITS
 from ..errors import Error
 from ..progress import track_long
@@ -80,7 +81,10 @@ class Encoding:
     def __init__(self, target: Target, version: int = FORMAT_VERSION):
         kinds = format1.INSTRUCTIONS if version == 1 else INSTRUCTIONS
         self.instruction = _instruction_codec(kinds, target)
-        self.slots = codecs.listed(self.instruction, len(set(SLOTS.values())))
+        # Bundling and rolling ask for an instruction's bits before they are written.
+        self._packed = remembered(self.instruction.pack)
+        slot = self.instruction._replace(pack=self._packed)
+        self.slots = codecs.listed(slot, len(set(SLOTS.values())))
         self.scalar = codecs.optional(codecs.union(SCALARS, target), None)
         self.extensions = codecs.optional(codecs.integer(EXTENSION_BITS), 0)
         self.buffer_bytes = target.fetch.buffer_bytes
@@ -88,13 +92,12 @@ class Encoding:
         bits = EMPTY_BITS + 1 + OPCODE_BITS + int(max(width for width in widths if width < inf))
         self.bundle_bytes = round_up(ceil_div(bits, 8), target.dram.beat_bytes)
         self._target_name = target.name
-        self._width = lru_cache(maxsize=1 << 14)(self._measure)
 
     def bits(self, part: Instruction | Scalar, layers: Sequence[LayerDescriptor] = ()) -> int:
         """What a part adds to an empty bundle. `layers` give names to a refusal."""
         try:
             if isinstance(part, Instruction):
-                return self._width(part) + 1
+                return self._packed(part)[1] + 1
             return self.scalar.pack(part)[1] - 1
         except FieldError as error:
             raise self._refusal([part], layers, error) from None
@@ -134,9 +137,6 @@ class Encoding:
             raise FieldError("its fields do not match its length")
         self._check(bundle, length)
         return bundle, stop
-
-    def _measure(self, instruction: Instruction) -> int:
-        return self.instruction.pack(instruction)[1]
 
     def _check(self, bundle: Bundle, length: int) -> None:
         if len({SLOTS[part.engine] for part in bundle.slots}) < len(bundle.slots):

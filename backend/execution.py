@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar, cast, get_args
 
 from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
@@ -10,6 +11,8 @@ from ..errors import Error
 from ..limits import MAX_EXECUTED_INSTRUCTIONS
 
 T = TypeVar("T")
+
+_REGISTER = attrgetter("register")
 
 
 def unrolled(
@@ -27,9 +30,12 @@ def unrolled(
         if not operand.register:
             return operand
         memory, address, strides, window, register = operand
-        return Operand(memory, address, strides, window).shifted(registers.get(register, 0))
+        address += registers.get(register, 0)
+        if window:
+            address = window[0] + (address - window[0]) % window[1]
+        return Operand(memory, address, strides, window)
 
-    indexed = [any(operand.register for operand in operands(bundle.slots)) for bundle in bundles]
+    indexed = [any(map(_REGISTER, operands(bundle.slots))) for bundle in bundles]
     for span, count in spans_of(bundles):
         turn = 0
         while turn < count:
@@ -88,8 +94,7 @@ def operands(value: Any) -> list[Operand]:
     """The operands in an instruction or a tuple of instructions."""
     found: list[Operand] = []
     kind = value.__class__
-    parts: Any = value if kind is tuple else [getattr(value, x) for x in operand_fields(kind)]
-    for part in parts:
+    for part in value if kind is tuple else map(value.__dict__.get, operand_fields(kind)):
         if part.__class__ is Operand:
             found.append(part)
         elif part:
@@ -101,12 +106,12 @@ def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
     """A copy with `change` applied to each operand, in the order of `operands`."""
     whole: Any = value
     if (kind := whole.__class__) is tuple:
-        parts = [change(x) if x.__class__ is Operand else with_operands(x, change) for x in whole]
+        parts = [
+            change(x) if x.__class__ is Operand else x and with_operands(x, change) for x in whole
+        ]
         return cast(T, tuple(parts))
     fields: dict[str, Any] = {}
-    for name in operand_fields(kind) if whole else ():
-        part = getattr(whole, name)
-        fields[name] = (
-            change(part) if type(part) is Operand else part and with_operands(part, change)
-        )
+    for name in operand_fields(kind):
+        if part := getattr(whole, name):
+            fields[name] = change(part) if type(part) is Operand else with_operands(part, change)
     return whole.changed(**fields) if fields else value

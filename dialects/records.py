@@ -93,6 +93,11 @@ def is_record_type(hint: Any) -> bool:
     return hasattr(hint, "__dataclass_fields__") or hasattr(hint, "_fields")
 
 
+def has_floats(hint: Any) -> bool:
+    parts = [f.hint for f in record_fields(hint)] if is_record_type(hint) else get_args(hint)
+    return hint is float or any(map(has_floats, parts))
+
+
 def format_record(record: Any) -> str:
     pairs: list[str] = []
     for name, hint, default in record_fields(record.__class__):

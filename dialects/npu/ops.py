@@ -15,7 +15,6 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import (
-    UNKNOWN_LOC,
     FusedLoc,
     LocationAttr,
     ModuleOp,
@@ -260,54 +259,70 @@ class CoreOp(ContainerOp):
     name = "npu.core"
     traits = lazy_traits_def(lambda: (HasParent(ProgramOp),))
 
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        """Passes that rewrite a whole core work on its `items`, so ops are built on demand."""
+        if (items := self._items) is not None:
+            self._items = None
+            self.add_region(Region(Block(map(op_for, items))))
+        return self._regions
+
+    @regions.setter
+    def regions(self, regions: tuple[Region, ...]) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self._regions = regions
+        self._items: tuple[Item, ...] | None = None  # the code, while it has no ops
+
     def verify_(self) -> None:
         self.require_children(InstructionOp, BundleOp)
 
     @property
     def items(self) -> tuple[Item, ...]:
-        return tuple(map(_item_of, self.body.ops))
+        return tuple(map(_item_of, self.body.ops)) if self._items is None else self._items
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> Self:
-        return cls.holding(map(op_for, items))
+        (op := blank(cls))._items = tuple(items)
+        return op
 
     def refill(self, items: Iterable[Item]) -> None:
         """Replaces the code. What is unchanged keeps its op, and so its attributes.
 
-        Building an op is slow, and so is comparing instructions. So they are told by identity,
-        unless their ops have attributes, and the ops that are left over take the new ones.
+        Comparing instructions is slow, so they are told by identity unless they have attributes.
         """
-        items = list(items)
-        staying = {id(part) for i in items for part in (i.parts if type(i) is Bundle else (i,))}
-        marked, old = defaultdict[Item, list[Any]](list), defaultdict[object, list[Any]](list)
+        items = tuple(items)
+        if self._items is not None:
+            self._items = items
+            return
+        marked, old = defaultdict[Item, list[Any]](list), defaultdict[int, list[Any]](list)
 
         def take_apart(block: Block) -> None:
             while op := block.last_op:
                 block.detach_op(op)
                 if op.attributes:
                     marked[_item_of(op)].append(op)
-                elif not op.regions and id(item := cast(InstructionOp, op).record) in staying:
-                    old[id(item)].append(op)
-                else:
-                    op.location = UNKNOWN_LOC
-                    old[type(op)].append(op)
+                elif isinstance(op, InstructionOp):
+                    old[id(op.record)].append(op)
                 if op.regions:
                     take_apart(op.regions[0].block)
 
         def op_of(item: Item) -> Operation:
-            kind = INSTRUCTION_OPS.get(type(item), BundleOp)
-            found = old.get(id(item)) or (marked.get(item) if marked else None) or old.get(kind)
-            if isinstance(item, Bundle):
-                op = found.pop() if found else BundleOp.holding(())
-                op.regions[0].block.add_ops(map(op_of, item.parts))
-            elif found:
-                (op := found.pop()).record = item
-            else:
-                op = op_for(item)
+            found = old.get(id(item)) or (marked.get(item) if marked else None)
+            if not isinstance(item, Bundle):
+                return found.pop() if found else op_for(item)
+            op = found.pop() if found else BundleOp.holding(())
+            op.regions[0].block.add_ops(map(op_of, item.parts))
             return op
 
         take_apart(self.body.block)
         self.body.block.add_ops(map(op_of, items))
+
+    def substitute(self, items: Iterable[Item]) -> None:
+        """Gives each op of straight code a new instruction, and leaves it its attributes."""
+        if self._items is not None:
+            self._items = tuple(items)
+        else:
+            for op, item in zip(self.body.ops, items, strict=True):
+                cast(InstructionOp, op).record = item
 
 
 @record_op

@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from .. import records
-from ..records import format_field, is_record_type, record_fields
+from ..records import format_field, has_floats, is_record_type, record_fields
 from ..syntax import Nominal, blank
 from .operands import Operand
 
@@ -58,7 +58,7 @@ class ValueAttr(Data[T]):
 
 def value_attribute(name: str, kind: type[T]) -> type[ValueAttr[T]]:
     members: dict[str, Any] = {"name": name, "VALUE": kind, "__module__": __package__}
-    if _has_floats(kind):
+    if has_floats(kind):
         members |= {"__eq__": ValueAttr[T].same, "__hash__": lambda self: hash(str(self))}  # pyright: ignore
     attribute = cast(type[ValueAttr[T]], type(f"{kind.__name__}Attr", (ValueAttr,), members))
     return VALUE_ATTRIBUTES.setdefault(kind, irdl_attr_definition(attribute))
@@ -67,11 +67,6 @@ def value_attribute(name: str, kind: type[T]) -> type[ValueAttr[T]]:
 def attributes_of(dialect: str) -> list[type[Attribute]]:
     """Those that hold the dialect's own types of field, such as its enumerations."""
     return [each for each in VALUE_ATTRIBUTES.values() if each.name.startswith(f"{dialect}.")]
-
-
-def _has_floats(hint: Any) -> bool:
-    parts = [f.hint for f in record_fields(hint)] if is_record_type(hint) else get_args(hint)
-    return hint is float or any(map(_has_floats, parts))
 
 
 def snake_case(name: str) -> str:
@@ -112,7 +107,7 @@ def _form(hint: Any, dialect: str) -> _Form:
         name = f"{dialect}.{snake_case(hint.__name__)}"
         attribute = VALUE_ATTRIBUTES.get(hint) or value_attribute(name, hint)
         form = _Form(attribute, attribute)
-    if hint is bytes or _has_floats(hint):  # too large to keep, or equal and not the same
+    if hint is bytes or has_floats(hint):  # too large to keep, or equal and not the same
         return form
     return replace(form, write=lru_cache(maxsize=4096)(form.write))
 

@@ -24,6 +24,7 @@ from npuc.compiler.ir import new_context, parse_module, print_module
 from npuc.dialects import npu
 from npuc.dialects.module import set_target, target_of
 from npuc.dialects.npu import Memory, Operand
+from npuc.dialects.npu.instructions import remembered
 from npuc.targets import load_target
 from npuc.transforms.npu import PASSES
 
@@ -107,6 +108,23 @@ def test_an_unchanged_instruction_keeps_its_op_and_attributes():
     assert [*bundle.body.ops, *others] == [ops[0], *ops[2:]]
     assert "mine" in ops[0].attributes
     assert not changed.attributes
+
+
+def test_a_core_builds_its_ops_from_its_latest_code_and_then_follows_them():
+    first, second = npu.Nop(npu.Engine.MAC), npu.Nop(npu.Engine.POOL)
+    core = npu.CoreOp.of([first])
+    core.refill([second, first])
+    assert [op.instruction for op in core.clone().body.ops] == [second, first]
+    core.body.block.erase_op(core.body.block.first_op)
+    assert core.items == (first,)
+
+
+def test_what_is_remembered_of_an_instruction_does_not_pass_to_a_changed_one():
+    derived = []
+    waits = remembered(lambda instruction: derived.append(instruction) or instruction.wait)
+    nop = npu.Nop(npu.Engine.MAC, wait=(1,))
+    assert [waits(nop), waits(nop), waits(nop.changed(wait=(2,)))] == [(1,), (1,), (2,)]
+    assert len(derived) == 2
 
 
 def test_a_target_survives_printing_and_older_strings_are_read():

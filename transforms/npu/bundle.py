@@ -1,8 +1,9 @@
 """Packs instructions into bundles."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -12,6 +13,7 @@ from xdsl.passes import ModulePass
 from ...backend.encoding import Encoding, encoding_of
 from ...dialects.npu import SLOTS, Access, Barrier, Bundle, Header, Instruction, Item, Operand, Slot
 from ...dialects.npu.footprint import ports
+from ...dialects.npu.instructions import remembered
 from ...dialects.npu.loops import Stretch
 from ...progress import track_long
 from ...targets import Target
@@ -51,14 +53,20 @@ def _bundle(stretch: Stretch, header: Header, target: Target) -> Iterable[Item] 
     if not is_straight(items := stretch.items):
         return None
     encoding, tracked = encoding_of(target), track_long(items, "Bundling", len(items))
-    parts = [Part(x, encoding.bits(x, header.layers), held_ports(x, target)) for x in tracked]
+    held_ports = ports_on(target)
+    parts = [Part(x, encoding.bits(x, header.layers), held_ports(x)) for x in tracked]
     groups = [[part] for part in parts] if has_early_wait(items) else [parts]
     return [bundle for group in groups for bundle in pack(group, encoding)]
 
 
-def held_ports(item: Instruction | Barrier, target: Target) -> int:
+@lru_cache(maxsize=8)
+def ports_on(target: Target) -> Callable[[Instruction | Barrier], int]:
     """An operand that a register moves may come to lie anywhere in its window."""
-    return ports(map(_anywhere, accesses_of(item, target)), target)
+
+    def held_ports(part: Instruction | Barrier) -> int:
+        return ports(map(_anywhere, accesses_of(part, target)), target)
+
+    return remembered(held_ports)
 
 
 def _anywhere(access: Access) -> Access:
@@ -84,19 +92,22 @@ def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:
 
 def pack(parts: Iterable[Part], encoding: Encoding) -> Iterator[Bundle]:
     """Bundles of neighbouring parts. Sharing one never costs an extension."""
-    slots: dict[Slot, Instruction] = {}
+
+    def fit(bits: int, more_bits: int) -> bool:
+        return encoding.length(bits + more_bits) == encoding.length(max(bits, more_bits))
+
+    slots: dict[Slot | None, Instruction] = {}
     bits = held = 0
     for item, more_bits, needed in parts:
-        fits = encoding.length(bits + more_bits) == encoding.length(max(bits, more_bits))
-        slot_taken = isinstance(item, Instruction) and SLOTS[item.engine] in slots
-        if slots and (slot_taken or held & needed or not fits):
+        slot = SLOTS[item.engine] if isinstance(item, Instruction) else None
+        if slots and (slot in slots or held & needed or not fit(bits, more_bits)):
             yield Bundle(tuple(slots.values()))
             slots, bits, held = {}, 0, 0
         if isinstance(item, Barrier):
             yield Bundle(tuple(slots.values()), item)
             slots, bits, held = {}, 0, 0
         else:
-            slots[SLOTS[item.engine]] = item
+            slots[slot] = item
             bits, held = bits + more_bits, held | needed
     if slots:
         yield Bundle(tuple(slots.values()))

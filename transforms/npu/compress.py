@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import cast
 
 import numpy as np
 from xdsl.context import Context
@@ -123,5 +122,4 @@ class CompressPass(ModulePass):
             if is_open and (smaller := _compress(program, target_of(op))):
                 holder.header = smaller.header
                 for core, items in zip(holder.cores, smaller.cores, strict=True):
-                    for own, item in zip(core.body.ops, items, strict=True):
-                        cast(npu.InstructionOp, own).record = item
+                    core.substitute(items)

@@ -5,7 +5,7 @@ two channel slices of the same rows do not.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from math import gcd
@@ -21,7 +21,8 @@ READ_ONLY = (Memory.CONSTANTS, Memory.INPUT)
 Users = dict[int, list[int]]  # by a mask of cells, the instructions that have used them
 
 
-def _page_masks(access: Access, cell: int) -> Iterable[tuple[int, int]]:
+@lru_cache(maxsize=1 << 14)  # scheduling and synchronizing ask for the same
+def _page_masks(access: Access, cell: int) -> list[tuple[int, int]]:
     """The footprint as a mask for each page, so that only nearby accesses are compared."""
     if cell > 1:
         (memory, address, strides, window, _), (*counts, run), _ = access
@@ -30,19 +31,23 @@ def _page_masks(access: Access, cell: int) -> Iterable[tuple[int, int]]:
         access = Access(operand, (*counts, ceil_div(run, cell)))
     start, stop, mask = footprint(access)
     first, offset = divmod(start, PAGE_CELLS)
+    if stop - start + offset <= PAGE_CELLS:
+        return [(first, mask << offset)]
     bits = (mask << offset).to_bytes((stop - start + offset + 7) // 8, "little")
     size = PAGE_CELLS // 8
     masks = [int.from_bytes(bits[at : at + size], "little") for at in range(0, len(bits), size)]
-    return enumerate(masks, first)
+    return [page for page in enumerate(masks, first) if page[1]]
 
 
-def _overwrite(users: Users, mask: int, earlier: set[int]) -> None:
+def _overwrite(page: tuple[Users, Users], mask: int, earlier: set[int]) -> None:
     """Adds the users of `mask` to `earlier`, and takes those cells from them."""
-    for theirs in [theirs for theirs in users if theirs & mask]:
-        indices = users.pop(theirs)
-        earlier.update(indices)
-        if rest := theirs & ~mask:
-            users.setdefault(rest, []).extend(indices)
+    for users in page:
+        for theirs in list(users):
+            if common := theirs & mask:
+                indices = users.pop(theirs)
+                earlier.update(indices)
+                if common != theirs:
+                    users.setdefault(theirs ^ common, []).extend(indices)
 
 
 def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) -> list[set[int]]:
@@ -57,25 +62,26 @@ def dependences(instructions: Sequence[Sequence[Access]], exact: bool = True) ->
         cells[memory] = gcd(cells[memory], address, *strides, *window or (), shape[-1] * exact)
 
     @lru_cache(maxsize=1 << 14)
-    def touched_by(access: Access) -> list[tuple[Users, Users, int]]:
+    def touched_by(access: Access) -> list[tuple[tuple[Users, Users], int]]:
         """The writers and readers of each of its pages, and its mask there."""
         memory = access.operand.memory
         masks = () if memory in READ_ONLY else _page_masks(access, cells[memory])
-        return [(*pages[memory, number], mask) for number, mask in masks if mask]
+        return [(pages[memory, number], mask) for number, mask in masks]
 
     found: list[set[int]] = []
     for index, accesses in enumerate(track_long(instructions, "Ordering", len(instructions))):
         earlier: set[int] = set()
         for access in accesses:
-            for writers, readers, mask in touched_by(access):
-                if access.writes:
-                    _overwrite(writers, mask, earlier)
-                    _overwrite(readers, mask, earlier)
-                    writers[mask] = [index]
-                    continue
-                for theirs, others in writers.items():
-                    if theirs & mask:
-                        earlier.update(others)
-                readers.setdefault(mask, []).append(index)
-        found.append(earlier - {index})
+            if access.writes:
+                for page, mask in touched_by(access):
+                    _overwrite(page, mask, earlier)
+                    page[0][mask] = [index]
+            else:
+                for (writers, readers), mask in touched_by(access):
+                    for theirs, others in writers.items():
+                        if theirs & mask:
+                            earlier.update(others)
+                    readers.setdefault(mask, []).append(index)
+        earlier.discard(index)
+        found.append(earlier)
     return found

@@ -1,13 +1,19 @@
 """Finds the stretches of code that repeat, but for a constant step in each address."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import fields
+from functools import cache
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import gcd
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from ...backend.execution import operands, with_operands
+import numpy as np
+
+from ...backend.execution import operand_fields, operands
+from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, Barrier, Instruction, Operand, sram_bytes
 from ...dialects.npu.footprint import footprint
 from ...targets import Target
@@ -16,8 +22,10 @@ from ...targets.cost import window_unit
 PERIODS_TRIED = 12  # at each instruction: the distances to its next few recurrences
 LONGEST_PERIOD = 4096
 LEAST_SAVING = 6  # instructions; fewer do not pay for a loop and its registers
+NO_WINDOW = 2**62  # no two steps are equal modulo this
 
 Window = tuple[int, int] | None
+_LAYOUT = attrgetter("memory", "strides", "window")
 
 
 class Repeat(NamedTuple):
@@ -40,28 +48,23 @@ class Repeats:
 
     def __init__(self, code: Sequence[Instruction | Barrier], target: Target) -> None:
         self._code, self._target = code, target
-        kinds: dict[Instruction | Barrier, int] = {}
-        self._kinds = [kinds.setdefault(with_operands(x, _unplaced), len(kinds)) for x in code]
-        self._addresses = [[operand.address for operand in operands(x)] for x in code]
-        self._places = defaultdict[int, list[int]](list)
+        kinds: dict[Hashable, int] = {}
+        self._kinds = [kinds.setdefault(_unplaced(part), len(kinds)) for part in code]
+        self.addresses = list(map(addresses_of, code))
+        places: list[list[int]] = [[] for _ in kinds]
         for place, kind in enumerate(self._kinds):
-            self._places[kind].append(place)
-        self._windows: dict[int, list[Window]] = {}
+            places[kind].append(place)
+        self._windows = list(map(self._windows_of_kind, places))
+        sizes = ([x[1] if x else NO_WINDOW for x in windows] for windows in self._windows)
+        self._address_table, self._size_table = _table(self.addresses), _table(sizes)[self._kinds]
 
     def windows(self, place: int) -> list[Window]:
         """For each operand, its own window, or one around the buffers that it uses in turn."""
-        kind = self._kinds[place]
-        if kind not in self._windows:
-            used = zip(*(self._addresses[other] for other in self._places[kind]), strict=True)
-            self._windows[kind] = [
-                operand.window or self._ring(self._code[place], operand, sorted(set(addresses)))
-                for operand, addresses in zip(operands(self._code[place]), used, strict=True)
-            ]
-        return self._windows[kind]
+        return self._windows[self._kinds[place]]
 
     def steps(self, place: int, period: int) -> list[int]:
         """How far each operand moves from one turn to the next."""
-        moves = zip(self._addresses[place], self._addresses[place + period], strict=True)
+        moves = zip(self.addresses[place], self.addresses[place + period], strict=True)
         return [
             (after - before) % window[1] if window else after - before
             for (before, after), window in zip(moves, self.windows(place), strict=True)
@@ -91,15 +94,10 @@ class Repeats:
 
     def _all(self) -> list[Repeat]:
         """The search for each period only moves forwards, which keeps the time linear."""
-        later = [list[int]()] * len(self._code)
-        for places in self._places.values():
-            for index, place in enumerate(places):
-                later[place] = places[index + 1 : index + 1 + PERIODS_TRIED]
         searched, found = defaultdict[int, int](int), list[Repeat]()
-        for place, recurrences in enumerate(later):
-            for period in (other - place for other in recurrences):
-                if place >= searched[period] and period <= LONGEST_PERIOD:
-                    searched[period] = self._follow(place, period, found)
+        for period, place in _recurrences(np.array(self._kinds, np.int32)):
+            if place >= searched[period]:
+                searched[period] = self._follow(place, period, found)
         return found
 
     def _follow(self, place: int, period: int, found: list[Repeat]) -> int:
@@ -110,18 +108,30 @@ class Repeats:
         while stop + period < len(kinds) and kinds[stop] == kinds[stop + period]:
             stop += 1
         if stop - start >= max(period, LEAST_SAVING):
-            steps = {at: self.steps(at, period) for at in range(start, stop)}
-            uneven = [at for at in range(start, stop - period) if steps[at] != steps[at + period]]
+            moves = (
+                self._address_table[start + period : stop + period]
+                - self._address_table[start:stop]
+            )
+            steps = moves % self._size_table[start:stop]
+            uneven = (start + (steps[:-period] != steps[period:]).any(1).nonzero()[0]).tolist()
             for before, after in pairwise([start - 1, *uneven, stop - period]):
                 turns = 2 + (after - before - 1) // period
                 if turns > 2 or before < start:
                     found.append(Repeat(before + 1, period, turns))
         return stop
 
-    def _ring(self, part: Instruction | Barrier, operand: Operand, addresses: list[int]) -> Window:
+    def _windows_of_kind(self, places: list[int]) -> list[Window]:
+        part = self._code[places[0]]
+        return [
+            operand.window or self._ring(part, operand, (self.addresses[at][k] for at in places))
+            for k, operand in enumerate(operands(part))
+        ]
+
+    def _ring(self, part: Instruction | Barrier, operand: Operand, used: Iterable[int]) -> Window:
         """A window changes nothing if each use of the operand lies wholly inside it."""
+        addresses = sorted(set(used)) if operand.memory in SRAMS else []
         spacings = {after - before for before, after in pairwise(addresses)}
-        if len(spacings) != 1 or operand.memory not in SRAMS or isinstance(part, Barrier):
+        if len(spacings) != 1 or isinstance(part, Barrier):
             return None
         (spacing,) = spacings
         uses = [footprint(a) for a in part.accesses(self._target) if a.operand is operand]
@@ -134,5 +144,54 @@ class Repeats:
         return window if apart and inside and in_rows else None
 
 
-def _unplaced(operand: Operand) -> Operand:
-    return Operand(operand.memory, 0, operand.strides, operand.window)
+def addresses_of(part: Instruction | Barrier) -> list[int]:
+    return [operand.address for operand in operands(part)]
+
+
+@cache
+def _getters(kind: type) -> tuple[Callable[[Any], Hashable], tuple[str, ...]]:
+    """Of the fields that hold no operands; and the names of the others."""
+    placed = operand_fields(kind)
+    return attrgetter("__class__", *(x.name for x in fields(kind) if x.name not in placed)), placed
+
+
+def _unplaced(part: Instruction | Barrier) -> Hashable:
+    """All but its addresses."""
+    others, placed = _getters(type(part))
+    found = [others(part)]
+    for name in placed:
+        value = getattr(part, name)
+        found.append(
+            _LAYOUT(value) if type(value) is Operand else value and (*map(_LAYOUT, value),)
+        )
+    return tuple(found)
+
+
+def _table(rows: Iterable[list[int]]) -> Array:
+    """Short rows are filled with ones."""
+    return np.array(list(zip_longest(*rows, [], fillvalue=1)), np.int64, ndmin=2).T
+
+
+def _recurrences(kinds: Array) -> Iterable[tuple[int, int]]:
+    """Periods, each with the places at which a kind recurs after it and a repeat might lie."""
+    count, tried = len(kinds), np.arange(1, PERIODS_TRIED + 1, dtype=np.int32)
+    by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
+    others = by_kind[(np.arange(count, dtype=np.int32)[:, None] + tried).clip(max=count - 1)]
+    periods = others - by_kind[:, None]
+    valid = (kinds[others] == kinds[by_kind, None]) & (periods > 0) & (periods <= LONGEST_PERIOD)
+    places, periods = by_kind[valid.nonzero()[0]], periods[valid]
+
+    def recurs(distance: Array | int) -> Array:
+        at = places + distance
+        return (
+            (at >= 0)
+            & (at + periods < count)
+            & (kinds[at % count] == kinds[(at + periods) % count])
+        )
+
+    # At least half of a repeat's first turns lies on one side of the place.
+    half = np.maximum(periods, LEAST_SAVING) // 2
+    likely = recurs(1) & recurs(half) | recurs(-1) & recurs(-half)
+    keys = np.sort(periods[likely].astype(np.int64) * count + places[likely])
+    firsts = keys[np.diff(keys, prepend=-2) > 1]  # a neighbour would lead to the same repeats
+    return (divmod(key, count) for key in firsts.tolist())

@@ -1,7 +1,8 @@
 """Rolls repeating bundles into scalar loops."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from xdsl.passes import ModulePass
 from ...backend.encoding import encoding_of
 from ...backend.execution import operands, unrolled, with_operands
 from ...dialects.npu import (
+    DRAM,
     Add,
     Barrier,
     Bundle,
@@ -28,9 +30,9 @@ from ...dialects.npu.loops import Stretch
 from ...dialects.npu.vector_steps import address_registers
 from ...progress import track_long
 from ...targets import Target
-from .bundle import Part, has_early_wait, held_ports, pack
+from .bundle import Part, has_early_wait, pack, ports_on
 from .cores import Straight, is_straight, rewrite_cores
-from .repeats import Repeat, Repeats
+from .repeats import Repeat, Repeats, addresses_of
 
 MAX_REGISTER_VALUE = 2**31 - 1
 BUNDLE_PARTS = 5  # four slots and a scalar
@@ -60,7 +62,7 @@ class RollPass(ModulePass):
 def _roll(stretch: Stretch, header: Header, target: Target) -> list[Bundle] | None:
     bundles = [as_bundle(item) for item in stretch.items]
     code = tuple(part for bundle in bundles for part in bundle.parts)
-    if stretch.times > 1 or not is_straight(code) or has_early_wait(code):
+    if stretch.times > 1 or not code or not is_straight(code) or has_early_wait(code):
         return None
     roller = _Roller(code, bundles, target)
     rolled, done = list[Bundle](), 0
@@ -84,17 +86,21 @@ class _Roller:
     def __init__(self, code: Straight, bundles: Sequence[Bundle], target: Target) -> None:
         self.code, self.target, self.encoding = code, target, encoding_of(target)
         self.repeats = Repeats(code, target)
-        self.bundle_at = [index for index, each in enumerate(bundles) for _ in each.parts]
-        self.first_places = [0, *accumulate(len(bundle.parts) for bundle in bundles)]
+        self.bundles, self.held_ports = bundles, ports_on(target)
+        sizes = [len(bundle.parts) for bundle in bundles]
+        self.bundle_at = [index for index, size in enumerate(sizes) for _ in range(size)]
+        self.first_places = [0, *accumulate(sizes)]
 
     def straight(self, start: int, stop: int) -> list[Bundle]:
         """The code between two places, in the bundles that it had."""
         bundles: list[Bundle] = []
         while start < stop:
-            end = min(stop, self.first_places[self.bundle_at[start] + 1])
-            *others, last = self.code[start:end]
-            slots = tuple(part for part in (*others, last) if isinstance(part, Instruction))
-            bundles.append(Bundle(slots, last if isinstance(last, Barrier) else None))
+            index = self.bundle_at[start]
+            bundle, first, end = self.bundles[index], *self.first_places[index : index + 2]
+            if first < start or stop < end:
+                slots = bundle.slots[start - first : stop - first]
+                bundle = Bundle(slots, bundle.scalar if end <= stop else None)
+            bundles.append(bundle)
             start = end
         return bundles
 
@@ -122,43 +128,49 @@ class _Roller:
     def _body(self, repeat: Repeat) -> _Body | None:
         """None if the registers, one for each different step, are too few or too narrow."""
         places = range(repeat.start, repeat.start + repeat.period)
-        steps = sorted({s for at in places for s in self.repeats.steps(at, repeat.period) if s})
+        moves = {at: self.repeats.steps(at, repeat.period) for at in places}
+        steps = sorted({step for own in moves.values() for step in own if step})
         overflows = any(abs(step) * repeat.turns > MAX_REGISTER_VALUE for step in steps)
         if overflows or len(steps) >= address_registers(self.target):
             return None
         registers = {step: register for register, step in enumerate(steps, 1)}
-        packed = list(pack((self._part(at, repeat, registers) for at in places), self.encoding))
+        early = {at: self._indexed(at, moves[at], registers, registers) for at in places}
+
+        def part(at: int) -> Part:
+            """What it needs of its bundle: the ports of all turns, and bits for either address."""
+            held = reduce(
+                int.__or__, map(self.held_ports, self.code[at : repeat.stop : repeat.period])
+            )
+            bits = self.encoding.bits(early[at])
+            if any(x.register and x.memory in DRAM for x in operands(early[at])):  # widths vary
+                bits = max(bits, self.encoding.bits(self._indexed(at, moves[at], registers, ())))
+            return Part(early[at], bits, held)
+
+        def indexed(at: int) -> Instruction | Barrier:
+            if done.isdisjoint(moves[at]):
+                return early[at]
+            return self._indexed(at, moves[at], registers, registers.keys() - done)
+
         adds = [Add(register, step) for step, register in registers.items()]
-        bundles, at, to_come = list[Bundle](), repeat.start, set(steps)
+        bundles, at, done = list[Bundle](), repeat.start, set[int]()
         # An operand's address depends on where its register is stepped, which is only now known.
-        for bundle in self._with_scalars(packed, adds):
+        for bundle in self._with_scalars(list(pack(map(part, places), self.encoding)), adds):
             own = range(at, at + len(bundle.slots))
-            parts = (self._indexed(place, repeat, registers, to_come) for place in own)
-            slots = tuple(part for part in parts if isinstance(part, Instruction))
-            bundles.append(Bundle(slots, bundle.scalar))
+            slots = [x for x in map(indexed, own) if isinstance(x, Instruction)]
+            bundles.append(Bundle(tuple(slots), bundle.scalar))
             at = own.stop + isinstance(bundle.scalar, Barrier)
             if isinstance(bundle.scalar, Add):
-                to_come.remove(bundle.scalar.value)
+                done.add(bundle.scalar.value)
         return _Body(bundles, [Set(register, -step) for step, register in registers.items()])
 
-    def _part(self, place: int, repeat: Repeat, registers: dict[int, int]) -> Part:
-        """What `place` needs of its bundle: the ports of all turns, and bits for either address."""
-        early = self._indexed(place, repeat, registers, to_come=set(registers))
-        late = self._indexed(place, repeat, registers, to_come=set())
-        held = 0
-        for part in self.code[place : repeat.stop : repeat.period]:
-            held |= held_ports(part, self.target)
-        return Part(late, max(self.encoding.bits(early), self.encoding.bits(late)), held)
-
     def _indexed(
-        self, place: int, repeat: Repeat, registers: dict[int, int], to_come: set[int]
+        self, place: int, steps: list[int], registers: dict[int, int], to_come: Container[int]
     ) -> Instruction | Barrier:
         """The instruction at `place`, with a register in each operand that moves.
 
         A register starts at minus its step. So an operand has the address of the first turn, or of
         the second if that step is still `to_come`: never a negative one.
         """
-        steps = self.repeats.steps(place, repeat.period)
         if not any(steps):
             return self.code[place]
         moves = zip(steps, self.repeats.windows(place), strict=True)
@@ -185,8 +197,10 @@ class _Roller:
         return placed
 
     def _has_room(self, bundle: Bundle, scalar: Scalar) -> bool:
-        filled = Bundle(bundle.slots, scalar)
-        return not bundle.scalar and self._bytes([filled]) == self._bytes([bundle])
+        if bundle.scalar:
+            return False
+        bits, length = sum(map(self.encoding.bits, bundle.slots)), self.encoding.length
+        return length(bits + self.encoding.bits(scalar)) == length(bits)
 
     def _bytes(self, bundles: Iterable[Bundle]) -> int:
         return sum(map(self.encoding.encoded_bytes, bundles))
@@ -201,14 +215,16 @@ class _Roller:
 
     def _check(self, bundles: Sequence[Bundle], start: int, stop: int) -> None:
         issued = (part for _, bundle in unrolled(bundles) for part in bundle.parts)
-        again = [part for part in issued if isinstance(part, Instruction | Barrier)]
-        pairs = zip(again, self.code[start:stop], strict=True)
-        assert all(new is old or _outline(new) == _outline(old) for new, old in pairs)
+        again = [part for part in issued if isinstance(part, (Instruction, Barrier))]
+        for new, at in zip(again, range(start, stop), strict=True):
+            old = self.code[at]
+            assert type(new) is type(old)
+            assert addresses_of(new) == self.repeats.addresses[at] or _wrapped(new) == _wrapped(old)
 
 
 def _may_be_long(instruction: Instruction) -> bool:
     return isinstance(instruction, Vector) or instruction.OPCODE is not None
 
 
-def _outline(part: Instruction | Barrier) -> tuple[type, list[int]]:
-    return type(part), [operand.shifted(0).address for operand in operands(part)]
+def _wrapped(part: Instruction | Barrier) -> list[int]:
+    return [operand.shifted(0).address for operand in operands(part)]

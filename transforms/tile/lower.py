@@ -148,16 +148,24 @@ def _lowered(tiles: Region, memory: MemoryMap) -> list[npu.InstructionOp]:
     return [cast(npu.InstructionOp, tiles.block.detach_op(op)) for op in list(tiles.ops)]
 
 
+def _core(code: list[Operation]) -> npu.CoreOp:
+    """Later passes are faster without the ops, which matter only if a plug-in has marked one."""
+    if any(op.attributes for op in code):
+        return npu.CoreOp.holding(code)
+    return npu.CoreOp.of([cast(npu.InstructionOp, op).instruction for op in code])
+
+
 def _program(segment: func.FuncOp, memory: MemoryMap) -> npu.ProgramOp:
-    cores = [npu.CoreOp.of(()) for _ in range(max([1, *(len(g.regions) for g in memory.groups)]))]
+    count = max([1, *(len(group.regions) for group in memory.groups)])
+    cores: list[list[Operation]] = [[] for _ in range(count)]
     exchange = Exchange()
     for group in track(memory.groups, "Lowering"):
         meet = len(cores) > 1 and exchange.needs_barrier(map(memory.dram_uses, group.regions))
         for core in cores if meet else ():
-            core.body.block.add_op(npu.op_for(npu.FULL_BARRIER))
+            core.append(npu.op_for(npu.FULL_BARRIER))
         for core, region in zip(cores, group.regions, strict=False):
-            core.body.block.add_ops(_lowered(region, memory))
-    program = npu.ProgramOp.holding(cores)
+            core += _lowered(region, memory)
+    program = npu.ProgramOp.holding(map(_core, cores))
     program.header = memory.header(segment.sym_name.data)
     program.attributes = dict(segment.attributes)
     return program
