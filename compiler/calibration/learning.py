@@ -271,7 +271,7 @@ class _Learner:
     def _corrections(
         self, found: Calibration, layers: list[list[nn.KernelOp]]
     ) -> tuple[Correction, ...]:
-        encodings = calibrated_encodings(self.module, self.storage, found)
+        encodings = calibrated_encodings(self.module, self.storage, found, self.storage)
         alike = defaultdict[tuple[Moments, SSAValue, bool], list[nn.KernelOp]](list)
         for op, *_ in layers:
             if cast(nn.Conv, op.kernel).weights[0].size <= weights.DEEPEST:

@@ -129,4 +129,7 @@ class Moments:
 
 
 def _squared(blocks: Array) -> Array:
-    return blocks.swapaxes(1, 2) @ blocks
+    """Into longer rows: NumPy mirrors a triangle slowly if they are a power of two apart."""
+    count, _, size = blocks.shape
+    out = np.empty((count, size, size + size // 32), blocks.dtype)[..., :size]
+    return np.matmul(blocks.swapaxes(1, 2), blocks, out=out)

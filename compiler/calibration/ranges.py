@@ -44,9 +44,18 @@ def _best(lows: Array, highs: Array, errors: Array) -> Limits:
 
 
 def _saturation_errors(histogram: Histogram, lows: Array, highs: Array) -> Array:
-    below = np.square(np.maximum(lows[..., None] - histogram.centres, 0)) @ histogram.counts
-    above = np.square(np.maximum(histogram.centres - highs[..., None], 0)) @ histogram.counts
-    return below + above
+    centres, counts = histogram.centres, histogram.counts
+    return _squares_below(centres, counts, lows) + _squares_below(
+        -centres[::-1], counts[::-1], -highs
+    )
+
+
+def _squares_below(centres: Array, counts: Array, limits: Array) -> Array:
+    """For each limit, the summed squares of how far values lie below it."""
+    depths, reaches = centres - centres[0], limits - centres[0]
+    sums = np.cumsum([counts, counts * depths, counts * depths**2], 1)
+    number, linear, squares = np.pad(sums, [(0, 0), (1, 0)])[:, np.searchsorted(depths, reaches)]
+    return number * reaches**2 - 2 * linear * reaches + squares
 
 
 def _rounding_errors(histogram: Histogram, steps: Array) -> Array:

@@ -154,7 +154,8 @@ def _survey(module: ModuleOp, samples: Samples) -> tuple[dict[_Place, Array], li
 
 def _rank(inputs: Tensors) -> Rank:
     """By loudness, so that evenly spaced passes are of all kinds. A checksum breaks ties."""
-    loudness = [float(np.abs(x).sum(where=np.isfinite(x), dtype=float)) for x in inputs.values()]
+    finite = (x if (mask := np.isfinite(x)).all() else x[mask] for x in inputs.values())
+    loudness = [float(np.abs(x).sum(dtype=float)) for x in finite]
     return (*loudness, *(zlib.crc32(x.tobytes()) for x in inputs.values()))
 
 
@@ -168,6 +169,8 @@ def _peak(values: Array, above: float) -> float:
 
 def _mask_level(values: Array) -> float:
     """Values at or below it may be a mask, with a bias added."""
+    if values.min(initial=0) > MASK:
+        return CERTAIN_MASK
     lowest = float(values.min(initial=0, where=values > np.float64(CERTAIN_MASK)))
     return 0.99 * lowest if lowest <= MASK else CERTAIN_MASK
 

@@ -13,6 +13,8 @@ from ..windows import Window
 from .kernels import Kernel, check_feature_maps
 from .tensors import Shape, Tensor, require
 
+FEW_CHANNELS, MANY_ROWS = 128, 8
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Kernel):
@@ -74,7 +76,16 @@ class Product(Kernel):
         bias, scales = self.parameters(result.shape[-1], DType.of(operands[0]))
         residual = operands[-1] if self.write_back.residual else None
         sums = self.sums(operands, result)
-        return write_back(sums, bias, scales, self.write_back, result.dtype, residual, self.table)
+        is_narrow = 1 < len(bias) < FEW_CHANNELS and result.size > MANY_ROWS * result.shape[
+            2
+        ] * len(bias)
+        if is_narrow and (residual is None or residual.shape == result.shape):
+            # NumPy broadcasts over few channels slowly, so a whole row counts as one pixel.
+            bias, scales = (np.tile(x, result.shape[2]) for x in (bias, scales))
+            sums = sums.reshape(-1, len(bias))
+            residual = None if residual is None else residual.reshape(sums.shape)
+        values = write_back(sums, bias, scales, self.write_back, result.dtype, residual, self.table)
+        return values.reshape(result.shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

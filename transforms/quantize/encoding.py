@@ -117,14 +117,15 @@ def named_tensors(module: ModuleOp, names: Sequence[str]) -> list[SSAValue]:
 
 
 def calibrated_encodings(
-    module: ModuleOp, storage: Storage, calibration: Calibration
+    module: ModuleOp, storage: Storage, calibration: Calibration, ranged: Storage | None = None
 ) -> dict[SSAValue, Encoding]:
+    """`ranged` is the storage that calibration saw, with no layer in FP16, if it is at hand."""
     names, gains = tensor_names(module), channel_gains(module, calibration)
     named_tensors(module, [entry.tensor for entry in calibration.corrections])
     ranges = {entry.tensor: entry for entry in calibration.ranges}
     encodings = {v: Encoding(dtype, None, gains[v]) for v, dtype in storage.dtypes.items()}
     requantized = set(named_tensors(module, calibration.requantized))
-    for group in range_groups(calibrated_storage(module), requantized):
+    for group in range_groups(ranged or calibrated_storage(module), requantized):
         entry = ranges.pop(names[group[0]], None)
         if entry is None:
             raise Error(
