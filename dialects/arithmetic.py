@@ -8,7 +8,7 @@ computes the integer arithmetic exactly.
 from ctypes import c_float
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 from math import inf
 from typing import Any
 
@@ -46,10 +46,15 @@ class DType(StrEnum):
 
     @staticmethod
     def of(array: Array) -> "DType":
-        return DType(f"{array.dtype.kind}{8 * array.dtype.itemsize}")
+        return _dtype_for(array.dtype)
 
 
 _NUMPY_TYPES = {dtype: np.dtype(f"<{dtype[0]}{int(dtype[1:]) // 8}") for dtype in DType}
+
+
+@cache
+def _dtype_for(dtype: np.dtype[Any]) -> DType:
+    return DType(f"{dtype.kind}{8 * dtype.itemsize}")
 
 
 def canonical(values: Array) -> Array:

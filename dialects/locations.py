@@ -56,7 +56,8 @@ class Origin:
     @property
     def location(self) -> LocationAttr:
         made = _location(self.nodes, self.tensor, self.position)
-        vars(made)["origin"] = Origin(self.nodes, self.tensor, 0, self.position)
+        if "origin" not in vars(made):
+            vars(made)["origin"] = Origin(self.nodes, self.tensor, 0, self.position)
         return made
 
     def spelling(self) -> str:

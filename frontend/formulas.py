@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -106,6 +107,9 @@ def sigmoid(x: Formula) -> Formula:
     return 1 / (exp(-x) + 1)
 
 
+_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
+
+
 def _leaf(value: Value, rank: int) -> Formula:
     if value.is_constant and value.size == 1:
         return Formula(Primitive.CONSTANT, leaf=float(value.array.item()))
@@ -135,7 +139,7 @@ def compute(
         else:
             sources = tuple(map(place, formula.operands))
             term = Term(formula.primitive, sources, float(np.float32(formula.leaf)))
-            shape = np.broadcast_shapes((1,) * rank, *(shapes[k] for k in sources))
+            shape = _broadcast((1,) * rank, *(shapes[k] for k in sources))
         if formula.primitive in REDUCTIONS:
             shape = tuple(1 if a == axis else size for a, size in enumerate(shape))
         placed[formula] = len(terms)

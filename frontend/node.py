@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,7 +38,12 @@ def schema_of(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpS
 def type_of(value: Value) -> onnx.TypeProto:
     if value.host_type:
         return value.host_type
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    return _tensor_type(value.dtype, value.shape)
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(dtype: np.dtype[Any], shape: Shape) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 def value_of(described: onnx.TypeProto) -> Value:

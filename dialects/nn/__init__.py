@@ -1,6 +1,6 @@
 """The `nn` dialect: what is computed, as a few operations on tensors."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from xdsl.ir import Dialect
 
@@ -9,7 +9,17 @@ from ..locations import Origin
 from ..module import ManifestAttr
 from ..syntax import parse_value
 from . import moves
-from .base import OPS, ConstantOp, Custom, FunctionOp, KernelOp, build, op_type, ops_for
+from .base import (
+    OPS,
+    ConstantOp,
+    Custom,
+    FunctionOp,
+    KernelOp,
+    build,
+    only_result,
+    op_type,
+    ops_for,
+)
 from .body_ops import ApplyOp, PrimitiveAttr, ReduceOp, TableAttr, YieldOp
 from .constraints import Constraints, ConstraintsAttr, constraints_of
 from .elementwise import Lookup, Map
@@ -49,6 +59,7 @@ for _op in (
 ):
     OPS[_op.KERNEL] = _op
     _op.traits.add_trait(Folds())
+    cast(Any, _op).result = property(only_result)
 
 NN = Dialect(
     "nn",

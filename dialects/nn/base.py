@@ -7,6 +7,7 @@ from them each time that it is asked for its kernel, so an edit of a type change
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -32,6 +33,8 @@ from ..records import format_values
 from ..syntax import INTEGERS, NUMBERS, ClauseOp, integers, numbers, plain
 from .kernels import Constant, Kernel
 from .tensors import Quantization, Tensor, require
+
+_type_of = attrgetter("_type")
 
 if TYPE_CHECKING:
     derived = property
@@ -67,7 +70,7 @@ class KernelOp(ClauseOp):
 
     def state(self) -> object:
         """All that the kernel derives from."""
-        return [value.type for value in self._operands + self.results], dict(self.properties)
+        return list(map(_type_of, self._operands + self.results)), self.properties.copy()
 
     @property
     def input_positions(self) -> Sequence[int]:
@@ -186,6 +189,12 @@ class FunctionOp(KernelOp):
     input = operand_def(TensorType)
 
 
+def only_result(op: Operation) -> SSAValue:
+    """As xDSL's accessor for `result`, but several times faster."""
+    (result,) = op.results
+    return result
+
+
 def bytes_of(value: Array) -> bytes:
     """Weights that pass unchanged from one op to the next keep their bytes."""
     base: Any = value
@@ -201,7 +210,7 @@ def frozen(value: Array) -> Array:
 
 
 def _dense(value: Array) -> DenseIntOrFPElementsAttr[Any]:
-    kind = cast(TensorType[Any], Tensor(value.shape, DType.of(value)).type)
+    kind: Any = Tensor(value.shape, DType.of(value)).type
     return DenseIntOrFPElementsAttr(kind, BytesAttr(bytes_of(value)))
 
 
@@ -226,9 +235,10 @@ class ConstantOp(KernelOp):
     @property
     def is_parameter(self) -> bool:
         """Whether it is read, but never as an input."""
-        readers = [use.operation for use in self.result.uses]
+        (result,) = self.results
+        readers = [use.operation for use in result.uses]
         return bool(readers) and all(
-            isinstance(op, KernelOp) and self.result not in op.inputs for op in readers
+            isinstance(op, KernelOp) and result not in op.inputs for op in readers
         )
 
     @classmethod

@@ -1,6 +1,7 @@
 """Builds the `Move` kernels of everyday rearrangements."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -12,6 +13,7 @@ from .tensors import Shape
 Runs = tuple[Run, ...]
 
 
+@lru_cache(maxsize=4096, typed=True)
 def whole(size: int, at: int = 0) -> Runs:
     """All of an axis, in order, placed from `at`."""
     return (Run(at, size),)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import inf, isfinite, prod
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -51,6 +52,13 @@ def _unit(factors: Sequence[Rescale]) -> float:
     return prod(factor.multiplier for factor in factors)
 
 
+@lru_cache(maxsize=256)
+def _input_positions(kind: type[Product], counts: tuple[int, ...]) -> tuple[int, ...]:
+    """The factors and any residual, given how many values each operand has."""
+    *before, residual, _ = counts
+    return (*range(kind.factors), *[sum(before)] * residual)
+
+
 class ProductOp(KernelOp):
     """Base of the products. With `s` for the scales of the factors that are inputs, the result is
 
@@ -71,12 +79,11 @@ class ProductOp(KernelOp):
 
     def state(self) -> object:
         owners = [value.owner for value in self._operands]
-        return super().state(), [type(op) is ConstantOp and op.state() for op in owners]
+        return super().state(), [type(x) is ConstantOp and x.properties["value"] for x in owners]
 
     @property
     def input_positions(self) -> Sequence[int]:
-        *before, residual, _ = plain(self.properties[SEGMENT_SIZES])
-        return (*range(cast(type[Product], self.KERNEL).factors), *[sum(before)] * residual)
+        return _input_positions(self.KERNEL, plain(self.properties[SEGMENT_SIZES]))
 
     def verify_(self) -> None:
         super().verify_()
@@ -233,8 +240,8 @@ class ConvOp(ProductOp):
         )
 
     def _own_macs(self) -> int:
-        weights = Tensor.of(self._operands[1])
-        return self.tensor.size * weights.size // (*weights.shape, 1)[0]
+        _, weights, *_ = self._operands
+        return self.tensor.size * prod(Tensor.of(weights).shape[1:])
 
     @classmethod
     def from_kernel(cls, kernel: Conv, inputs: Sequence[SSAValue], result: Tensor) -> Self:

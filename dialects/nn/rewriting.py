@@ -96,12 +96,10 @@ def reshape_source(value: SSAValue) -> SSAValue:
 
 def annotate(op: KernelOp, nodes: Sequence[str], tensor: str = "") -> None:
     """Adds `nodes` to the origin of `op`, and names its tensor if it has no name."""
-    old = op.origin
-    new = replace(
-        old, nodes=tuple(dict.fromkeys([*old.nodes, *nodes])), tensor=old.tensor or tensor
-    )
-    if new != old:
-        op.origin = new
+    old = Origin.at(op.location)
+    joined, tensor = tuple(dict.fromkeys([*old.nodes, *nodes])), old.tensor or tensor
+    if (joined, tensor) != (old.nodes, old.tensor):
+        op.origin = replace(op.origin, nodes=joined, tensor=tensor)
 
 
 class Builder:
@@ -173,7 +171,7 @@ class Builder:
                     self.rewriter.replace_value_with_new_type(near.inputs[0], unlabelled)
         for heir in [made for made in self.made if made.name == op.name][-1:]:
             heir.attributes = op.attributes | heir.attributes
-        named = [made for made in reversed(self.made) if made.origin.nodes]
+        named = [made for made in reversed(self.made) if _nodes(made)]
         for gone in self.erase_unused([*self.made, op], [*named, owner, *readers]):
             for heir in reversed(self.made if gone.attributes else ()):
                 if heir.parent and heir.name == gone.name and _share_a_node(heir, gone):
@@ -195,18 +193,22 @@ class Builder:
         nearby = list(heirs)
         while pending:
             op = pending.pop()
-            if isinstance(op, KernelOp) and op.parent and not op.result.uses:
+            if isinstance(op, KernelOp) and op.parent and op.result.first_use is None:
                 erased.append(op)
                 pending += [value.owner for value in op.operands]
                 self.rewriter.erase(op)
             else:
                 nearby.append(op)
-        alive = [op for op in nearby if isinstance(op, KernelOp) and op.parent and op.inputs]
-        claimed = {node for op in alive for node in op.origin.nodes}
+        alive = [op for op in nearby if isinstance(op, KernelOp) and op.parent and op.operands]
         if alive and alive[0] in heirs:
-            nodes = (node for op in reversed(erased) for node in op.origin.nodes)
+            claimed = {node for op in alive for node in _nodes(op)}
+            nodes = (node for op in reversed(erased) for node in _nodes(op))
             annotate(alive[0], [node for node in nodes if node not in claimed])
         return erased
+
+
+def _nodes(op: Operation) -> tuple[str, ...]:
+    return Origin.at(op.location).nodes
 
 
 def _share_a_node(new: KernelOp, old: KernelOp) -> bool:
@@ -313,7 +315,10 @@ def nn_segments(module: ModuleOp) -> list[func.FuncOp]:
         segment
         for segment in segments(module)
         if PLANNED not in segment.attributes
-        and all(isinstance(op, (KernelOp, func.ReturnOp)) for op in ops_in(segment.body.block))
+        and all(
+            issubclass(x, (KernelOp, func.ReturnOp))
+            for x in {*map(type, ops_in(segment.body.block))}
+        )
     ]
 
 
@@ -322,7 +327,7 @@ def watching_pins(module: ModuleOp) -> Generator[None]:
     """Warns of each schedule that a pass drops before the planner has seen it."""
 
     def pinned() -> list[KernelOp]:
-        ops = (op for segment in nn_segments(module) for op in ops_in(segment.body.block))
+        ops = chain(*(ops_in(segment.body.block) for segment in nn_segments(module)))
         return [op for op in ops if SCHEDULE in op.attributes and isinstance(op, KernelOp)]
 
     before = [(op, op.attributes[SCHEDULE], describe(op)) for op in pinned()]

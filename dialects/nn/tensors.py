@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from math import inf, prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, OpResult, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
@@ -19,7 +19,7 @@ from ..records import RecordAttr, format_float, parse_record
 Shape = tuple[int, ...]
 
 MAX_VALUES = 1 << 32
-_VALUES = OpResult, SSAValue  # `isinstance` is slow for an abstract class
+_AS_STORED = Rescale()
 
 
 def require(condition: object, rule: str) -> None:
@@ -101,7 +101,7 @@ class Tensor:
     def rescale(self) -> Rescale:
         """From a stored value to the real one."""
         grid = self.quantization if self.dtype.is_integer else None
-        return Rescale(grid.scale, grid.zero_point) if grid else Rescale()
+        return Rescale(grid.scale, grid.zero_point) if grid else _AS_STORED
 
     def check(self) -> None:
         """In float32, a quantization says that the values are rounded to that grid."""
@@ -129,19 +129,25 @@ class Tensor:
 
     @staticmethod
     def of(value: SSAValue | Attribute) -> "Tensor":
-        found = value.type if isinstance(value, _VALUES) else value
         # Passes ask all the time. Types are immutable but slow to hash, so each keeps its answer.
-        memo = vars(found)
-        if "nn_tensor" not in memo:
-            memo["nn_tensor"] = _read_type(found)
-        return memo["nn_tensor"]
+        found: Any = getattr(value, "_type", value)
+        try:
+            return found.nn_tensor
+        except AttributeError:
+            object.__setattr__(found, "nn_tensor", _read_type(found))
+            return found.nn_tensor
 
 
 @lru_cache(maxsize=1024)
 def _tensor_type(tensor: Tensor) -> Attribute:
     encoding = Format(tensor.layout, tensor.quantization)
     attribute = builtin.NoneAttr() if encoding == Format() else FormatAttr(encoding)
-    return builtin.TensorType(ELEMENT_TYPES[tensor.dtype], map(_size, tensor.shape), attribute)
+    return builtin.TensorType(ELEMENT_TYPES[tensor.dtype], _sizes(tensor.shape), attribute)
+
+
+@lru_cache(maxsize=1024)
+def _sizes(shape: Shape) -> builtin.ArrayAttr[builtin.IntAttr]:
+    return builtin.ArrayAttr(map(_size, shape))
 
 
 @lru_cache(maxsize=1024)

@@ -110,7 +110,10 @@ def dequantize_constant(node: Node) -> Value:
     """Weights of at most 8 bits keep their scales, so that a convolution can keep their codes."""
     codes = node.inputs[0].array
     scale, zero = _parameters(node)
-    real = np.asarray((codes.astype(np.float32) - zero) * scale, _real_type(node))
+    real = codes.astype(np.float32)
+    real -= zero
+    real *= scale
+    real = real.astype(_real_type(node), copy=False)
     keeps_codes = codes.dtype.itemsize == 1 and "int" in codes.dtype.name
     return constant(real, np.broadcast_to(scale, codes.shape) if keeps_codes else None)
 

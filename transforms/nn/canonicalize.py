@@ -20,6 +20,7 @@ from ...dialects.nn.rewriting import (
     apply_rules,
     constant_of,
     nn_segments,
+    ops_in,
     producer,
     rule,
     shape_of,
@@ -150,9 +151,10 @@ class _Cse(CSEDriver):
 
     def _simplify_block(self, block: Block) -> None:
         # Most weights differ in their first bytes, which saves hashing the rest.
-        heads = {op: op.value.data.data[:64] for op in block.ops if isinstance(op, nn.ConstantOp)}
+        ops = ops_in(block)
+        heads = {op: op.value.data.data[:64] for op in ops if isinstance(op, nn.ConstantOp)}
         counts = Counter(heads.values())
-        for op in block.ops:
+        for op in ops:
             if not isinstance(op, nn.ConstantOp) or (counts[heads[op]] > 1 and op.is_parameter):
                 self._simplify_operation(op)
 
