@@ -80,8 +80,26 @@ def fold(node: Node) -> list[Value]:
             and not has_plug_in(node)
         ):
             return convert(node)
+        case _ if (sizes := _arranged_sizes(node)) is not None:
+            return [constant(sizes)]
         case _:
             return [constant(array) for array in _evaluate(node)]
+
+
+def _arranged_sizes(node: Node) -> Array | None:
+    """Exporters put each shape together from many such nodes, too many for a session each."""
+    if node.proto.domain or any(x.dtype != np.int64 for x in node.inputs):
+        return None
+    arrays = [x.array for x in node.inputs]
+    match node.op_type, arrays:
+        case "Unsqueeze", [x, *_] if node.inferred[node.proto.output[0]].is_static:
+            return x.reshape(node.shape)
+        case "Concat", _:
+            return np.concatenate(arrays, node.axis(0))
+        case "Gather", [x, at] if x.ndim == 1 and ((-len(x) <= at) & (at < len(x))).all():
+            return np.asarray(x[at])
+        case _:
+            return None
 
 
 def fold_by_plug_in(node: Node) -> list[Value]:

@@ -51,6 +51,18 @@ def real(g, x):
     return g.Cast(x, to=TensorProto.FLOAT)
 
 
+def test_sizes_are_picked_and_joined():
+    def sizes(g, at):
+        picked = g.Gather(g.constant([5, 7, 9], np.int64), g.constant(at, np.int64))
+        rows = g.Unsqueeze(picked, g.constant([0], np.int64))
+        return real(g, g.Concat(rows, rows, axis=-1))
+
+    assert_folds_to([9, 9], lambda g: sizes(g, -1))
+    assert_folds_to([[7, 5, 7, 5]], lambda g: sizes(g, [1, -3]))
+    with pytest.raises(Error, match="out of data bounds"):
+        assert_folds_to([9, 9], lambda g: sizes(g, 3))
+
+
 @pytest.mark.parametrize("dtype", [BF16, FLOAT8, ml_dtypes.float8_e5m2fnuz, INT4, ml_dtypes.uint4])
 def test_narrow_constants_are_cast_and_moved(dtype):
     to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
