@@ -23,10 +23,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 import npuc
 from npuc.compiler import driver, pipelines
-from npuc.compiler.tuning import simulated_cycles
+from npuc.compiler.tuning import estimated_cycles, simulated_cycles
 from npuc.dialects import nn
 from npuc.dialects.module import manifest_of, segments, target_of
-from npuc.dialects.tile.schedule import schedule_of
 from npuc.targets import cost
 
 SAMPLES = 4
@@ -64,13 +63,6 @@ def roofline(module: ModuleOp) -> int:
             cycles = groups * passes * max(prod(pixels), block)
         total += max(cycles, cost.bus_cycles(target, kernel.weights.size * item))
     return total
-
-
-def estimated_cycles(module: ModuleOp) -> int:
-    planned = module.clone()
-    pipelines.run_passes(planned, pipelines.plan())
-    loops = (schedule_of(op).loop for segment in segments(planned) for op in segment.body.ops)
-    return sum(loop.estimate for loop in loops if loop)
 
 
 def random_inputs(model: onnx.ModelProto) -> dict[str, np.ndarray]:

@@ -28,8 +28,7 @@ from ...transforms.quantize.quantize import Lowering, Recipe
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
 from ..backends import Edge, find_backend
-from ..pipelines import Optimizations
-from ..tuning import simulated_cycles
+from ..tuning import estimated_cycles
 from .passes import Ranked, spread
 from .trials import Trials, in_int8, quantized_copy
 
@@ -105,7 +104,7 @@ def calibrate_mixed(
     if log.isEnabledFor(logging.INFO):
         _print_choice(module, chosen, headroom)
         log.info(f"On the samples, {accuracy(()):.1f} dB become {reached:.1f} dB.")
-        if nn.constraints_of(module).backend == Edge.name:  # no other has a simulator
+        if nn.constraints_of(module).backend == Edge.name:  # no other has a planner
             _print_cost(module, final, mixed)
     if reached < goal:
         warnings.warn(
@@ -202,6 +201,6 @@ def _print_cost(module: ModuleOp, int8: Calibration, mixed: Calibration) -> None
     costs: list[str] = []
     for label, calibration in {"before": int8, "mixed": mixed, "in FP16": None}.items():
         with suppress(Error):  # FP16 may overflow where gains keep the others from it
-            cycles = simulated_cycles(quantized_copy(module, calibration), Optimizations())
+            cycles = estimated_cycles(quantized_copy(module, calibration))
             costs.append(f"{cycles:,} {label}")
-    log.info(f"Simulated cycles: {', '.join(costs)}.")
+    log.info(f"Cycles by the planner's estimate: {', '.join(costs)}.")
