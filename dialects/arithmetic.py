@@ -57,6 +57,17 @@ def _dtype_for(dtype: np.dtype[Any]) -> DType:
     return DType(f"{dtype.kind}{8 * dtype.itemsize}")
 
 
+with np.errstate(invalid="ignore"):  # some are signalling NaNs
+    _HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def widened(values: Array) -> Array:
+    """In float32. NumPy's own conversion of FP16 takes three times as long as a table."""
+    if values.dtype != np.float16 or not values.ndim:
+        return values.astype(np.float32, copy=False)
+    return _HALVES.take(values.view(np.uint16), mode="wrap")
+
+
 def canonical(values: Array) -> Array:
     """Floats in which every NaN is the quiet one with no sign and no payload."""
     is_nan = np.isnan(values)

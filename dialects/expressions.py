@@ -15,7 +15,7 @@ from typing import cast
 import numpy as np
 
 from . import functions
-from .arithmetic import Array, DType, canonical, convert, look_up, maximum, minimum
+from .arithmetic import Array, DType, canonical, convert, look_up, maximum, minimum, widened
 from .records import format_float
 
 LANES = 16  # float32 values in a register pair
@@ -143,14 +143,13 @@ def compute(primitive: Primitive, operands: Sequence[Array], dtype: DType) -> Ar
         limits = np.iinfo(dtype.numpy)
         return np.clip(exact, limits.min, limits.max).astype(dtype.numpy)
     function = ROUGH.get(primitive) if is_rough.get() else None
-    wide = (x.astype(np.float32, copy=False) for x in operands)
-    result = (function or ELEMENTWISE[primitive])(*wide)
+    result = (function or ELEMENTWISE[primitive])(*map(widened, operands))
     return result if dtype is DType.F32 else convert(result, dtype)
 
 
 def rescale(x: Array, factor: Array | float, zero_points: tuple[int, int], dtype: DType) -> Array:
     """`(x - zero_points[0]) * factor` in float32, rounded to `dtype` around `zero_points[1]`."""
-    product = (x.astype(np.float32, copy=False) - zero_points[0]) * np.asarray(factor, np.float32)
+    product = (widened(x) - zero_points[0]) * np.asarray(factor, np.float32)
     return product if dtype is DType.F32 else convert(product, dtype, zero_points[1])
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from . import functions
-from .arithmetic import Array, DType, Rescale, convert, maximum, multipliers
+from .arithmetic import Array, DType, Rescale, convert, maximum, multipliers, widened
 from .expressions import is_rough
 from .fp16_sums import Passes, add_passes
 
@@ -95,8 +95,7 @@ def _plain_product(vectors: Array, weights: Array, integer: bool) -> Array:
 def product(vectors: Array, weights: Array) -> Array:
     """`vectors[..., P, K] @ weights[..., C, K]ᵀ`, as INT32 or FP32 sums."""
     if not _in_passes(vectors):
-        a, b = (x.astype(np.float32, copy=False) for x in (vectors, weights))
-        return _plain_product(a, b, vectors.dtype.kind == "i")
+        return _plain_product(widened(vectors), widened(weights), vectors.dtype.kind == "i")
     sums = np.zeros((*vectors.shape[:-1], weights.shape[-2]), np.float32)
     add_passes(sums, vectors[..., None, :], weights[..., None, :], Passes().depth)
     return sums
@@ -131,8 +130,8 @@ def _convolve_plainly(
     x: Array, weights: Array, window: Window, size: Pair, pad_value: float
 ) -> Array:
     integer = x.dtype.kind == "i"
-    view = patches(x, window, size, pad_value, np.float32)
-    matrix = weights.reshape(len(weights), -1).astype(np.float32, copy=False)
+    view = patches(x if integer else widened(x), window, size, pad_value, np.float32)
+    matrix = widened(weights.reshape(len(weights), -1))
     sums = np.empty((*view.shape[:-3], len(matrix)), np.int32 if integer else np.float32)
     step = max(1, PATCH_VALUES * size[0] // max(view.size, 1))
     for first in range(0, size[0], step):

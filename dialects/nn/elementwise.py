@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import expressions
-from ..arithmetic import Array, DType, Rescale, look_up
+from ..arithmetic import Array, DType, Rescale, look_up, widened
 from ..expressions import Expression, Primitive
 from .kernels import Kernel
 from .tensors import Tensor, require
@@ -75,7 +75,7 @@ class Map(Kernel):
 
 def _converted(x: Array, by: Rescale, zero_points: tuple[int, int], dtype: DType) -> Array:
     if by == Rescale() and (x.dtype == dtype.numpy or dtype is DType.F32):
-        return x.astype(dtype.numpy, copy=False)
+        return widened(x) if dtype is DType.F32 else x
     return expressions.rescale(x, by.multiplier, zero_points, dtype)
 
 
