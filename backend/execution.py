@@ -1,11 +1,11 @@
 """The scalar unit: the order in which a core issues its bundles, and at which addresses."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar, cast, get_args
 
-from ..dialects.npu import Add, Bundle, Item, Loop, Operand, Set, as_bundle
+from ..dialects.npu import Add, Bundle, Instruction, Item, Loop, Operand, Scalar, Set, as_bundle
 from ..dialects.records import record_fields
 from ..errors import Error
 from ..limits import MAX_EXECUTED_INSTRUCTIONS
@@ -13,6 +13,7 @@ from ..limits import MAX_EXECUTED_INSTRUCTIONS
 T = TypeVar("T")
 
 _REGISTER = attrgetter("register")
+_LAYOUT = attrgetter("memory", "strides", "window")
 
 
 def unrolled(
@@ -115,3 +116,18 @@ def with_operands(value: T, change: Callable[[Operand], Operand]) -> T:
         if part := getattr(whole, name):
             fields[name] = change(part) if type(part) is Operand else with_operands(part, change)
     return whole.changed(**fields) if fields else value
+
+
+@cache
+def _other_fields(kind: type) -> Callable[[Any], Hashable]:
+    names = [field.name for field in record_fields(kind) if field.name not in operand_fields(kind)]
+    return attrgetter("__class__", *names)
+
+
+def form_of(part: Instruction | Scalar) -> Hashable:
+    """Equal for parts that differ in nothing but their addresses."""
+    form = [_other_fields(kind := type(part))(part)]
+    for name in operand_fields(kind):
+        held = getattr(part, name)
+        form.append(_LAYOUT(held) if type(held) is Operand else held and (*map(_LAYOUT, held),))
+    return tuple(form)

@@ -4,14 +4,13 @@ Every run starts on a beat, so two that touch one beat both touch its first byte
 written of a beat is always its beginning. Keeping state for whole beats therefore loses nothing.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ...dialects.arithmetic import Array
-from ...dialects.npu import Access, Header, Memory
+from ...dialects.npu import Access, Header, Memory, Operand
 from ...dialects.npu.operands import WRITABLE_DRAM
 from ...errors import Error
 from ...targets import Target
@@ -19,12 +18,40 @@ from ...targets.cost import ceil_div
 from ..descriptors import region_bytes
 from .operations import Operation, place
 
+TICK = np.dtype(np.int32)
+
 
 class _Trail(NamedTuple):
     """What one lane has done to a region: for each beat, the last of `operations` to touch it."""
 
     operations: dict[int, Operation]  # by their last tick
     ticks: Array
+
+
+class _Beats(NamedTuple):
+    """Those of an access, from its first: `[*runs, beats of a run]`."""
+
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+    tick_steps: tuple[int, ...]  # the same in bytes of a trail's ticks
+    covered: Array  # how many bytes a run covers of each of its beats
+
+    def of(self, values: Array, first: int) -> Array:
+        """A view of an array that has a value for each beat of the region."""
+        size = values.itemsize
+        steps = self.steps if size == 1 else self.tick_steps
+        return np.ndarray(self.shape, values.dtype, values, first * size, steps)
+
+
+@lru_cache(maxsize=4096)
+def _beats(shape: tuple[int, ...], strides: tuple[int, ...], beat: int) -> _Beats:
+    access = Access(Operand(Memory.ARENA, 0, strides), shape)
+    axes, run = access.axes(), access.runs()[1]
+    covered = np.full(ceil_div(run, beat), beat, np.uint8)
+    covered[-1] = (run - 1) % beat + 1
+    steps = (*(stride // beat for _, stride in axes), 1)
+    counts = (*(count for count, _ in axes), len(covered))
+    return _Beats(counts, steps, tuple(TICK.itemsize * step for step in steps), covered)
 
 
 class Dram:
@@ -38,41 +65,37 @@ class Dram:
             for memory in WRITABLE_DRAM
         }
         self._trails = {memory: dict[tuple[int, bool], _Trail]() for memory in WRITABLE_DRAM}
-        self._beats = lru_cache(maxsize=4096)(self._find_beats)
         self._seen: set[Access] = set()  # all their bytes are written, and stay so
 
     def record(self, operation: Operation, access: Access) -> None:
         memory = access.operand.memory
         if memory not in WRITABLE_DRAM:
             return
-        (beats, covered), known = self._beats(access), access in self._seen
+        (beats, first), known = self._beats(access), access in self._seen
         written, trails = self._written[memory], self._trails[memory]
-
-        def first_address(where: Array) -> int:
-            return int(beats(np.arange(len(written), dtype=np.uint32))[where].min()) * self._beat
-
         for (lane, writes), trail in trails.items():
             passed = operation.clock[lane]
             if (writes or access.writes) and next(reversed(trail.operations)) > passed:
-                ticks = beats(trail.ticks)
+                ticks = beats.of(trail.ticks, first)
                 if (last := int(ticks.max())) > passed:
-                    other = trail.operations[last]
-                    raise operation.race(access, first_address(ticks == last), other, writes)
-        if access.writes and not known:
-            np.maximum(view := beats(written), covered, out=view)
-        elif not known and (missing := beats(written) < covered).any():
-            address = first_address(missing)
-            raise operation.unwritten(access, address + int(written[address // self._beat]))
-        self._seen.add(access)
-        if (key := (operation.lane, access.writes)) not in trails:
-            trails[key] = _Trail({}, np.zeros(len(written), np.int32))
-        trails[key].operations[operation.end] = operation
-        beats(trails[key].ticks)[...] = operation.end
+                    address = self._first_address(access, ticks == last)
+                    raise operation.race(access, address, trail.operations[last], writes)
+        if not known:
+            if access.writes:
+                np.maximum(view := beats.of(written, first), beats.covered, out=view)
+            elif np.count_nonzero(missing := beats.of(written, first) < beats.covered):
+                address = self._first_address(access, missing)
+                raise operation.unwritten(access, address + int(written[address // self._beat]))
+            self._seen.add(access)
+        if not (trail := trails.get(key := (operation.lane, access.writes))):
+            trail = trails[key] = _Trail({}, np.zeros(len(written), TICK))
+        trail.operations[operation.end] = operation
+        beats.of(trail.ticks, first).fill(operation.end)
 
     def holds(self, access: Access) -> bool:
-        beats, covered = self._beats(access)
+        beats, first = self._beats(access)
         written = self._written.get(access.operand.memory)
-        return written is None or bool((beats(written) >= covered).all())
+        return written is None or bool((beats.of(written, first) >= beats.covered).all())
 
     def check_outputs(self) -> None:
         if self._written[Memory.OUTPUT].min(initial=self._beat) == self._beat:
@@ -88,20 +111,11 @@ class Dram:
                 address += int(np.dot(np.unravel_index(own.argmin(), shape), strides))
                 raise Error(f"nothing writes {place(Memory.OUTPUT, address)}, in output {index}")
 
-    def _find_beats(self, access: Access) -> tuple[Callable[[Array], Array], Array]:
-        """Views an array that has a value for each beat as `[*runs, beats of a run]`.
+    def _beats(self, access: Access) -> tuple[_Beats, int]:
+        operand, beat = access.operand, self._beat
+        return _beats(access.shape, operand.strides, beat), operand.address // beat
 
-        With it comes the number of bytes that a run covers of each of its beats.
-        """
-        axes, run = access.axes(), access.runs()[1]
-        covered = np.full(ceil_div(run, self._beat), self._beat, np.uint8)
-        covered[-1] = (run - 1) % self._beat + 1
-        shape = (*(count for count, _ in axes), len(covered))
-        steps = (*(stride // self._beat for _, stride in axes), 1)
-        first = access.operand.address // self._beat
-
-        def view(values: Array) -> Array:
-            size = values.itemsize
-            return np.ndarray(shape, values.dtype, values, first * size, [s * size for s in steps])
-
-        return view, covered
+    def _first_address(self, access: Access, where: Array) -> int:
+        beats, first = self._beats(access)
+        numbers = np.arange(len(self._written[access.operand.memory]), dtype=TICK)
+        return int(beats.of(numbers, first)[where].min()) * self._beat

@@ -30,6 +30,7 @@ class Operation:
     instruction: Instruction
     layers: Sequence[LayerDescriptor]
     accesses: tuple[Access, ...] = ()
+    ports: int = 0
     lane: int = 0
     end: int = 0
     clock: Clock = ()

@@ -30,10 +30,12 @@ def _has_started(operation: Operation, clock: Clock) -> bool:
     return clock[operation.lane] >= operation.end - 1
 
 
-def _after(clock: Clock, operation: Operation) -> list[int]:
+def _after(clock: Clock, operation: Operation) -> Clock:
     """The clock at which both `clock` has passed and `operation` has ended."""
+    if clock[operation.lane] >= operation.end:  # and with it, all that came before its start
+        return clock
     joined = later(clock, operation.clock)
-    joined[operation.lane] = max(joined[operation.lane], operation.end)
+    joined[operation.lane] = operation.end
     return joined
 
 
@@ -54,7 +56,8 @@ class _Counter:
             raise operation.fault(f"event {self.event} may overflow: it counts to {self.capacity}")
         self.signals.append(operation)
         self.signalling_lanes.add(operation.lane)
-        self._check_cannot_overtake([operation])
+        if len(self.signalling_lanes) > 1:
+            self._check_cannot_overtake([operation])
 
     def take(self, waiter: Operation, count: int, clock: Clock) -> Clock:
         for _ in range(count):
@@ -62,7 +65,8 @@ class _Counter:
             self.taken[signaller.lane] = signaller
             self.waits.append(waiter)
             clock = _after(clock, signaller)
-        self._check_cannot_overtake(self.signals)
+        if len(self.signalling_lanes) > 1:
+            self._check_cannot_overtake(self.signals)
         self.last_waiter = waiter
         return clock
 
@@ -71,7 +75,7 @@ class _Counter:
 
     def _check_cannot_overtake(self, signallers: Sequence[Operation]) -> None:
         """A later signal must not be able to release a wait that counts on an earlier one."""
-        for signaller in signallers if len(self.signalling_lanes) > 1 else ():
+        for signaller in signallers:
             for lane, earlier in self.taken.items():
                 if lane != signaller.lane and signaller.clock[lane] < earlier.end:
                     raise signaller.fault(
@@ -97,10 +101,10 @@ class _Core:
             progress = True
             while progress:
                 progress = False
-                for engine, queue in enumerate(self.queues):
-                    if queue and self.missing_event(queue[0]) is None:
+                for queue in filter(None, self.queues):
+                    if self.missing_event(queue[0]) is None:
                         progress = True
-                        yield self._start(engine)
+                        yield self._start(queue.popleft())
 
     def pass_own_barrier(self) -> bool:
         if self.barrier and self.drain() and not self.barrier[1].all_cores:
@@ -125,27 +129,29 @@ class _Core:
         return None
 
     def _issue(self, issue: Issue) -> bool:
-        engines = [LANES[operation.instruction.engine] for operation in issue.operations]
-        if any(len(self.queues[engine]) == self.depth for engine in engines):
-            return False
-        for engine in engines:
-            # The operation that is a queue's depth ahead must have left the queue.
+        clock, first = self.clock, self.index * len(LANES)
+        for operation in issue.operations:
+            engine = LANES[operation.instruction.engine]
+            operation.lane = first + engine
             behind, started = self.depth - len(self.queues[engine]), self.started[engine]
-            if len(started) >= behind and not _has_started(started[-behind], self.clock):
-                self.clock = later(self.clock, started[-behind].clock)
-        for engine, operation in zip(engines, issue.operations, strict=True):
-            operation.lane, operation.clock = self.index * len(LANES) + engine, self.clock
-            self.queues[engine].append(operation)
+            if not behind:
+                return False
+            # The operation that is a queue's depth ahead must have left the queue.
+            if len(started) >= behind and not _has_started(started[-behind], clock):
+                clock = later(clock, started[-behind].clock)
+        self.clock = clock
+        for operation in issue.operations:
+            operation.clock = clock
+            self.queues[operation.lane - first].append(operation)
         if isinstance(issue.scalar, Barrier):
             self.barrier = issue.bundle, issue.scalar
         return True
 
-    def _start(self, engine: int) -> Operation:
-        operation, started = self.queues[engine].popleft(), self.started[engine]
-        waits = operation.instruction.wait
+    def _start(self, operation: Operation) -> Operation:
+        started, waits = self.started[operation.lane % len(LANES)], operation.instruction.wait
         clock = _after(operation.clock, started[-1]) if started else operation.clock
         contested: list[_Counter] = []
-        for event in dict.fromkeys(waits):
+        for event in dict.fromkeys(waits) if len(waits) > 1 else waits:
             counter = self.counters[event]
             if counter.changes_hands(operation):
                 contested.append(counter)

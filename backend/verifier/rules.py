@@ -29,7 +29,7 @@ from ...dialects.npu import (
     Vector,
     sram_bytes,
 )
-from ...dialects.npu.footprint import first_port, footprint, ports
+from ...dialects.npu.footprint import first_port, footprint, ports, reach
 from ...dialects.npu.vector_check import check_vector
 from ...dialects.npu.vector_steps import address_registers
 from ...errors import Error
@@ -50,48 +50,49 @@ class Rules:
     def __init__(self, header: Header, target: Target) -> None:
         self.header, self.target = header, target
         self.sizes = region_bytes(header) | {m: sram_bytes(target, m) for m in SRAMS}
-        self._sound_accesses = set[Access]()  # tiles use the same few buffers again and again
-        self._accesses_of = lru_cache(maxsize=4096)(self._checked_accesses)
+        self._registers = address_registers(target)
+        self._ports: dict[Access, int] = {}  # of the sound ones: tiles use few buffers
+        self._checked = lru_cache(maxsize=4096)(self._check)
 
     def check_bundle(self, operations: Sequence[Operation]) -> None:
-        """Also gives each operation its accesses."""
+        """Also gives each operation its accesses and its ports."""
         for operation in operations:
             try:
-                operation.accesses = self._accesses_of(operation.instruction)
+                operation.accesses, operation.ports = self._checked(operation.instruction)
             except Error as error:
                 raise operation.fault(str(error)) from None
-        if len(operations) > 1:
-            held = [(ports(each.accesses, self.target), each) for each in operations]
-            for (first_ports, first), (second_ports, second) in combinations(held, 2):
-                if shared := first_ports & second_ports:
-                    memory, bank, writes = first_port(shared, self.target)
-                    raise second.fault(
-                        f"port conflict: {first.instruction.mnemonic} also "
-                        f"{'writes' if writes else 'reads'} the bank at "
-                        + place(memory, bank * self.target.sram.bank_bytes)
-                    )
+        for first, second in combinations(operations, 2):
+            if shared := first.ports & second.ports:
+                memory, bank, writes = first_port(shared, self.target)
+                raise second.fault(
+                    f"port conflict: {first.instruction.mnemonic} also "
+                    f"{'writes' if writes else 'reads'} the bank at "
+                    + place(memory, bank * self.target.sram.bank_bytes)
+                )
 
     def check_registers(self, index: int, bundle: Bundle) -> None:
         """Of a bundle as it is stored, before its registers are added in."""
         named = [operand.register for operand in operands(bundle.slots)]
-        named += [bundle.scalar.register] if isinstance(bundle.scalar, Set | Add) else []
-        if (register := max(named, default=0)) >= address_registers(self.target):
+        if isinstance(bundle.scalar, (Set, Add)):
+            named.append(bundle.scalar.register)
+        if (register := max(named, default=0)) >= self._registers:
             raise Error(f"bundle {index}: r{register} belongs to the vector engine")
 
-    def _checked_accesses(self, instruction: Instruction) -> tuple[Access, ...]:
+    def _check(self, instruction: Instruction) -> tuple[tuple[Access, ...], int]:
         require(instruction.layer < len(self.header.layers), "the program has no such layer")
         _check_fields(instruction, self.target)
-        accesses = instruction.accesses(self.target)
+        accesses, held = instruction.accesses(self.target), 0
         for access in accesses:
-            if access not in self._sound_accesses:
+            if (needed := self._ports.get(access)) is None:
                 for problem in self._problems(access):
                     raise Error(f"{access.operand}: {problem}")
-                self._sound_accesses.add(access)
+                needed = self._ports[access] = ports([access], self.target)
+            held |= needed
         if isinstance(instruction, LoadWeight) and instruction.compressed:
             self._check_compressed(instruction)
         if not isinstance(instruction, Mac):  # which writes only sums, in place
             _check_no_overlap(accesses)
-        return accesses
+        return accesses, held
 
     def _problems(self, access: Access) -> Iterator[str]:
         """Only the first is asked for, so each test can count on those before it."""
@@ -101,9 +102,8 @@ class Rules:
             yield f"malformed operand: it does not describe a shape of {list(shape)}"
         if prod(shape) > max(size, MAX_WORKING_VALUES):
             yield f"malformed operand: it covers over {MAX_WORKING_VALUES:,} bytes"
-        reaches = [(n - 1) * stride for n, stride in zip(shape, operand.strides, strict=False)]
-        low = operand.address + sum(reach for reach in reaches if reach < 0)
-        high = operand.address + sum(reach for reach in reaches if reach > 0) + shape[-1]
+        low, high = reach(shape, operand.strides)
+        low, high = operand.address + low, operand.address + high
         if operand.window:
             if high - low > size:
                 yield f"out of range: it spans {high - low} bytes, and {operand.memory} has {size}"

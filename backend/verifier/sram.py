@@ -6,7 +6,7 @@ from ...dialects.npu import Access
 from ...dialects.npu.footprint import Footprint, footprint
 from .operations import Operation
 
-History = list[tuple[Operation, Footprint]]
+History = list[tuple[int, Operation, Footprint]]  # each with its last tick
 
 
 def first_common_byte(first: Footprint, second: Footprint) -> int:
@@ -35,7 +35,7 @@ class Sram:
         if not known:
             self._note_first_use(operation, access, touched)
         histories = self._writes if access.writes else self._reads
-        histories[operation.lane].append((operation, touched))
+        histories[operation.lane].append((operation.end, operation, touched))
 
     def holds(self, access: Access) -> bool:
         start, _, mask = footprint(access)
@@ -56,11 +56,14 @@ class Sram:
     def _check_races(
         self, operation: Operation, access: Access, touched: Footprint, with_writes: bool
     ) -> None:
+        clock, (start, stop, _) = operation.clock, touched
         for lane, history in (self._writes if with_writes else self._reads).items():
-            passed = operation.clock[lane]
-            for other, theirs in reversed(history):
-                if other.end <= passed:
+            if history[-1][0] <= (passed := clock[lane]):
+                continue
+            for end, other, theirs in reversed(history):
+                if end <= passed:
                     break
-                if other is not operation and touched.overlaps(theirs):
+                is_near = theirs.start < stop and start < theirs.stop
+                if is_near and other is not operation and touched.overlaps(theirs):
                     address = first_common_byte(touched, theirs)
                     raise operation.race(access, address, other, with_writes)

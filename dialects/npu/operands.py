@@ -1,6 +1,7 @@
 """Memories, and the strided operands that instructions have in them."""
 
 from enum import StrEnum
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple, Self
 
@@ -93,17 +94,19 @@ class Access(NamedTuple):
 
     def runs(self) -> tuple[int, int]:
         """The number of contiguous runs, and their length, with touching neighbours joined."""
-        *counts, run = self.shape
-        strides = self.operand.strides
-        while counts and (counts[-1] == 1 or strides[len(counts) - 1] == run):
-            run *= counts.pop()
-        return prod(counts), run
+        return _runs(self.shape, self.operand.strides)[0]
 
-    def axes(self) -> list[tuple[int, int]]:
+    def axes(self) -> tuple[tuple[int, int], ...]:
         """The count and stride of each axis that lies between those runs."""
-        runs, found = self.runs()[0], list[tuple[int, int]]()
-        for count, stride in zip(self.shape, self.operand.strides, strict=False):
-            if 1 < count <= runs:
-                found.append((count, stride))
-                runs //= count
-        return found
+        return _runs(self.shape, self.operand.strides)[1]
+
+
+@lru_cache(maxsize=4096)
+def _runs(
+    shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[tuple[int, int], tuple[tuple[int, int], ...]]:
+    *counts, run = shape
+    while counts and (counts[-1] == 1 or strides[len(counts) - 1] == run):
+        run *= counts.pop()
+    axes = ((count, stride) for count, stride in zip(counts, strides, strict=False) if count > 1)
+    return (prod(counts), run), tuple(axes)

@@ -52,8 +52,13 @@ class _Span(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def routine_cycles(routine: Routine, target: Target) -> int:
-    """The time of all steps, without the start-up."""
+    """The time of all steps, without the start-up. Their constants have no part in it."""
+    steps = tuple([step._replace(value=None, zero_points=(0, 0)) for step in routine.steps])
+    return _cycles(routine._replace(steps=steps), target)
 
+
+@lru_cache(maxsize=4096)
+def _cycles(routine: Routine, target: Target) -> int:
     def run(position: int, block: Block, turn: int) -> tuple[_Span, int]:
         """The steps up to the end of their loop, and the position after it."""
         span = _Span()

@@ -8,6 +8,8 @@ from ...dialects.npu import Access, Memory, Operand
 from ...targets import Target
 from ...targets.cost import ceil_div
 
+START = Operand(Memory.ACC, 0)
+
 
 @dataclass(eq=False)
 class Chain:
@@ -24,18 +26,19 @@ def find_chains(code: Iterable[tuple[int, npu.Item, Sequence[Access]]]) -> list[
     chains: list[Chain] = []
     is_open = False
     for index, item, accesses in code:
-        if isinstance(item, npu.Mac | npu.Drain):
-            size = next(access for access in accesses if access.operand is item.sums).shape[-1]
+        in_sums = [access for access in accesses if access.operand.memory is START.memory]
+        if isinstance(item, (npu.Mac, npu.Drain)):
             starts = isinstance(item, npu.Mac) and not item.accumulate
-            if starts == is_open or item.sums != Operand(Memory.ACC, 0):
+            if starts == is_open or item.sums != START:
                 return []
+            size = in_sums[0].shape[-1]
             if starts:
                 chains.append(Chain([], size))
             elif size != chains[-1].size:
                 return []
             chains[-1].members.append(index)
             is_open = isinstance(item, npu.Mac)
-        elif any(access.operand.memory is Memory.ACC for access in accesses):
+        elif in_sums:
             return []
     return [] if is_open else chains
 

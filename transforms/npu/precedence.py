@@ -55,15 +55,17 @@ class Precedence:
         """Adds the edges within a core, and returns its chains of sums."""
         own = list(self.code_of(core))
         chains = find_chains((index, self.items[index], self.accesses[index]) for index in own)
+        sums = Memory.ACC
         for chain in chains:
             for index in chain.members:
-                elsewhere = [a for a in self.accesses[index] if a.operand.memory is not Memory.ACC]
+                elsewhere = [a for a in self.accesses[index] if a.operand.memory is not sums]
                 self.accesses[index] = tuple(elsewhere)
             for earlier, later in pairwise(chain.members):
                 self.after[later].add(earlier)
         found = dependences([self.accesses[index] for index in own], exact=False)
+        is_renumbered = len(own) < len(self.items)
         for index, earlier in zip(own, found, strict=True):
-            self.after[index].update([own[other] for other in earlier])
+            self.after[index].update(map(own.__getitem__, earlier) if is_renumbered else earlier)
         return chains
 
     def _link_through_barriers(self) -> None:

@@ -1,18 +1,15 @@
 """Finds the stretches of code that repeat, but for a constant step in each address."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import fields
-from functools import cache
+from collections.abc import Hashable, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import pairwise, zip_longest
 from math import gcd
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...backend.execution import operand_fields, operands
+from ...backend.execution import form_of, operands
 from ...dialects.arithmetic import Array
 from ...dialects.npu import SRAMS, Barrier, Instruction, Operand, sram_bytes
 from ...dialects.npu.footprint import footprint
@@ -25,7 +22,6 @@ LEAST_SAVING = 6  # instructions; fewer do not pay for a loop and its registers
 NO_WINDOW = 2**62  # no two steps are equal modulo this
 
 Window = tuple[int, int] | None
-_LAYOUT = attrgetter("memory", "strides", "window")
 
 
 class Repeat(NamedTuple):
@@ -49,7 +45,7 @@ class Repeats:
     def __init__(self, code: Sequence[Instruction | Barrier], target: Target) -> None:
         self._code, self._target = code, target
         kinds: dict[Hashable, int] = {}
-        self._kinds = [kinds.setdefault(_unplaced(part), len(kinds)) for part in code]
+        self._kinds = [kinds.setdefault(form_of(part), len(kinds)) for part in code]
         self.addresses = list(map(addresses_of, code))
         places: list[list[int]] = [[] for _ in kinds]
         for place, kind in enumerate(self._kinds):
@@ -146,25 +142,6 @@ class Repeats:
 
 def addresses_of(part: Instruction | Barrier) -> list[int]:
     return [operand.address for operand in operands(part)]
-
-
-@cache
-def _getters(kind: type) -> tuple[Callable[[Any], Hashable], tuple[str, ...]]:
-    """Of the fields that hold no operands; and the names of the others."""
-    placed = operand_fields(kind)
-    return attrgetter("__class__", *(x.name for x in fields(kind) if x.name not in placed)), placed
-
-
-def _unplaced(part: Instruction | Barrier) -> Hashable:
-    """All but its addresses."""
-    others, placed = _getters(type(part))
-    found = [others(part)]
-    for name in placed:
-        value = getattr(part, name)
-        found.append(
-            _LAYOUT(value) if type(value) is Operand else value and (*map(_LAYOUT, value),)
-        )
-    return tuple(found)
 
 
 def _table(rows: Iterable[list[int]]) -> Array:

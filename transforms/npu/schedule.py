@@ -1,43 +1,45 @@
 """Orders instructions by list scheduling against the target's cost rules."""
 
 from bisect import insort
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...backend.execution import form_of
 from ...dialects import npu
 from ...dialects.module import target_of
-from ...dialects.npu import Engine, Timing
+from ...dialects.npu import Timing
 from ...dialects.npu.footprint import ports
 from ...dialects.npu.loops import awaits_events, joined, stretches_of
 from ...progress import track_long
 from ...targets import Target
 from ...targets.bus import Bus
 from .accumulators import Accumulators, Chain
-from .cores import accesses_of, programs_once
+from .cores import programs_once
 from .joining import LoadJoiner
 from .precedence import EVERY_CORE, Precedence, phases
 
 CHOICES = 6  # how many ready instructions an engine looks at
 
-Unit = tuple[int, Engine | None]  # an engine of a core, or `BARRIERS`
-BARRIERS: Unit = (EVERY_CORE, None)
 
+@dataclass(eq=False, slots=True)
+class _Unit:
+    """An engine of a core, or what passes the barriers of `EVERY_CORE`.
 
-@dataclass
-class _Running:
-    """An instruction under way. It ends once `until` has passed and its bytes have moved."""
+    Its work ends once `until` has passed and its bytes have moved.
+    """
 
-    members: list[int]  # several, for loads that were joined
-    ports: int
-    until: int
-    on_bus: int  # when its latency is over, and its bytes start to move; then -1
-    bus_bytes: int  # zero once they have moved
+    core: int
+    ready: list[int] = field(default_factory=list[int])  # the most urgent comes first
+    work: Sequence[int] = ()  # several, for loads that were joined
+    ports: int = 0
+    until: int = 0
+    on_bus: int = 0  # when its latency is over, and its bytes start to move; then -1
+    bus_bytes: int = 0  # zero once they have moved
 
 
 class _Scheduler:
@@ -51,6 +53,7 @@ class _Scheduler:
         self.target, self.graph = target, Precedence(cores, target)
         graph = self.graph
         self.ports = [ports(accesses, target) for accesses in graph.accesses]
+        self.known_timings: dict[Hashable, Timing] = {}
         self.timings = list(map(self._timing, graph.items))
         self.followers: list[list[int]] = [[] for _ in graph.items]
         for index, earlier in enumerate(graph.after):
@@ -63,15 +66,23 @@ class _Scheduler:
         self.joiners = [LoadJoiner(graph.code_of(core), target) for core in range(len(cores))]
         self.unfinished = list(map(len, graph.after))
         self.started = [False] * len(graph.items)
-        self.ready = defaultdict[Unit, list[int]](list)
-        self.running: dict[Unit, _Running] = {}
-        self.bus, self.now = Bus[_Running](target), 0
+        engines = (getattr(item, "engine", None) for item in graph.items)
+        places = list(zip(graph.core_of, engines, strict=True))
+        self.units = {place: _Unit(place[0]) for place in dict.fromkeys(places)}
+        self.unit_of = [self.units[place] for place in places]
+        self.running: list[_Unit] = []
+        self.bus, self.now = Bus[_Unit](target), 0
         self.order: list[list[npu.Item]] = [[] for _ in cores]
 
     def _timing(self, item: npu.Item) -> Timing:
-        if isinstance(item, npu.Instruction):
+        """Of the built-in instructions, only `depthwise` takes longer at some addresses."""
+        if not isinstance(item, npu.Instruction):
+            return Timing(self.target.engines.barrier_cycles)
+        if isinstance(item, npu.Depthwise) or item.OPCODE is not None:
             return item.timing(self.target)
-        return Timing(self.target.engines.barrier_cycles)
+        if not (timing := self.known_timings.get(form := form_of(item))):
+            timing = self.known_timings[form] = item.timing(self.target)
+        return timing
 
     def _ranks(self, bus_share: float) -> list[tuple[float, int]]:
         """The most urgent instruction has the longest chain of work after it.
@@ -80,17 +91,15 @@ class _Scheduler:
         """
         ahead = [0.0] * len(self.timings)
         for index, (work, lead, bus_bytes) in reversed(list(enumerate(self.timings))):
-            ahead[index] = max([ahead[other] for other in self.followers[index]], default=0)
-            ahead[index] += lead + max(work, bus_bytes / bus_share)
+            later = max(map(ahead.__getitem__, self.followers[index]), default=0)
+            ahead[index] = later + (lead + max(work, bus_bytes / bus_share))
         return [
-            (0 if isinstance(item, npu.LoadAct | npu.LoadWeight) else -cycles, index)
+            (0 if isinstance(item, (npu.LoadAct, npu.LoadWeight)) else -cycles, index)
             for index, (item, cycles) in enumerate(zip(self.graph.items, ahead, strict=True))
         ]
 
     def _release(self, index: int) -> None:
-        core, item = self.graph.core_of[index], self.graph.items[index]
-        unit = (core, item.engine) if isinstance(item, npu.Instruction) else BARRIERS
-        insort(self.ready[unit], index, key=self.rank.__getitem__)
+        insort(self.unit_of[index].ready, index, key=self.rank.__getitem__)
 
     def _try_open(self, core: int, chain: Chain) -> bool:
         """A chain may overtake another only if it can then finish, or both could wait for ever.
@@ -112,28 +121,38 @@ class _Scheduler:
             awaited.pop()
         return not awaited
 
-    def _try_start(self, unit: Unit, index: int, held_ports: int) -> bool:
+    def _try_start(self, unit: _Unit, index: int, held_ports: int) -> bool:
         """Starts an item, unless it needs a port that is held, or finds no room for its sums."""
-        core, item, members = unit[0], self.graph.items[index], [index]
-        needed_ports, timing = self.ports[index], self.timings[index]
-        if isinstance(item, npu.LoadWeight):
-            item, members = self.joiners[core].joined(item, index, self.ready[unit])
-        if len(members) > 1:
-            needed_ports = ports(accesses_of(item, self.target), self.target)
-            timing = self._timing(item)
+        needed_ports = self.ports[index]
         if needed_ports & held_ports:
             return False
-        if (chain := self.chain_of.get(index)) and isinstance(item, npu.Mac | npu.Drain):
+        core, item, members, timing = (
+            unit.core,
+            self.graph.items[index],
+            [index],
+            self.timings[index],
+        )
+        if isinstance(item, npu.LoadWeight):
+            item, members = self.joiners[core].joined(item, index, unit.ready)
+            if len(members) > 1:
+                needed_ports, timing = (
+                    ports(item.accesses(self.target), self.target),
+                    self._timing(item),
+                )
+                if needed_ports & held_ports:
+                    return False
+        elif (chain := self.chain_of.get(index)) and isinstance(item, npu.Instruction):
             if not (chain.sums or self._try_open(core, chain)):
                 return False
             item = item.changed(sums=chain.sums)
-        work, lead, bus_bytes = timing
-        on_bus = self.now + lead
-        self.running[unit] = _Running(members, needed_ports, on_bus + work, on_bus, bus_bytes)
+        unit.work, unit.ports, unit.bus_bytes = members, needed_ports, timing.bus_bytes
+        unit.on_bus = self.now + timing.lead
+        unit.until = unit.on_bus + timing.work
+        self.running.append(unit)
         for member in members:
-            self.ready[unit].remove(member)
+            unit.ready.remove(member)
             self.started[member] = True
-        if unit == BARRIERS:
+        if core == EVERY_CORE:
             self._emit_barrier(index)
         else:
             self.order[core].append(item)
@@ -146,37 +165,41 @@ class _Scheduler:
                 order.append(self.graph.barrier_on(core, index))
 
     def _start_idle_engines(self) -> None:
-        idle = [unit for unit, ready in self.ready.items() if ready and unit not in self.running]
-        for unit in sorted(idle, key=lambda unit: self.rank[self.ready[unit][0]]):
-            busy = [work for (core, _), work in self.running.items() if core == unit[0]]
-            held = sum(work.ports for work in busy)  # no two of them share a bit
+        idle = [unit for unit in self.units.values() if unit.ready and not unit.work]
+        if len(idle) > 1:
+            idle.sort(key=lambda unit: self.rank[unit.ready[0]])
+        for unit in idle:
+            busy = [other.ports for other in self.running if other.core == unit.core]
+            held = sum(busy)  # no two of them share a bit
             # An idle core looks at all, since the one that can start may be the least urgent.
-            for index in self.ready[unit][: CHOICES if busy else None]:
+            for index in unit.ready[: CHOICES if busy else None]:
                 if self._try_start(unit, index, held):
                     break
 
     def _advance(self) -> None:
         """Moves on to the next time at which something changes."""
         changes: list[int] = []
-        for work in self.running.values():
-            if not work.bus_bytes:
-                changes.append(work.until)
-            elif work.on_bus > self.now:
-                changes.append(work.on_bus)
-            elif work.on_bus >= 0:
-                self.bus.join(self.now, work.bus_bytes, work)
-                work.on_bus = -1
-        finish = self.bus.next_finish
-        self.now = min(changes if finish is None else [*changes, finish])
-        for work in self.bus.take_finished(self.now) if self.now == finish else ():
-            work.bus_bytes = 0
+        for unit in self.running:
+            if not unit.bus_bytes:
+                changes.append(unit.until)
+            elif unit.on_bus > self.now:
+                changes.append(unit.on_bus)
+            elif unit.on_bus >= 0:
+                self.bus.join(self.now, unit.bus_bytes, unit)
+                unit.on_bus = -1
+        if (finish := self.bus.next_finish) is not None:
+            changes.append(finish)
+        self.now = min(changes)
+        for unit in self.bus.take_finished(self.now) if self.now == finish else ():
+            unit.bus_bytes = 0
 
     def _finish(self, index: int) -> None:
         if (chain := self.chain_of.get(index)) and index == chain.members[-1]:
             self.accumulators[self.graph.core_of[index]].close(chain)
+        unfinished = self.unfinished
         for follower in self.followers[index]:
-            self.unfinished[follower] -= 1
-            if not self.unfinished[follower]:
+            unfinished[follower] = left = unfinished[follower] - 1
+            if not left:
                 self._release(follower)
 
     def _finishing(self) -> Iterator[int]:
@@ -186,9 +209,11 @@ class _Scheduler:
         self._start_idle_engines()
         while self.running:
             self._advance()
-            for unit, work in list(self.running.items()):
-                if not work.bus_bytes and work.until <= self.now:
-                    yield from self.running.pop(unit).members
+            for unit in self.running.copy():
+                if not unit.bus_bytes and unit.until <= self.now:
+                    self.running.remove(unit)
+                    yield from unit.work
+                    unit.work = ()
             self._start_idle_engines()
 
     def run(self) -> list[list[npu.Item]]:
@@ -235,7 +260,7 @@ def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list
         return joined(x._replace(items=_Scheduler([x.items], target).run()[0]) for x in found)
 
     def has_loop(phase: Sequence[Sequence[npu.Item]]) -> bool:
-        return any(isinstance(item, npu.Loop) for items in phase for item in items)
+        return any(npu.Loop in map(type, items) for items in phase)
 
     def one_after_another(parts: Iterable[Sequence[Sequence[npu.Item]]]) -> list[list[npu.Item]]:
         return [

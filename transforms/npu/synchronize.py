@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,13 +26,13 @@ Edge = tuple[int, int, Route]  # an instruction, and a later one that must wait 
 
 def _join(clock: Clock, other: Clock) -> None:
     for engine, index in other.items():
-        if index > clock.get(engine, -1):
+        if index > clock[engine]:
             clock[engine] = index
 
 
 def _needed_edges(items: Sequence[npu.Item], after: Sequence[Collection[int]]) -> Iterator[Edge]:
     """The dependences that no engine's own order, earlier event or barrier already keeps."""
-    known: dict[Engine, Clock] = {engine: {} for engine in Engine}
+    known: dict[Engine, Clock] = {engine: dict.fromkeys(Engine, -1) for engine in Engine}
     clocks: dict[int, tuple[Engine, Clock]] = {}
     for index, item in enumerate(items):
         if isinstance(item, npu.Barrier):
@@ -39,18 +40,19 @@ def _needed_edges(items: Sequence[npu.Item], after: Sequence[Collection[int]]) -
                 for clock in known.values():
                     _join(clock, finished)
         elif isinstance(item, npu.Instruction):
-            clock = known[item.engine]
+            clock = known[own := item.engine]
             for earlier in sorted(after[index], reverse=True):
                 engine, theirs = clocks[earlier]
-                if earlier > clock.get(engine, -1):
+                if earlier > clock[engine]:
                     _join(clock, theirs)
-                    yield earlier, index, (engine, item.engine)
-            clock[item.engine] = index
-            clocks[index] = item.engine, dict(clock)
+                    yield earlier, index, (engine, own)
+            clock[own] = index
+            clocks[index] = own, clock.copy()
 
 
-def _batches(events: list[int], most: int) -> list[tuple[int, ...]]:
-    return [tuple(events[first : first + most]) for first in range(0, len(events), most)] or [()]
+@lru_cache(maxsize=1024)
+def _batches(events: tuple[int, ...], most: int) -> list[tuple[int, ...]]:
+    return [events[first : first + most] for first in range(0, len(events), most)] or [()]
 
 
 def _one_at_a_time(items: Sequence[npu.Item]) -> list[set[int]]:
@@ -79,11 +81,11 @@ def _assign_counters(edges: Sequence[Edge], target: Target) -> _Events:
     events = _Events(defaultdict(list), defaultdict(list), defaultdict(list))
     waiters = defaultdict[Route, list[int]](list)
     for earlier, later, route in edges:
-        pending = len(waiters[route]) - bisect_right(waiters[route], earlier)
-        if route in counters and pending < most_pending:
-            waiters[route].append(later)
-            events.signals[earlier].append(counters[route])
-            events.waits[later].append(counters[route])
+        counter, own = counters.get(route), waiters[route]
+        if counter is not None and len(own) - bisect_right(own, earlier) < most_pending:
+            own.append(later)
+            events.signals[earlier].append(counter)
+            events.waits[later].append(counter)
         else:
             events.fences[later].append(route[0])
     return events
@@ -100,11 +102,13 @@ def _synchronize(items: Sequence[npu.Item], target: Target, serial: bool) -> lis
         if not (isinstance(item, npu.Instruction) and (index in waits or index in signals)):
             result.append(item)
             continue
-        *early, wait = _batches(sorted(waits[index]), target.events.max_waits)
-        signal, *late = _batches(signals[index], target.events.max_signals)
-        result += [npu.Nop(item.engine, wait=events, layer=item.layer) for events in early]
+        *early, wait = _batches(tuple(sorted(waits.get(index, ()))), target.events.max_waits)
+        signal, *late = _batches(tuple(signals.get(index, ())), target.events.max_signals)
+        for events in early:
+            result.append(npu.Nop(item.engine, wait=events, layer=item.layer))
         result.append(item.changed(wait=wait, signal=signal))
-        result += [npu.Nop(item.engine, signal=events, layer=item.layer) for events in late]
+        for events in late:
+            result.append(npu.Nop(item.engine, signal=events, layer=item.layer))
     return result
 
 
