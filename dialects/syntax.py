@@ -11,6 +11,7 @@ import re
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import (
@@ -65,8 +66,8 @@ def plain(attribute: Attribute | None, default: Any = None) -> Any:
     """The Python value of a property: a number, a tuple of numbers, or what the attribute wraps."""
     if attribute is None:
         return default
-    found, memo = cast(Any, attribute), vars(attribute)
-    if "plain" not in memo:  # attributes are immutable, and slow to unpack
+    found: Any = attribute
+    if "plain" not in (memo := found.__dict__):  # attributes are immutable, and slow to unpack
         if isinstance(attribute, DenseArrayBase):
             memo["plain"] = found.get_values()
         elif isinstance(attribute, ArrayAttr):
@@ -156,6 +157,10 @@ def blank(kind: type[OpT]) -> OpT:
     return op
 
 
+def _as_group(operand: SSAValue | Sequence[SSAValue] | None) -> Sequence[SSAValue]:
+    return () if not operand else (operand,) if isinstance(operand, SSAValue) else operand
+
+
 class Nominal(ABCMeta):
     """An abstract class that has no virtual subclasses, for which `isinstance` is much faster."""
 
@@ -177,18 +182,23 @@ class ClauseOp(IRDLOperation, metaclass=Nominal):
         **properties: Attribute | None,
     ) -> Self:
         """Like `build`, with an entry for each operand as declared, but several times faster."""
-        groups = [(x,) if isinstance(x, SSAValue) else x or () for x in operands]
+        groups = [(x,) if type(x) is OpResult else _as_group(x) for x in operands]
         given = {name: value for name, value in properties.items() if value is not None}
+        op = blank(cls)
         if SEGMENT_SIZES in cls.get_irdl_definition().properties:
             given[SEGMENT_SIZES] = _segment_sizes(tuple(map(len, groups)))
-        op = blank(cls)
         op.properties = given | op.properties | given  # the defaults come last
-        op.operands = [value for group in groups for value in group]
+        op.operands = tuple(chain.from_iterable(groups))
         if result:
             op.results = SSAValues([OpResult(result, op, 0)])
         for region in regions:
             op.add_region(region)
         return op
+
+    def operand_groups(self) -> list[Sequence[SSAValue]]:
+        """By declared operand, for an op with segment sizes. Each accessor would decode those."""
+        operands, ends = tuple(self.operands), accumulate(plain(self.properties[SEGMENT_SIZES]))
+        return [operands[start:stop] for start, stop in pairwise((0, *ends))]
 
     def assign(self, name: str, value: SSAValue | None) -> None:
         """Sets or removes an optional operand."""

@@ -75,6 +75,8 @@ def share(size: int, index: int, count: int, granule: int = 1) -> Span:
 
 def steps(span: Span, step: int) -> list[Span]:
     """`span` in parts of `step`; the last may be shorter."""
+    if 0 < span[1] - span[0] <= step:
+        return [span]
     return list(pairwise([*range(*span, step), span[1]]))
 
 
@@ -92,6 +94,8 @@ def at_seams(span: Span, period: int) -> list[Span]:
     if not period:
         return [span]
     low, high = span
+    if low % period + high - low <= period:
+        return [span]
     return list(pairwise([low, *range(low - low % period + period, high, period), high]))
 
 

@@ -8,7 +8,7 @@ reshape a box of the source.
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 
 import numpy as np
 
@@ -199,15 +199,20 @@ class WindowLayer(Layer):
     def local_window(self, box: Box, part: Box | None = None) -> Window:
         """The window that gives `box` from what `reads` returns. `box` must not cross a seam."""
         part = part or self.depth(box[2])
-        top = box[0][0] % self.result.shape[1]
-        pads: list[int] = []
-        for axis, first in enumerate((top, box[1][0])):
-            last = first + box[axis][1] - box[axis][0] - 1
-            low, high = self._reach(axis, first, last, part[axis])
-            all_padding = low >= self.operands[0].shape[axis + 1] or high <= 0
-            pads.append(high - low if all_padding else max(-low, 0))
+        (top, bottom), (left, right), _ = box
+        first = top % self.result.shape[1]
+        pads = self._pad(0, first, bottom - top, part[0]), self._pad(1, left, right - left, part[1])
         kernel = (part[0][1] - part[0][0], part[1][1] - part[1][0])
-        return Window(kernel, self.window.stride, self.window.dilation, (pads[0], pads[1]))
+        return _window(kernel, self.window.stride, self.window.dilation, pads)
+
+    def _pad(self, axis: int, first: int, count: int, taps: Span) -> int:
+        low, high = self._reach(axis, first, first + count - 1, taps)
+        if low >= self.operands[0].shape[axis + 1] or high <= 0:
+            return high - low
+        return -low if low < 0 else 0
+
+
+_window = lru_cache(maxsize=4096)(Window)  # tiles share a few, which then compare by identity
 
 
 def _inside(span: Span, size: int) -> Span:

@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import TensorType, UnitAttr
-from xdsl.ir import Operation, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     irdl_attr_definition,
@@ -448,6 +448,16 @@ class WriteBackOp(TileOp):
     KEYWORDS: ClassVar[Mapping[str, str]] = {"destination": "to"}
 
 
+def tiles_in(*regions: Region) -> list[Operation]:
+    """Like `walk`, but several times faster."""
+    found: list[Operation] = []
+    for op in (op for region in regions for op in region.block.ops):
+        found.append(op)
+        if op.regions:
+            found += tiles_in(*op.regions)
+    return found
+
+
 def whole_of(value: SSAValue) -> SSAValue:
     """The buffer that `value` is allocated inside, or else `value`."""
     return (isinstance(value.owner, AllocOp) and value.owner.inside) or value
@@ -458,5 +468,6 @@ def resolve(value: SSAValue) -> tuple[SSAValue, Extent]:
     rows = columns = channels = 0
     while isinstance(view := value.owner, ViewOp):
         down, across, deep = plain(view.origin)
-        rows, columns, channels, value = rows + down, columns + across, channels + deep, view.buffer
+        rows, columns, channels = rows + down, columns + across, channels + deep
+        (value,) = view.operands
     return value, (rows, columns, channels)

@@ -1,8 +1,8 @@
 """What a `tile.loop` means: the tiles that it runs, in order."""
 
 import sys
-from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache, partial, reduce
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache, partial, reduce
 from itertools import product
 from math import lcm
 from typing import NamedTuple, cast
@@ -14,7 +14,7 @@ from ...targets import Target
 from ...targets.cost import ceil_div, round_up
 from .. import nn
 from ..arithmetic import DType
-from ..syntax import integer, integers, plain
+from ..syntax import OpT, integer, integers, plain
 from . import ops, pipeline, weights
 from .boxes import (
     Box,
@@ -54,20 +54,23 @@ def copy_layer(target: Target, extent: Extent, dtype: DType) -> CopyLayer:
     return CopyLayer((tensor,), tensor, nn.Reshape(), dram_granule(target, extent, dtype))
 
 
-def parts(layer: Layer, box: Box, depth: Extent | None) -> Iterator[Box | None]:
+@lru_cache(maxsize=1024)
+def _parts_of_sum(everything: Box, depth: Extent | None) -> tuple[Box, ...]:
+    return tuple(grid(everything, depth or size_of(everything)))
+
+
+def parts(layer: Layer, box: Box, depth: Extent | None) -> Sequence[Box | None]:
     """The parts in which `box` is computed."""
     if isinstance(layer, ProductLayer):
-        everything = layer.depth(box[2])
-        yield from grid(everything, depth or size_of(everything))
-    elif isinstance(layer, RearrangingLayer) and depth:
+        return _parts_of_sum(layer.depth(box[2]), depth)
+    if isinstance(layer, RearrangingLayer) and depth:
         operands = range(len(layer.operands))
         needed = reduce(hull, filter(None, (layer.reads(k, box) for k in operands)), None)
         far = (sys.maxsize, sys.maxsize, sys.maxsize)
         cells = grid(widened(needed, depth, far), depth) if needed else [whole(depth)]
         used = [cell for cell in cells if any(layer.reads(k, box, cell) for k in operands)]
-        yield from used or [whole(depth)]
-    else:
-        yield None
+        return used or [whole(depth)]
+    return (None,)
 
 
 class _Step(NamedTuple):
@@ -75,7 +78,9 @@ class _Step(NamedTuple):
 
     stage: pipeline.Stage
     op: ops.CopyOp | ops.ComputeOp
+    output: SSAValue
     owner: SSAValue
+    scratch: SSAValue | None = None
     piece: Extent | None = None
     depth: Extent | None = None
     fold: int = 1
@@ -94,8 +99,11 @@ def _step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target) -> _
     band = plain(bands.step if bands and op.at is bands.variable else op.band, 1)
     inputs = tuple(op.sources) if isinstance(op, ops.ComputeOp) else (op.source,)
     stage = pipeline.Stage(layer, inputs, op.destination, band, granule if op.at else None)
-    sizes = (op.piece, op.depth, op.fold) if isinstance(op, ops.ComputeOp) else ()
-    return _Step(stage, op, op.layer, *map(plain, sizes))
+    if isinstance(op, ops.CopyOp):
+        return _Step(stage, op, op.destination, op.layer)
+    return _Step(
+        stage, op, op.destination, op.layer, op.scratch, *map(plain, (op.piece, op.depth, op.fold))
+    )
 
 
 class Ring:
@@ -134,38 +142,44 @@ class _Core:
         self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
         self.next_row: dict[SSAValue, int] = dict.fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
+        self.seen: dict[int, list[SSAValue]] = {}  # each step's operands, through those views
+        self.home = cache(resolve)
         self.made: dict[tuple[SSAValue, Extent], SSAValue] = {}  # views, by their origins
         self.loaded: dict[tuple[object, ...], tuple[SSAValue, int]] = {}
         self.in_turn = False
 
-    def add(self, step: _Step, op: Operation) -> SSAValue:
+    def add(self, step: _Step, op: OpT) -> OpT:
         op.location = step.op.location
         self.ops.append(op)
-        return op.results[0] if op.results else step.owner
+        return op
 
     def place(self, boxes: dict[SSAValue, Box]) -> None:
         """Gives each of `boxes` the next rows of its line buffer."""
         spans: dict[SSAValue, Box] = {}
-        homes = {value: resolve(value) for value in boxes}
-        for value, (rows, columns, channels) in boxes.items():
-            buffer, (_, _, shift) = homes[value]
+        homes = list(map(self.home, boxes))
+        self.seen.clear()
+        for (rows, columns, channels), (buffer, (_, _, shift)) in zip(
+            boxes.values(), homes, strict=True
+        ):
             box = (rows, columns, (channels[0] - shift, channels[1] - shift))
             spans[buffer] = hull(spans.get(buffer), box)
-        for value, (buffer, (_, _, shift)) in homes.items():
+        for value, (buffer, (_, _, shift)) in zip(boxes, homes, strict=True):
             is_line_buffer = buffer in self.line_buffers
             row, column, channel = corner_of(spans[buffer]) if is_line_buffer else (0, 0, 0)
             origin = (row - self.next_row.get(buffer, 0), column, channel + shift)
-            if any(origin) and (buffer, origin) not in self.made:
+            if not (view := self.made.get((buffer, origin)) if any(origin) else buffer):
                 self.ops.append(ops.ViewOp.of(buffer, result=buffer.type, origin=integers(*origin)))
-                self.made[buffer, origin] = self.ops[-1].results[0]
-            self.views[value] = self.made.get((buffer, origin), buffer)
+                view = self.made[buffer, origin] = self.ops[-1].results[0]
+            self.views[value] = view
         for buffer in self.line_buffers & spans.keys():
             self.next_row[buffer] += size_of(spans[buffer])[0]
 
     def operands(self, step: _Step) -> list[SSAValue]:
         """The inputs and then the output, as the current slab sees them."""
-        values = cast(Sequence[SSAValue], (*step.stage.inputs, step.stage.output))
-        return [self.views.get(value) or resolve(value)[0] for value in values]
+        if not (seen := self.seen.get(id(step))):
+            values = cast(Sequence[SSAValue], (*step.stage.inputs, step.output))
+            seen = self.seen[id(step)] = [self.views.get(x) or self.home(x)[0] for x in values]
+        return seen
 
     def load(
         self, step: _Step, channels: Span, part: Box | None, term: int = 0, row: int = 0
@@ -192,46 +206,44 @@ class _Core:
         address = integer(ring.start + position % ring.capacity)
         result, fold = _type(Space.WEIGHT, (1, 1, count), dtype), integer(step.fold)
         op = build(result=result, channels=integers(*channels), fold=fold, address=address)
-        self.loaded[key] = self.add(step, op), position
-        return op.results[0]
+        self.loaded[key] = (loaded := self.add(step, op).results[0]), position
+        return loaded
 
-    def multiply(self, step: _Step, box: Box, part: Box, sums: SSAValue | None) -> SSAValue | None:
-        """Adds one part to the `sums` of `box`, or starts them."""
-        layer, source = cast(ProductLayer, step.stage.layer), self.operands(step)[0]
+    def multiply(self, step: _Step, layer: ProductLayer, box: Box, loads: Sequence[_Step]) -> None:
+        """The sums of `box`, part by part, and their write-back."""
         dtype = DType.I32 if layer.operands[0].dtype.is_integer else DType.F32
-        result, bounds = _type(Space.ACC, size_of(box), dtype), ops.BoxAttr(box)
-        for term in range(layer.terms(box[2])):
-            if is_matmul := isinstance(layer, MatMulLayer):  # its terms share their weights
-                tile = self.load(step, box[2], part, row=box[0][0])
-            else:
-                tile = self.load(step, box[2], part, term)
-            own = integer(term * is_matmul)
-            op = ops.MultiplyOp.of(source, tile, sums, result=result, box=bounds, term=own)
-            sums = self.add(step, op)
-        return sums
+        result, bounds, sums = _type(Space.ACC, size_of(box), dtype), ops.BoxAttr(box), None
+        parameters, terms = self.load(step, box[2], None), range(layer.terms(box[2]))
+        all_parts = _parts_of_sum(layer.depth(box[2]), step.depth)
+        for part in all_parts:
+            self.bring(step, box, part, loads, last=part is all_parts[-1])
+            for term in terms:
+                if is_matmul := isinstance(layer, MatMulLayer):  # its terms share their weights
+                    tile = self.load(step, box[2], part, row=box[0][0])
+                else:
+                    tile = self.load(step, box[2], part, term)
+                source, own = self.operands(step)[0], integer(term * is_matmul)
+                op = ops.MultiplyOp.of(source, tile, sums, result=result, box=bounds, term=own)
+                sums = self.add(step, op).results[0]
+        *residual, output = self.operands(step)[layer.kernel.factors :]
+        self.add(step, ops.WriteBackOp.of(sums, parameters, residual, output, box=bounds))
 
     def compute(self, step: _Step, box: Box, loads: Sequence[_Step] = ()) -> None:
         """One tile of a step. Each of `loads` first brings what each part reads."""
-        layer, bounds, sums = step.stage.layer, ops.BoxAttr(box), None
+        if isinstance(layer := step.stage.layer, ProductLayer):
+            self.multiply(step, layer, box, loads)
+            return
+        bounds = ops.BoxAttr(box)
         if isinstance(step.op, ops.CopyOp):
             self.add(step, ops.CopyOp.of(*self.operands(step), None, step.owner, box=bounds))
             return
-        channels = box[2] if isinstance(layer, ProductLayer) else (0, 0)
-        has_parameters = isinstance(layer, ProductLayer) or layer.tables
-        parameters = self.load(step, channels, None) if has_parameters else None
-        all_parts = list(parts(layer, box, step.depth))
-        for number, part in enumerate(all_parts):
-            self.bring(step, box, part, loads, last=number == len(all_parts) - 1)
-            if isinstance(layer, ProductLayer):
-                sums = self.multiply(step, box, cast(Box, part), sums)
-            else:
-                *inputs, output = self.operands(step)
-                operands = (step.owner, inputs, output, None, step.op.scratch, parameters)
-                later, within = UnitAttr() if number else None, part and ops.BoxAttr(part)
-                self.add(step, ops.ComputeOp.of(*operands, box=bounds, part=within, later=later))
-        if isinstance(layer, ProductLayer):
-            *residual, output = self.operands(step)[layer.kernel.factors :]
-            self.add(step, ops.WriteBackOp.of(sums, parameters, residual, output, box=bounds))
+        tables = self.load(step, (0, 0), None) if layer.tables else None
+        for number, part in enumerate(parts(layer, box, step.depth)):
+            self.bring(step, box, part, loads, last=True)
+            *inputs, output = self.operands(step)
+            operands = (step.owner, inputs, output, None, step.scratch, tables)
+            later, within = UnitAttr() if number else None, part and ops.BoxAttr(part)
+            self.add(step, ops.ComputeOp.of(*operands, box=bounds, part=within, later=later))
 
     def bring(
         self, step: _Step, box: Box, part: Box | None, loads: Sequence[_Step], last: bool
@@ -243,7 +255,7 @@ class _Core:
             is_residual = isinstance(layer, ProductLayer) and operand > 0
             if (read := layer.reads(operand, box, part)) and (last or not is_residual):
                 read = widened(read, load.stage.layer.granule, load.stage.layer.extent)
-                self.place({load.op.destination: read})
+                self.place({load.output: read})
                 self.compute(load, read)
 
     def held_first(self, step: _Step, spans: list[Span]) -> list[Span]:
@@ -256,7 +268,7 @@ class _Core:
             key = (
                 step.owner,
                 channels,
-                next(parts(layer, ((0, 1), (0, 1), channels), step.depth)),
+                parts(layer, ((0, 1), (0, 1), channels), step.depth)[0],
                 0,
                 0,
             )
@@ -273,9 +285,11 @@ class _Core:
         rows, columns, channels = step.piece or size
         samples = at_seams(box[0], layer.seam)
         spans = self.held_first(step, list(steps(box[2], channels)))
-        for channel_span, seamless in product(spans, samples):
-            for row_span, column_span in product(evenly(seamless, rows), steps(box[1], columns)):
-                self.compute(step, (row_span, column_span, channel_span))
+        row_spans = [span for seamless in samples for span in evenly(seamless, rows)]
+        for channel_span, row_span, column_span in product(
+            spans, row_spans, steps(box[1], columns)
+        ):
+            self.compute(step, (row_span, column_span, channel_span))
 
     def run(self, bands: Sequence[pipeline.Band]) -> None:
         for band in bands:
@@ -308,7 +322,7 @@ class _Core:
         boxes = pipeline.regions(stages, position, plain(self.loop.splits))
         regions = [(step, box) for step, box in zip(self.steps, boxes, strict=True) if box]
         if self.loop.bands:
-            self.place({step.op.destination: box for step, box in regions})
+            self.place({step.output: box for step, box in regions})
             lead, rows = plain(self.loop.bands.lead), plain(self.loop.bands.turn)
             for alike in turns(
                 stages, boxes, lead, rows, lambda key: resolve(cast(SSAValue, key))[0]
@@ -326,7 +340,7 @@ class _Core:
         loads = [s for s in self.steps if isinstance(s.op, ops.CopyOp) and not s.stage.kept]
         for step, box in regions:
             if not any(step is load for load in loads):
-                self.place({step.op.destination: box})
+                self.place({step.output: box})
                 for rows in at_seams(box[0], step.stage.layer.seam):
                     self.compute(step, (rows, box[1], box[2]), loads)
 

@@ -5,6 +5,7 @@ They lie in different banks, since the array and the write-back path read at the
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -32,8 +33,11 @@ def ring_bytes(target: Target) -> tuple[int, int]:
 
 def folded_window(window: Window, fold: int) -> Window:
     """The window of a convolution that computes `fold` neighbouring pixels as one."""
-    if fold == 1:
-        return window
+    return window if fold == 1 else _folded(window, fold)
+
+
+@lru_cache(maxsize=1024)
+def _folded(window: Window, fold: int) -> Window:
     return replace(
         window,
         kernel=(window.kernel[0], window.extent(1, fold)),

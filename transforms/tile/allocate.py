@@ -1,7 +1,7 @@
 """Places buffers in activation SRAM and in DRAM."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -32,7 +32,8 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     shared = [number for number, group in enumerate(groups) if len(group.regions) > 1]
     next_shared = dict(pairwise([*shared, len(groups)]))
     for number, group in enumerate(groups):
-        used = set(map(ops.whole_of, {v for op in group.walk() for v in op.operands}))
+        tiles = ops.tiles_in(*group.regions)
+        used = set(map(ops.whole_of, set(chain.from_iterable(op.operands for op in tiles))))
         for value in (value for value in used if isinstance(value.owner, ops.AllocOp)):
             first, last = lives.get(value, (number, number))
             in_dram = buffer_of(value).space is Space.DRAM

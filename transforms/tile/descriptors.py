@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from math import prod
 from typing import cast
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import npu
 from ...dialects.expressions import Primitive
 from ...dialects.tile import ops
 from ...dialects.tile.buffers import buffer_of
 from ...dialects.tile.layers import ConvLayer, Layer, MapLayer, ProductLayer
+
+
+def _layer_named(op: Operation) -> SSAValue | None:
+    named = cast(Operation, op.parameters.owner) if isinstance(op, ops.WriteBackOp) else op
+    return next((x for x in named.operands if type(x.type) is ops.LayerType), None)
 
 
 def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[SSAValue]]:
@@ -21,9 +26,14 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[S
     groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
     edge_users = {use.operation for value in edges for use in value.uses}
     for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):
-        for op in group.walk():
-            named = op.parameters.owner if isinstance(op, ops.WriteBackOp) else op
-            if layer := cast(SSAValue | None, getattr(named, "layer", None)):
+        for op in ops.tiles_in(*group.regions):
+            # A product's load names its layer before these do.
+            if (
+                isinstance(op, (ops.MultiplyOp, ops.WriteBackOp, ops.ViewOp))
+                and op not in edge_users
+            ):
+                continue
+            if layer := _layer_named(op):
                 groups[layer] = number
                 for value in edges.intersection(op.operands) if op in edge_users else ():
                     edges.remove(value)

@@ -23,7 +23,7 @@ from ...dialects.syntax import plain
 from ...dialects.tile import ops
 from ...dialects.tile.boxes import corner_of, size_of
 from ...dialects.tile.buffers import Buffer, Space, buffer_of
-from ...dialects.tile.layers import MatMulLayer, ProductLayer
+from ...dialects.tile.layers import MatMulLayer
 from ...progress import track
 from ..conversion import Patterns, require_lowered
 from . import selection
@@ -61,27 +61,25 @@ def lower_copy(op: ops.CopyOp, rewriter: PatternRewriter, memory: MemoryMap) -> 
 def lower_load(
     op: ops.WeightsOp | ops.ParametersOp, rewriter: PatternRewriter, memory: MemoryMap
 ) -> None:
-    destination, buffer = memory.loaded(op), buffer_of(op.result)
+    layer, number, destination, _, part = memory.load_of(op.results[0])
+    buffer = buffer_of(op.results[0])
     if isinstance(op, ops.WeightsOp) and op.source:  # a matrix product's second operand
-        layer = cast(MatMulLayer, memory.layers[op.layer])
-        box = layer.weights_box(plain(op.row), plain(op.channels), op.part.data)
+        box = cast(MatMulLayer, layer).weights_box(plain(op.row), plain(op.channels), part)
         dense = Buffer(Space.WEIGHT, size_of(box), buffer.dtype)
         landing = Place.of(memory.target, dense, destination, corner_of(box))
         source, strided, shape = selection.transfer(memory.place(op.source), landing, box)
         destination = destination._replace(strides=strided.strides)
     else:
         source, shape = memory.stored(op), (buffer.size(memory.target),)
-    load = npu.LoadWeight(source, destination, shape, layer=memory.numbers[op.layer])
+    load = npu.LoadWeight(source, destination, shape, layer=number)
     _replace(op, rewriter, [] if op in memory.needless_loads else [load])
 
 
 @TO_NPU.of(ops.MultiplyOp)
 def lower_multiply(op: ops.MultiplyOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
     source, weights, *onto = op.operands
-    load = cast(ops.WeightsOp, weights.owner)
-    layer, number = cast(ProductLayer, memory.layers[own := load.layer]), memory.numbers[own]
-    sizes = op.box.data, load.part.data, plain(load.fold), plain(op.term)
-    filters = memory.loaded(load)
+    layer, number, filters, fold, part = memory.load_of(weights)
+    sizes = op.box.data, part, fold, plain(op.term)
     mac = selection.multiply(layer, *sizes, memory.place(source), filters, bool(onto), number)
     _replace(op, rewriter, [mac])
 
@@ -89,29 +87,30 @@ def lower_multiply(op: ops.MultiplyOp, rewriter: PatternRewriter, memory: Memory
 @TO_NPU.of(ops.WriteBackOp)
 def lower_write_back(op: ops.WriteBackOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
     _, parameters, *buffers = op.operands
-    load, places = cast(ops.ParametersOp, parameters.owner), list(map(memory.place, buffers))
-    layer, number = cast(ProductLayer, memory.layers[own := load.layer]), memory.numbers[own]
-    sizes = (op.box.data, plain(load.fold))
-    _replace(
-        op, rewriter, [selection.write_back(layer, *sizes, places, memory.loaded(load), number)]
+    (layer, number, loaded, fold, _), places = (
+        memory.load_of(parameters),
+        map(memory.place, buffers),
     )
+    drain = selection.write_back(layer, op.box.data, fold, list(places), loaded, number)
+    _replace(op, rewriter, [drain])
 
 
 @TO_NPU.of(ops.ComputeOp)
 def lower_compute(op: ops.ComputeOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
     """By the selection for its layer's op."""
-    layer, number = memory.layers[op.layer], memory.numbers[op.layer]
+    (own,), sources, (destination,), _, scratch, table = op.operand_groups()
+    layer, number = memory.layers[own], memory.numbers[own]
     if select := selection.SELECTIONS.get(nn.op_type(layer.kernel)):
         tile = Tile(
             memory.target,
             layer,
             plain(op.box),
-            list(map(memory.place, op.sources)),
-            memory.place(op.destination),
+            list(map(memory.place, sources)),
+            memory.place(destination),
             part=plain(op.part),
             is_first=not op.later,
-            table=op.table and memory.loaded(cast(ops.LoadOp, op.table.owner)),
-            scratch=op.scratch and memory.place(op.scratch).base._replace(strides=()),
+            table=memory.load_of(table[0]).place if table else None,
+            scratch=memory.place(scratch[0]).base._replace(strides=()) if scratch else None,
         )
         _replace(op, rewriter, [new.changed(layer=number) for new in select(tile)])
 

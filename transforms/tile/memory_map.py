@@ -1,7 +1,7 @@
 """Where a segment's buffers and constants lie, for the patterns that lower it to instructions."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -12,9 +12,9 @@ from ...dialects.locations import refusal
 from ...dialects.npu import Memory, Operand
 from ...dialects.syntax import plain
 from ...dialects.tile import ops, weights
-from ...dialects.tile.boxes import extent_of
+from ...dialects.tile.boxes import Box, extent_of
 from ...dialects.tile.buffers import Buffer, Space, buffer_of, dram_buffer
-from ...dialects.tile.layers import ConvLayer, Layer
+from ...dialects.tile.layers import ConvLayer, Layer, ProductLayer
 from ...errors import Error
 from ...targets import Target
 from ...targets.cost import round_up, window_unit
@@ -64,6 +64,16 @@ def _window_unit(block: Block, target: Target) -> int:
     return 1 if any(start % unit for start in starts) else unit
 
 
+class Load(NamedTuple):
+    """Weights or parameters of a layer, and their `place` in weight SRAM. Many tiles use each."""
+
+    layer: ProductLayer
+    number: int
+    place: Operand
+    fold: int
+    part: Box  # for weights
+
+
 class MemoryMap:
     """`layers` and `numbers` are by the result of each `tile.layer`."""
 
@@ -83,6 +93,7 @@ class MemoryMap:
         )
         self._arena_bytes, self._rings = 0, [weights.ring_of(target, x) for x in (False, True)]
         self._window_unit = _window_unit(block, target)
+        self._loads: dict[SSAValue, Load] = {}
         self._inputs: list[npu.Placement] = []
         self._outputs: list[npu.Placement] = []
         for op in block.ops:
@@ -135,7 +146,7 @@ class MemoryMap:
 
     def _add_weights(self) -> None:
         """Each ring's contents lie in the order of their first use, so that loads can be joined."""
-        tiles = (op for group in self.groups for op in group.walk())
+        tiles = (op for group in self.groups for op in ops.tiles_in(*group.regions))
         loads = {
             _content(x): x for x in tiles if isinstance(x, ops.LoadOp) and len(x.operands) == 1
         }
@@ -198,14 +209,19 @@ class MemoryMap:
         """Where in DRAM a load finds its weights or parameters."""
         return self._constants.known[_content(op)]
 
-    def loaded(self, op: ops.LoadOp) -> Operand:
-        """Where in weight SRAM it puts them."""
-        ring = self._rings[isinstance(op, ops.ParametersOp)]
-        if buffer_of(op.results[0]).size(self.target) > ring[1]:
+    def load_of(self, value: SSAValue) -> Load:
+        if known := self._loads.get(value):
+            return known
+        op = cast(ops.LoadOp, value.owner)
+        ring, layer = self._rings[isinstance(op, ops.ParametersOp)], op.operands[0]
+        if buffer_of(value).size(self.target) > ring[1]:
             raise refusal(
                 op, f"one block of weights does not fit the weight SRAM of {self.target.name}"
             )
-        return Operand(Memory.WEIGHT, plain(op.address), window=ring)
+        place = Operand(Memory.WEIGHT, plain(op.address), window=ring)
+        product, part = cast(ProductLayer, self.layers[layer]), plain(op.properties.get("part"))
+        load = self._loads[value] = Load(product, self.numbers[layer], place, plain(op.fold), part)
+        return load
 
     def dram_uses(self, tiles: Region) -> set[Use]:
         uses: set[Use] = set()

@@ -1,7 +1,7 @@
 """Chooses the instructions for one tile, once its buffers have addresses."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from operator import attrgetter
 from typing import NamedTuple, cast
@@ -26,6 +26,8 @@ from .. import vector
 
 MOVE_DIMENSIONS = 3  # besides the contiguous run
 SUMS = Operand(npu.Memory.ACC, 0)  # `npu-schedule` spreads them over the accumulators
+
+Strides = tuple[int, ...]
 
 
 class Place(NamedTuple):
@@ -91,27 +93,35 @@ def _joined(axes: Sequence[_Axis], run: int) -> tuple[list[_Axis], int]:
 
 def _strided(source: Operand, destination: Operand, axes: Sequence[_Axis], run: int) -> Copy:
     lengths, taking, placing = zip(*axes, strict=True) if axes else ((), (), ())
-    return Copy(
-        Operand(*source[:2], taking, *source[3:]),
-        Operand(*destination[:2], placing, *destination[3:]),
-        (*lengths, run),
-    )
+    return Copy(_by(source, taking), _by(destination, placing), (*lengths, run))
+
+
+def _by(operand: Operand, strides: Strides) -> Operand:
+    memory, address, _, window, register = operand
+    return Operand(memory, address, strides, window, register)
 
 
 def transfer(source: Place, destination: Place, box: Box) -> Copy:
     """The operands and shape that copy `box`. Rows stay a dimension, so that tiles look alike."""
-    rows, columns, channels = size_of(box)
     start, landing = source.tile(box), destination.tile(box)
-    down = _Axis(rows, start.strides[0], landing.strides[0])
-    across = _Axis(columns, start.strides[1], landing.strides[1])
-    run = channels * source.buffer.dtype.bytes
-    if in_blocks := [side for side in (start, landing) if len(side.strides) == 3]:
-        block = in_blocks[0].strides[1]  # NC1HWC0: each block of channels is a run of its own
-        steps = (side.strides[2] if side in in_blocks else block for side in (start, landing))
+    item = source.buffer.dtype.bytes
+    taking, placing, shape = _layout(start.strides, landing.strides, size_of(box), item)
+    return Copy(_by(start, taking), _by(landing, placing), shape)
+
+
+@lru_cache(maxsize=1024)
+def _layout(source: Strides, destination: Strides, size: Extent, item: int) -> Sequence[Strides]:
+    """The strides on each side of a transfer, and its shape."""
+    down, across = (_Axis(size[axis], source[axis], destination[axis]) for axis in (0, 1))
+    run = size[2] * item
+    if in_blocks := [side for side in (source, destination) if len(side) == 3]:
+        block = in_blocks[0][1]  # NC1HWC0: each block of channels is a run of its own
+        steps = (side[2] if side in in_blocks else block for side in (source, destination))
         inner, run = [across, _Axis(run // block, *steps)], block
     else:
         inner, run = _joined([across], run)
-    return _strided(start, landing, [down, *inner], run)
+    lengths, taking, placing = zip(down, *inner, strict=True)
+    return taking, placing, (*lengths, run)
 
 
 def _moves(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
@@ -286,10 +296,10 @@ def write_back(
         read = layer.broadcast(-1, box)
         strides = zip(operands[0].strides, (*size_of(read), 0), (rows, columns, 0), strict=False)
         repeated = tuple(stride * (own == size) for stride, own, size in strides)
-        operands[0] = places[0].tile(read)._replace(strides=repeated)
+        operands[0] = _by(places[0].tile(read), repeated)
     if fold > 1:
-        operands = [x._replace(strides=(x.strides[0], x.strides[1] * fold)) for x in operands]
-    table = parameters.shifted(channels * fold * PARAMETER_BYTES)
+        operands = [_by(x, (x.strides[0], x.strides[1] * fold)) for x in operands]
+    size = channels * fold * PARAMETER_BYTES
     return npu.Drain(
         sums=SUMS,
         parameters=parameters,
@@ -300,6 +310,6 @@ def write_back(
         dtype=layer.result.dtype,
         residual=operands[0] if has_residual else None,
         residual_dtype=places[0].buffer.dtype if has_residual else DType.I8,
-        table=None if kernel.table is None else table,
+        table=None if kernel.table is None else parameters.shifted(size),
         layer=number,
     )
