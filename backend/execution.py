@@ -11,51 +11,54 @@ from ..errors import Error
 from ..limits import MAX_EXECUTED_INSTRUCTIONS
 
 T = TypeVar("T")
+Skips = Callable[[range, int, Iterator[Bundle]], bool]
 
 _REGISTER = attrgetter("register")
 _LAYOUT = attrgetter("memory", "strides", "window")
 
 
-def unrolled(
-    items: Sequence[Item], skips: Callable[[range, int], bool] = lambda body, turns: False
-) -> Iterator[tuple[int, Bundle]]:
+def unrolled(items: Sequence[Item], skips: Skips | None = None) -> Iterator[tuple[int, Bundle]]:
     """Each bundle that is issued, with its index in `items` and its registers added in.
 
     Malformed loops, and programs that run too long, are refused before the first bundle. After
-    turns 2, 4, 8 and so on of a loop, `skips` may have the further `turns` but the last left out.
+    turns 1, 2, 4 and so on of a loop, `skips` may have the rest left out. It is given the loop's
+    body, the number of turns to come, and the first of them.
     """
     bundles = [as_bundle(item) for item in items]
-    registers: dict[int, int] = {}
-
-    def resolved(operand: Operand) -> Operand:
-        if not operand.register:
-            return operand
-        memory, address, strides, window, register = operand
-        address += registers.get(register, 0)
-        if window:
-            address = window[0] + (address - window[0]) % window[1]
-        return Operand(memory, address, strides, window)
-
     indexed = [any(map(_REGISTER, operands(bundle.slots))) for bundle in bundles]
+
+    def issued(span: range, registers: dict[int, int]) -> Iterator[tuple[int, Bundle]]:
+        def resolved(operand: Operand) -> Operand:
+            if not operand.register:
+                return operand
+            memory, address, strides, window, register = operand
+            address += registers.get(register, 0)
+            if window:
+                address = window[0] + (address - window[0]) % window[1]
+            return Operand(memory, address, strides, window)
+
+        for index in span:
+            bundle = bundles[index]
+            scalar = bundle.scalar
+            if indexed[index]:
+                bundle = Bundle(with_operands(bundle.slots, resolved), scalar)
+            yield index, bundle
+            if isinstance(scalar, (Set, Add)) and scalar.register:
+                held = registers.get(scalar.register, 0) if isinstance(scalar, Add) else 0
+                registers[scalar.register] = (held + scalar.value + 2**31) % 2**32 - 2**31
+
+    registers: dict[int, int] = {}
     for span, count in spans_of(bundles):
-        turn = 0
-        while turn < count:
+        for turn in range(1, count + 1):
             before = dict(registers)
-            for index in span:
-                bundle = bundles[index]
-                scalar = bundle.scalar
-                if indexed[index]:
-                    bundle = Bundle(with_operands(bundle.slots, resolved), scalar)
-                yield index, bundle
-                if isinstance(scalar, Set | Add) and scalar.register:
-                    held = registers.get(scalar.register, 0) if isinstance(scalar, Add) else 0
-                    registers[scalar.register] = (held + scalar.value + 2**31) % 2**32 - 2**31
-            turn += 1
-            if turn > 1 and turn.bit_count() == 1 and (turns := count - turn - 1) > 0:
+            yield from issued(span, registers)
+            if skips and turn.bit_count() == 1 and (turns := count - turn) > 1:
                 later = {r: x + (x - before.get(r, 0)) * turns for r, x in registers.items()}
-                if max(map(abs, later.values()), default=0) < 2**30 and skips(span, turns):
+                upcoming = (bundle for _, bundle in issued(span, dict(registers)))
+                is_small = max(map(abs, later.values()), default=0) < 2**30
+                if is_small and skips(span, turns, upcoming):
                     registers.update(later)
-                    turn += turns
+                    break
 
 
 def spans_of(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:

@@ -2,7 +2,7 @@
 
 `rules` judges each instruction alone. `ordering` works out which operations are sure to have ended
 when another starts, and `sram` and `dram` hold every access against that order. `turns` spares
-the middle of a long loop.
+most turns of a long loop.
 """
 
 import warnings
@@ -16,6 +16,7 @@ from ...dialects.npu import (
     FINAL,
     SRAMS,
     Barrier,
+    Bundle,
     Instruction,
     InstructionOp,
     Item,
@@ -38,7 +39,7 @@ from .operations import Operation
 from .ordering import Issue, run_in_some_order
 from .rules import Rules
 from .sram import Sram
-from .turns import has_separate_turns, prove_turns
+from .turns import has_separate_turns, is_fence, prove_turns
 
 __all__ = ["verify", "verify_encoding", "verify_program", "verify_unfinished"]
 
@@ -111,21 +112,25 @@ def _issues(
     core: int, items: Sequence[Item], rules: Rules, srams: Mapping[Memory, Sram], dram: Dram
 ) -> Iterator[Issue]:
     bundles, issued = list(map(as_bundle, items)), list[Operation]()
+    fenced = {0}  # how many were issued, at each moment when all engines had finished
     for index, bundle in enumerate(bundles):
         rules.check_registers(index, bundle)
 
-    def skips(body: range, turns: int) -> bool:
+    def skips(body: range, turns: int, upcoming: Iterator[Bundle]) -> bool:
         own = bundles[body.start : body.stop]
-        if not has_separate_turns(own):
+        first = len(issued) - sum(len(bundle.slots) for bundle in own)
+        if first not in fenced or not has_separate_turns(own):
             return False
-        count = sum(len(bundle.slots) for bundle in own)
-        earlier, latest = (issued[len(issued) - n * count :][:count] for n in (2, 1))
-        return prove_turns(earlier, latest, turns, rules, srams, dram)
+        following = [slot for bundle in upcoming for slot in bundle.slots]
+        return prove_turns(issued[first:], following, turns, rules, srams, dram)
 
+    layers = rules.header.layers
     for index, bundle in unrolled(bundles, skips):
-        slots = [Operation(core, index, slot, rules.header.layers) for slot in bundle.slots]
+        slots = [Operation(core, index, slot, layers) for slot in bundle.slots]
         rules.check_bundle(slots)
         issued += slots
         yield Issue(index, slots, bundle.scalar)
         if isinstance(bundle.scalar, Barrier):  # so that `skips` is asked only once it is passed
             yield Issue(index, (), None)
+            if is_fence(bundle.scalar):
+                fenced.add(len(issued))

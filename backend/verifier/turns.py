@@ -1,10 +1,11 @@
-"""Proves the middle turns of a loop from one turn, without running them.
+"""Proves the later turns of a loop from one turn, without running them.
 
 Take a loop that ends each turn with a barrier on all engines, and takes as many signals as it
-gives. Then no turn can race with another, and all have the same order within them. Each access
-moves by a constant step. If those that move differently can never meet, two accesses overlap in one
-turn exactly if they do in any. What is left is whether each finds its bytes written, which is
-checked for all turns at once. A loop for which any of this fails is run turn by turn instead.
+gives. Then no turn can race with another, and all that follow such a barrier have the same order
+within them. Each access moves by a constant step. If those that move differently can never meet,
+two accesses overlap in one turn exactly if they do in any. What is left is whether each is aligned,
+in range and finds its bytes written, which is checked for all turns at once. A loop for which any
+of this fails is run turn by turn instead.
 """
 
 from collections import Counter
@@ -12,12 +13,29 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from itertools import combinations, groupby
 
-from ...dialects.npu import SRAMS, Access, Barrier, Bundle, Engine, LoadWeight, Memory, Operand, Set
+from ...dialects.npu import (
+    DRAM,
+    SRAMS,
+    Access,
+    Barrier,
+    Bundle,
+    Engine,
+    Instruction,
+    LoadWeight,
+    Memory,
+    Operand,
+    Scalar,
+    Set,
+)
 from ...dialects.npu.footprint import ports
 from .dram import Dram
 from .operations import LANES, Operation
 from .rules import Rules
 from .sram import Sram
+
+
+def is_fence(scalar: Scalar | None) -> bool:
+    return isinstance(scalar, Barrier) and set(scalar.engines) == set(Engine)
 
 
 def has_separate_turns(body: Sequence[Bundle]) -> bool:
@@ -26,8 +44,7 @@ def has_separate_turns(body: Sequence[Bundle]) -> bool:
         [x for bundle in body for x in bundle.slots],
     )
     return (
-        isinstance(last := scalars[-1], Barrier)
-        and set(last.engines) == set(Engine)
+        is_fence(scalars[-1])
         and not any(isinstance(x, Set) or (isinstance(x, Barrier) and x.all_cores) for x in scalars)
         and Counter(e for x in slots for e in x.wait) == Counter(e for x in slots for e in x.signal)
     )
@@ -50,21 +67,26 @@ def _may_meet(first: Access, second: Access) -> bool:
 
 
 def prove_turns(
-    earlier: Sequence[Operation],
     latest: Sequence[Operation],
+    following: Sequence[Instruction],
     turns: int,
     rules: Rules,
     srams: Mapping[Memory, Sram],
     dram: Dram,
 ) -> bool:
-    """Whether the `turns` after two that have run are sound. If so, it records their effects."""
+    """Whether the `turns` after the `latest` are sound. If so, it records their effects.
+
+    `following` is the first of them, which shows how each access moves.
+    """
     moves: list[tuple[Operation, Access, int]] = []
-    for before, after in zip(earlier, latest, strict=True):
-        for old, new in zip(before.accesses, after.accesses, strict=True):
+    for operation, instruction in zip(latest, following, strict=True):
+        is_compressed = isinstance(instruction, LoadWeight) and instruction.compressed
+        for old, new in zip(operation.accesses, instruction.accesses(rules.target), strict=True):
             step, window = new.operand.address - old.operand.address, new.operand.window
-            moves.append((after, new, step % window[1] if window else step))
-            is_compressed = isinstance(load := after.instruction, LoadWeight) and load.compressed
+            moves.append((operation, old, step % window[1] if window else step))
             if step and is_compressed and not new.writes:  # each turn would have another mask
+                return False
+            if step % rules.target.dram.beat_bytes and new.operand.memory in DRAM:
                 return False
     reaches = [_reach(access, step, turns) for _, access, step in moves]
     alike: dict[tuple[Memory, object], set[Access]] = {}
@@ -86,9 +108,11 @@ def prove_turns(
 
     places: set[Access] = set()  # in SRAM, where a line buffer soon repeats them
     sweeps: list[tuple[Operation, Access]] = []
-    for operation, access, step in moves:
+    for (operation, access, step), reach in zip(moves, reaches, strict=True):
         operand = access.operand
         if step and operand.memory in SRAMS:
+            if srams[operand.memory].holds(reach):  # as a line buffer soon does
+                continue
             for turn in range(1, turns + 1):
                 places.add(moved := access._replace(operand=operand.shifted(turn * step)))
                 if moved == access:

@@ -86,6 +86,35 @@ def test_the_middle_turns_count_as_written():
     assert "which nothing is sure to have written" in then_reads(40 * 64)
 
 
+def test_a_turn_is_enough_if_it_follows_a_barrier(checked):
+    code = [npu.Fill(act(), (640,), 1.0), FENCE, *copying(1000)]
+    assert verdict(program(*code)) is None
+    assert len(checked) == len(code)
+
+
+def test_a_first_turn_that_earlier_code_puts_in_order_proves_nothing():
+    """The `nop` holds the first store back until the first load has ended, and no other."""
+    load = npu.LoadAct(source(), act(), (64,), signal=(0,))
+    store, start = npu.Store(act(), arena(), (64,)), npu.Nop(Engine.STORE, wait=(0,), signal=(0,))
+    body = [load, store, npu.Nop(Engine.STORE, wait=(0,)), FENCE]
+    assert verdict(program(start, *loop(1, *body))) is None
+    assert "race: it reads act[0]" in verdict(program(start, *loop(9, *body)))
+
+
+def test_a_step_that_misaligns_the_second_turn_is_found():
+    code = loop(40, npu.LoadAct(source(register=1), act(), (32,)), Add(1, 8), FENCE)
+    assert "misaligned" in verdict(program(FENCE, *code))
+
+
+def test_the_last_turn_is_held_to_the_bounds():
+    def fills(count):
+        code = loop(count, npu.Fill(act(register=1), (1024,), 1.0), Add(1, 1024), FENCE)
+        return verdict(program(*code))
+
+    assert fills(96) is None
+    assert "out of range" in fills(97)
+
+
 def test_another_core_races_with_a_middle_turn():
     other = [npu.Fill(act(), (64,), 1.0), FENCE, npu.Store(act(), arena(20 * 64), (64,))]
     target = load_target("edge32x2")
