@@ -40,7 +40,7 @@ class DType(StrEnum):
     def bytes(self) -> int:
         return _NUMPY_TYPES[self].itemsize
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return _NUMPY_TYPES[self].kind == "i"
 

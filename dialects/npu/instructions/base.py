@@ -131,9 +131,10 @@ def feature_map(
     target: Target, operand: Operand, extent: Extent, dtype: DType, writes: bool = False
 ) -> Access:
     rows, columns, channels = extent
-    run, block = channels * dtype.bytes, target.array.depth
-    inner = (run // block, block) if len(operand.strides) == 3 else (run,)
-    return Access(operand, (rows, columns, *inner), writes)
+    run = channels * dtype.bytes
+    if len(operand.strides) != 3:
+        return Access(operand, (rows, columns, run), writes)
+    return Access(operand, (rows, columns, run // target.array.depth, target.array.depth), writes)
 
 
 def typed(data: Array, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -67,12 +67,11 @@ class Mac(Instruction):
 
     def accesses(self, target: Target) -> tuple[Access, ...]:
         sums = (prod(self.size) * self.output_channels * SUM_BYTES,)
-        return (
-            feature_map(target, self.input, self.extent, self.dtype),
-            Access(self.weights, (prod(self.weight_shape) * self.dtype.bytes,)),
-            *([Access(self.sums, sums)] if self.accumulate else []),
-            Access(self.sums, sums, True),
-        )
+        source = feature_map(target, self.input, self.extent, self.dtype)
+        weights = Access(self.weights, (prod(self.weight_shape) * self.dtype.bytes,))
+        if self.accumulate:
+            return source, weights, Access(self.sums, sums), Access(self.sums, sums, True)
+        return source, weights, Access(self.sums, sums, True)
 
     def _actions(self, passes_in_a_sum: int, reads_of_a_window: int) -> Actions:
         """Each pass but a sum's first reads the accumulators. Padding is multiplied, not read."""
