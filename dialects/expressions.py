@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
+from math import isnan
 from typing import cast
 
 import numpy as np
@@ -154,7 +155,8 @@ def rescale(x: Array, factor: Array | float, zero_points: tuple[int, int], dtype
 
 
 def constant(value: float, dtype: DType) -> Array:
-    return convert(np.array(value, np.float32), dtype)
+    single = np.array(value, np.float32)
+    return single if dtype is DType.F32 and not isnan(value) else convert(single, dtype)
 
 
 @contextmanager

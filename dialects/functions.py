@@ -186,8 +186,11 @@ ERF_FIT = (1.3098304e-7, -5.4075659e-6, 8.5716717e-5, -6.1411444e-4, -1.9869508e
 def rough_erf(x: Array) -> Array:
     """For statistics only."""
     x = x.clip(-5, 5)
-    squares, total = x * x, np.zeros_like(x)
-    for coefficient in ERF_FIT:
+    squares = x * x
+    total = squares * ERF_FIT[0]
+    for coefficient in ERF_FIT[1:]:
         total += coefficient
         total *= squares
-    return np.tanh((total + 2 / np.pi**0.5) * x)
+    total += 2 / np.pi**0.5
+    total *= x
+    return np.tanh(total)

@@ -33,6 +33,8 @@ class Bounds:
     peak: float = -HUGE
 
     def __post_init__(self) -> None:
+        if max(abs(self.low), abs(self.high), abs(self.relative), abs(self.absolute)) <= HUGE:
+            return
         for name in ("low", "high", "relative", "absolute"):
             if abs(value := getattr(self, name)) > HUGE:
                 object.__setattr__(self, name, HUGE if value > 0 else -HUGE)

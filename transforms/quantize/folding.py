@@ -1,7 +1,7 @@
 """Writes a map's body anew, with its constant factors folded and chosen terms in FP16."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import sqrt
 from typing import NamedTuple
 
@@ -40,8 +40,7 @@ class Floor(NamedTuple):
     power: int
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """The value at `position` of the old body is `unit` times `term` of the new one."""
 
     term: int
@@ -63,7 +62,7 @@ def _as_share(quotient: Value, x: Value, divisor: Floor | None) -> Value:
     if not divisor or (divisor.position, divisor.power) != (x.position, 1):
         return quotient
     size = 1 / divisor.factor
-    return replace(quotient, bounds=quotient.bounds.within(-size, size))
+    return quotient._replace(bounds=quotient.bounds.within(-size, size))
 
 
 class Folding:
@@ -87,7 +86,7 @@ class Folding:
                 and value.bounds.size < abs(value.unit) * MODEST**3
             ):
                 raise Unsafe
-            self.values.append(replace(value, position=position))
+            self.values.append(value._replace(position=position))
         last = self.values[-1]
         self.result = self._in_fp16(last, last.unit) if len(kernel.body) in narrow else last
 
@@ -128,7 +127,7 @@ class Folding:
                 operands = (self._in(self.values[k], 1, narrow) for k in term.operands)
                 value, floor = self._apply(primitive, 1, *operands), a.floor
                 if primitive is Primitive.SQRT and floor and floor.power == 2:
-                    return replace(value, floor=Floor(floor.position, sqrt(floor.factor), 1))
+                    return value._replace(floor=Floor(floor.position, sqrt(floor.factor), 1))
                 return value
 
     def _input(self, index: int) -> Value:
@@ -155,8 +154,8 @@ class Folding:
 
     def _times(self, x: Value, factor: float) -> Value:
         floor = x.floor._replace(factor=x.floor.factor * factor) if x.floor and factor > 0 else None
-        value = replace(x, bounds=x.bounds.times(factor), unit=x.unit * factor)
-        value = replace(value, floor=floor, inverse=None)
+        value = x._replace(bounds=x.bounds.times(factor), unit=x.unit * factor)
+        value = value._replace(floor=floor, inverse=None)
         return value if x.bounds.size < MODEST else self._in(value, 1, narrow=False)
 
     def _in(self, x: Value, unit: float, narrow: bool) -> Value:
@@ -168,8 +167,8 @@ class Folding:
         if unit != 1 and x.bounds.size > abs(unit) * MODEST**3:
             raise Unsafe
         term = self._converted(x, unit, F32)
-        value = replace(x, term=term, unit=unit, is_stored=False)
-        return replace(value, is_whole=False, is_half=False, is_coarse=False)
+        value = x._replace(term=term, unit=unit, is_stored=False)
+        return value._replace(is_whole=False, is_half=False, is_coarse=False)
 
     def _in_fp16(self, x: Value, unit: float) -> Value:
         size = (x.bounds.size + x.bounds.error) / abs(unit)
@@ -180,9 +179,9 @@ class Folding:
         if self.terms[term].primitive is Primitive.CONSTANT:
             is_exact = self.terms[term].value * unit == x.bounds.low
         if is_exact:
-            return replace(x, term=term, unit=unit, is_whole=x.is_whole and x.unit == unit)
+            return x._replace(term=term, unit=unit, is_whole=x.is_whole and x.unit == unit)
         rounded = x.bounds.rounded(0 if x.is_coarse and x.unit == unit else abs(unit))
-        return replace(x, term=term, unit=unit, bounds=rounded, is_whole=False)
+        return x._replace(term=term, unit=unit, bounds=rounded, is_whole=False)
 
     def _converted(self, x: Value, unit: float, dtype: DType) -> int:
         term, ratio = self.terms[x.term], x.unit / unit
@@ -208,7 +207,7 @@ class Folding:
         if a is b:
             x = self._in(a, a.unit, narrow)
             value = self._apply(Primitive.MUL, a.unit**2, x, x)
-            return replace(value, is_whole=a.is_whole, floor=Floor(a.position, 1, 2))
+            return value._replace(is_whole=a.is_whole, floor=Floor(a.position, 1, 2))
         a, b = (b, a) if a.axes < b.axes else (a, b)
         unit = 1 / self.old.result.multiplier if is_last else 1
         if not is_last and not b.axes < a.axes:
@@ -219,7 +218,7 @@ class Folding:
         )
         value = self._apply(Primitive.MUL, unit, x, factor)
         if narrow:
-            value = replace(value, term=self.terms.scale(x.term, factor.term, F32))
+            value = value._replace(term=self.terms.scale(x.term, factor.term, F32))
         return _as_share(value, a, b.inverse)
 
     def _is_weighed(self, x: Value, weights: Value) -> bool:
@@ -249,11 +248,11 @@ class Folding:
             inverse = self._apply(Primitive.DIV, 1 / b.unit, self._constant(1), b)
             if not b.bounds.gap:
                 most = 1 / (LEAST * abs(b.unit))
-                inverse = replace(inverse, bounds=Bounds(-most, most))
-            return self._product(a, replace(inverse, inverse=b.floor), narrow, is_last)
+                inverse = inverse._replace(bounds=Bounds(-most, most))
+            return self._product(a, inverse._replace(inverse=b.floor), narrow, is_last)
         x, y = self._in(a, a.unit, narrow), self._in(b, b.unit, narrow)
         value = _as_share(self._apply(Primitive.DIV, a.unit / b.unit, x, y), a, b.floor)
-        return replace(value, inverse=b.floor if self._number(a) == 1 else None)
+        return value._replace(inverse=b.floor if self._number(a) == 1 else None)
 
     def _aligned(self, primitive: Primitive, a: Value, b: Value, narrow: bool) -> Value:
         """Both in the unit of the one that it costs more to convert."""
@@ -274,25 +273,25 @@ class Folding:
         if centres:
             self.moves_operand, x, y = (
                 True,
-                replace(x, bounds=a.bounds),
-                replace(y, bounds=b.bounds),
+                x._replace(bounds=a.bounds),
+                y._replace(bounds=b.bounds),
             )
         value = self._apply(primitive, unit, x, y)
-        value = replace(value, is_whole=x.is_whole and y.is_whole, is_coarse=narrow)
+        value = value._replace(is_whole=x.is_whole and y.is_whole, is_coarse=narrow)
         is_peak = self.old.body[b.position] == Term(Primitive.REDUCE_MAX, (a.position,))
         if primitive is Primitive.SUB and is_peak:
-            return replace(value, bounds=replace(value.bounds, high=0, peak=0))
+            return value._replace(bounds=replace(value.bounds, high=0, peak=0))
         grows = primitive is Primitive.MAX or (primitive is Primitive.ADD and b.bounds.low >= 0)
-        return replace(value, floor=a.floor) if grows else value
+        return value._replace(floor=a.floor) if grows else value
 
     def _reduction(self, primitive: Primitive, x: Value, narrow: bool) -> Value:
         is_sum = primitive is Primitive.REDUCE_SUM
         taken = self._in(x, x.unit if is_sum else abs(x.unit), narrow)
         term = self.terms.convert(self.terms.apply(primitive, taken.term), F32)
-        value = replace(taken, term=term, axes=x.axes - self.reduced, is_reduced=True)
-        value = replace(value, floor=None, inverse=None, is_stored=False)
+        value = taken._replace(term=term, axes=x.axes - self.reduced, is_reduced=True)
+        value = value._replace(floor=None, inverse=None, is_stored=False)
         if not is_sum:
-            return replace(value, bounds=replace(taken.bounds, peak=-bounds.HUGE))
+            return value._replace(bounds=replace(taken.bounds, peak=-bounds.HUGE))
         found = bounds.row_total(taken.bounds, self.length if self.reduced <= x.axes else 1)
         floor = x.floor or Floor(x.position, 1, 1) if x.bounds.low >= 0 else None
-        return replace(value, bounds=found, floor=floor, is_whole=False, is_half=False)
+        return value._replace(bounds=found, floor=floor, is_whole=False, is_half=False)
