@@ -280,11 +280,13 @@ class _Learner:
         corrections: dict[nn.KernelOp, Correction] = {}
         for _ in track(range(len(alike)), "Rounding weights"):
             (moments, source, keeps_zero), ops = alike.popitem()
-            rounder = Rounder(moments, x := encodings[source], keeps_zero)
+            x, layer_filters = encodings[source], dict[str, weights.Filters]()
             for op in ops:
-                conv, name = cast(nn.Conv, op.kernel), self.names[op.result]
-                real = weights.filters_of(conv, x.gains, encodings[op.result].gains)
-                corrections[op] = rounder.correct(name, real, conv.groups, self.scheme.per_tensor)
+                conv, gains = cast(nn.Conv, op.kernel), encodings[op.result].gains
+                layer_filters[self.names[op.result]] = weights.filters_of(conv, x.gains, gains)
+            rounder = Rounder(moments, x, cast(nn.Conv, ops[0].kernel).groups, keeps_zero)
+            corrected = rounder.correct(layer_filters, self.scheme.per_tensor)
+            corrections |= zip(ops, corrected, strict=True)
         return tuple(corrections[op] for op, *_ in layers if op in corrections)
 
 

@@ -24,13 +24,13 @@ from ...dialects.calibration import Calibration
 from ...errors import Error
 from ...progress import track
 from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names
-from ...transforms.quantize.quantize import Lowering, Recipe
+from ...transforms.quantize.quantize import Lowering, Recipe, quantized_copy
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
 from ..backends import Edge, find_backend
 from ..tuning import estimated_cycles
 from .passes import Ranked, spread
-from .trials import Trials, in_int8, quantized_copy
+from .trials import Trials, in_int8
 
 DEFAULT_GAIN_DB = 15
 DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8

@@ -18,12 +18,13 @@ from ...simulator.interpreter import manifest_for
 from ...transforms.nn.defer_softmax import is_exponentials
 from ...transforms.nn.fragile import is_softmax
 from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
+from ...transforms.quantize.quantize import quantized_copy
 from ...transforms.quantize.width import exact_values
 from ..distance import Distance
 from .finite import first_not_finite
 from .passes import Passes, spread
 from .running import Outcome, Runner
-from .trials import Trials, quantized_copy, trial_copy
+from .trials import Trials, trial_copy
 
 MANY_KEYS = 512  # beyond these, an average probability is under a quarter of an INT8 step
 MANY_POWERS = 4096  # for exponentials, whose largest fills the grid however many there are

@@ -4,6 +4,8 @@ The weights of a filter are rounded one at a time. Each first takes up what it c
 before it, by the covariance of their inputs. This is the method of GPTQ, in its LDL form.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ...dialects import nn
@@ -41,7 +43,8 @@ def must_keep_zero(op: nn.KernelOp) -> bool:
 class Rounder:
     """Corrects the layers whose input has these `moments`, and is stored as `x`."""
 
-    def __init__(self, moments: Moments, x: Encoding, keeps_zero: bool) -> None:
+    def __init__(self, moments: Moments, x: Encoding, groups: int, keeps_zero: bool) -> None:
+        self._groups = groups
         self._moments, self._scale, self._keeps_zero = moments, x.scale, keeps_zero
         self._mean = moments.mean(x.gains).astype(np.float32)
         self._variances = self._feedback = None
@@ -54,24 +57,42 @@ class Rounder:
             covariance += mean * mean.swapaxes(1, 2)
         self._feedback = _feedback(_damped(covariance, moments.count))
 
-    def correct(self, name: str, real: Filters, groups: int, per_tensor: bool) -> Correction:
-        filters, coverage = in_code_units(real, self._scale, per_tensor), 1.0
-        if per_tensor and self._variances is not None:
-            coverage = _best_coverage(filters.rows, _by_group(self._variances, groups))
-            filters = in_code_units(real, self._scale, per_tensor, coverage)
-        weights, rounding = filters.weights, b""
-        codes = nearest = nearest_codes(weights)
-        if self._feedback:
-            # Side by side, the groups' filters line up with the input's channels.
-            wide = np.concatenate(np.split(weights, groups), -1) if groups > 1 else weights
-            blocks = _compensated(self._moments.to_blocks(wide), *self._feedback)
-            wide = self._moments.from_blocks(blocks)
-            codes = np.concatenate(np.split(wide, groups, -1)) if groups > 1 else wide
-            rounding = pack_rounding(codes - nearest)
-        means = _by_group(self._mean, groups).swapaxes(1, 2)
-        drift = (codes - weights).reshape(groups, -1, means.shape[1]) @ means
-        bias = np.where(self._keeps_zero, 0, -drift.ravel() * filters.scales).astype(np.float32)
-        return Correction(name, bias, rounding, coverage)
+    def correct(self, layers: Mapping[str, Filters], per_tensor: bool) -> list[Correction]:
+        """All go through the columns together, as a column costs much the same for any length."""
+        scaled = [self._in_code_units(real, per_tensor) for real in layers.values()]
+        rounded = self._codes([filters.weights for filters, _ in scaled])
+        means = _by_group(self._mean, self._groups).swapaxes(1, 2)
+        corrections: list[Correction] = []
+        for name, (filters, coverage), codes in zip(layers, scaled, rounded, strict=True):
+            drift = (codes - filters.weights).reshape(self._groups, -1, means.shape[1]) @ means
+            bias = np.where(self._keeps_zero, 0, -drift.ravel() * filters.scales)
+            changes = codes - nearest_codes(filters.weights)
+            rounding = pack_rounding(changes) if self._feedback else b""
+            corrections.append(Correction(name, bias.astype(np.float32), rounding, coverage))
+        return corrections
+
+    def _in_code_units(self, real: Filters, per_tensor: bool) -> tuple[Filters, float]:
+        filters = in_code_units(real, self._scale, per_tensor)
+        if not per_tensor or self._variances is None:
+            return filters, 1.0
+        coverage = _best_coverage(filters.rows, _by_group(self._variances, self._groups))
+        return in_code_units(real, self._scale, per_tensor, coverage), coverage
+
+    def _codes(self, layers: list[Array]) -> list[Array]:
+        if not self._feedback:
+            return list(map(nearest_codes, layers))
+        # Side by side, the groups' filters line up with the input's channels.
+        by_group = [w.reshape(self._groups, -1, *w.shape[1:]) for w in layers]
+        groups, filters, *taps, depth = (joined := np.concatenate(by_group, 1)).shape
+        wide = np.moveaxis(joined, 0, 3).reshape(filters, *taps, groups * depth)
+        wide = self._moments.from_blocks(
+            _compensated(self._moments.to_blocks(wide), *self._feedback)
+        )
+        joined = np.moveaxis(wide.reshape(filters, *taps, groups, depth), 3, 0)
+        parts = np.split(joined, np.cumsum([w.shape[1] for w in by_group[:-1]]), 1)
+        return [
+            np.ascontiguousarray(x).reshape(w.shape) for x, w in zip(parts, layers, strict=True)
+        ]
 
 
 def _by_group(patch: Array, groups: int) -> Array:

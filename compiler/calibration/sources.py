@@ -19,6 +19,7 @@ from ...simulator.bands import Band
 from ...simulator.interpreter import manifest_for, segments_of
 from ...simulator.steps import run_stream
 from ...transforms.quantize.graph import describe, require_nodes, tensor_names
+from ...transforms.quantize.quantize import quantized_copy
 from ...transforms.quantize.storage import given_storage
 from ...transforms.quantize.width import FP16_MAX, overflows_fp16
 from .digest import is_digest_of
@@ -31,7 +32,6 @@ from .passes import Ranked
 from .rescue import Check, unfit_for_int8
 from .running import Runner
 from .screening import screened
-from .trials import quantized_copy
 
 
 def read(module: ModuleOp, calib: Data | Calibration) -> Samples | Calibration:

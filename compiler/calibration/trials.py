@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
-from ...dialects.calibration import Calibration, set_calibration
+from ...dialects.calibration import Calibration
 from ...progress import track
 from ...simulator.nn_interpreter import Observer
-from ...transforms.quantize import Quantize
 from ...transforms.quantize.graph import kernel_ops
-from ...transforms.quantize.quantize import Lowering, Recipe
+from ...transforms.quantize.quantize import Lowering, Recipe, quantized_copy
 from ..distance import Distance
 from .passes import Passes
 from .running import Outcome, Runner
@@ -84,15 +82,6 @@ class Trials:
             for distance, *pair in zip(distances, expected, actual, strict=True):
                 distance.add(*pair)
         return max((distance.relative_noise for distance in distances), default=0)
-
-
-def quantized_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
-    """A copy, which is all FP16 without a calibration."""
-    copy = module.clone()
-    if calibration:
-        set_calibration(copy, calibration)
-    Quantize(fp16=not calibration).apply(Context(), copy)
-    return copy
 
 
 def trial_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:

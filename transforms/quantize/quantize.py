@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -76,21 +76,38 @@ class Quantize(ModulePass):
             AbsorbRounding().apply(ctx, op)
         lowering = Lowering(op, recipe)
         _require_scheme(op, lowering)
-        lowering.convert_ports()
+        lowering.convert_ports(op)
         for segment in segments(op):
             Rewriter.replace_op(segment, lowering.segment(segment))
-        if nn.constraints_of(op).expressions and nn.constraints_of(op).lookups:
-            Tabulate().apply(ctx, op)
-        if nn.constraints_of(op).table:
-            TabulateExponentials().apply(ctx, op)
-        FuseWriteBack().apply(ctx, op)
-        if (wanted := nn.constraints_of(op)).typed_maps or wanted.backend == nn.Constraints.backend:
-            NarrowMaps(exact=not recipe.calibration).apply(ctx, op)
-        if recipe.calibration:
-            WidenOutputs().apply(ctx, op)
-        op.attributes.pop(CALIBRATION, None)
-        packed = zlib.compress(format_record(recipe).encode(), 1)
-        add_sections(op, {RECIPE: packed})
+        _finish(ctx, op, recipe)
+
+
+def quantized_copy(module: ModuleOp, calibration: Calibration | None) -> ModuleOp:
+    """What `nn-quantize` would make of a float module. It is all FP16 without a calibration."""
+    if is_quantized(module):
+        return module.clone()
+    lowering = Lowering(module, recipe := Recipe(not calibration, calibration))
+    _require_scheme(module, lowering)
+    twins: dict[Operation, Operation] = {f: lowering.segment(f) for f in segments(module)}
+    copy = ModuleOp([twins.get(op) or op.clone() for op in module.ops], dict(module.attributes))
+    lowering.convert_ports(copy)
+    _finish(Context(), copy, recipe)
+    return copy
+
+
+def _finish(ctx: Context, op: ModuleOp, recipe: Recipe) -> None:
+    if nn.constraints_of(op).expressions and nn.constraints_of(op).lookups:
+        Tabulate().apply(ctx, op)
+    if nn.constraints_of(op).table:
+        TabulateExponentials().apply(ctx, op)
+    FuseWriteBack().apply(ctx, op)
+    if (wanted := nn.constraints_of(op)).typed_maps or wanted.backend == nn.Constraints.backend:
+        NarrowMaps(exact=not recipe.calibration).apply(ctx, op)
+    if recipe.calibration:
+        WidenOutputs().apply(ctx, op)
+    op.attributes.pop(CALIBRATION, None)
+    packed = zlib.compress(format_record(recipe).encode(), 1)
+    add_sections(op, {RECIPE: packed})
 
 
 class Lowering:
@@ -211,7 +228,7 @@ class Lowering:
         self._stored[value, tensor] = new.result
         return new.result
 
-    def convert_ports(self) -> None:
+    def convert_ports(self, quantized: ModuleOp) -> None:
         manifest = manifest_of(self.module)
         if manifest is None:
             return
@@ -226,7 +243,7 @@ class Lowering:
             return replace(step, inputs=inputs, outputs=ports(step.outputs, results_of(segment)))
 
         steps = (converted(step) if isinstance(step, NpuStep) else step for step in manifest.steps)
-        set_manifest(self.module, replace(manifest, steps=tuple(steps)))
+        set_manifest(quantized, replace(manifest, steps=tuple(steps)))
 
 
 def _wide_layers(module: ModuleOp, calibration: Calibration) -> set[nn.KernelOp]:
