@@ -285,14 +285,16 @@ def operand_fields(memory: Memory, kind: In, target: Target) -> dict[str, Codec]
     return {
         "address": address,
         "strides": listed(stride, kind.max_strides) if kind.max_strides else one_of([()], ""),
-        "window": optional(window, None) if in_sram else one_of([None], ""),
+        "window": optional(_remembered(window), None) if in_sram else one_of([None], ""),
         "register": optional(integer(ScalarRegisterBits().bits(target)), 0),
     }
 
 
+@lru_cache(maxsize=64)
 def _operand(kind: In, target: Target) -> Codec:
     def in_memory(memory: Memory) -> Codec:
         fields = operand_fields(memory, kind, target)
+        fields["strides"] = _remembered(fields["strides"])
         return joined(fields, attrgetter(*fields), lambda values: Operand(memory, *values), "")
 
     memory_code = one_of(kind.memories, "memory").pack
@@ -300,7 +302,7 @@ def _operand(kind: In, target: Target) -> Codec:
     layout += f" strided {kind.max_strides}" if kind.max_strides else ""
     codecs = [in_memory(memory) for memory in kind.memories]
     codec = tagged(codecs, lambda operand: memory_code(operand.memory)[0], f"<{layout}>")
-    return codec._replace(form=("operand", kind.memories, codecs))
+    return _remembered(codec._replace(form=("operand", kind.memories, codecs)))
 
 
 def record_codecs(record_type: type, target: Target) -> dict[str, Codec]:
@@ -357,7 +359,7 @@ def codec_for(hint: Any, target: Target, integers: Bits = WORD) -> Codec:
         most = note.count(target) if isinstance(note, AtMost) else inf
         return listed(codec_for(items[0], target, integers), most)
     if isinstance(note, In):
-        return _remembered(_operand(note, target))
+        return _operand(note, target)
     if isinstance(note, Only):
         return one_of(note.dtypes, "|".join(note.dtypes))
     if hint is int:

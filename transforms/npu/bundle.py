@@ -1,6 +1,6 @@
 """Packs instructions into bundles."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -78,7 +78,7 @@ def _anywhere(access: Access) -> Access:
 
 def has_early_wait(parts: Iterable[Instruction | Barrier]) -> bool:
     """Whether a wait is issued before the signal that it takes."""
-    counters = Counter[int]()
+    counters = defaultdict[int, int](int)
     for part in parts:
         if isinstance(part, Instruction):
             for event in part.wait:

@@ -20,13 +20,13 @@ from ...targets import Target, cost
 from .cores import accesses_of, is_straight, programs_once
 
 
-def compressed(data: bytes) -> bytes:
+def compressed(data: bytes | memoryview) -> bytes:
     """One mask bit for each byte, then the bytes that are not zero."""
     values = np.frombuffer(data, np.uint8)
     return np.packbits(values != 0, bitorder="little").tobytes() + values[values != 0].tobytes()
 
 
-def _pays(data: bytes, target: Target) -> bool:
+def _pays(data: memoryview, target: Target) -> bool:
     """Whether the transfer would end sooner, and the channel has room for its mask."""
     if len(data) > 8 * cost.mask_bytes(target):
         return False
@@ -58,20 +58,22 @@ def _still_read(items: Iterable[npu.Item], size: int, target: Target) -> list[tu
 
 def _compress(program: npu.Program, target: Target) -> npu.Program | None:
     """None if no load gains. The new constants are the compressed loads, then all else in use."""
-    old, new = program.header.constants, bytearray()
+    old, pieces, size = memoryview(program.header.constants), list[bytes | memoryview](), 0
 
-    def append(data: bytes) -> int:
-        address = len(new)
-        new.extend(data + bytes(-len(data) % target.dram.beat_bytes))
+    def append(data: bytes | memoryview) -> int:
+        nonlocal size
+        address, padding = size, bytes(-len(data) % target.dram.beat_bytes)
+        pieces.extend((data, padding))
+        size += len(data) + len(padding)
         return address
 
     @cache
-    def packed(start: int, size: int) -> tuple[int, int] | None:
+    def packed(start: int, length: int) -> tuple[int, int] | None:
         """The address and size of these constants once compressed, if that pays."""
-        if not _pays(data := old[start : start + size], target):
+        if not _pays(data := old[start : start + length], target):
             return None
-        data = compressed(data)
-        return append(data), len(data)
+        shorter = compressed(data)
+        return append(shorter), len(shorter)
 
     def packed_form(item: npu.Item) -> npu.Item | None:
         if not (isinstance(item, npu.LoadWeight) and item.source.memory is Memory.CONSTANTS):
@@ -79,11 +81,11 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         is_plain_run = len(item.shape) == 1 and not (item.compressed or item.source.register)
         if not (is_plain_run and (found := packed(item.source.address, item.shape[0]))):
             return None
-        address, size = found
-        return item.changed(source=Operand(Memory.CONSTANTS, address), compressed=size)
+        address, length = found
+        return item.changed(source=Operand(Memory.CONSTANTS, address), compressed=length)
 
     forms = [[(item, packed_form(item)) for item in core] for core in program.cores]
-    if not new:
+    if not pieces:
         return None
     plain = (item for core in forms for item, form in core if not form)
     stretches = _still_read(plain, len(old), target)
@@ -100,7 +102,7 @@ def _compress(program: npu.Program, target: Target) -> npu.Program | None:
         return with_operands(item, shifted) if _may_read_constants(item) else item
 
     cores = tuple(tuple(form or moved(item) for item, form in core) for core in forms)
-    return npu.Program(replace(program.header, constants=bytes(new)), cores)
+    return npu.Program(replace(program.header, constants=b"".join(pieces)), cores)
 
 
 @dataclass(frozen=True)
