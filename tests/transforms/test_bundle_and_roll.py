@@ -54,6 +54,12 @@ def test_a_signal_is_not_held_back_by_a_full_queue():
     verify_program(after(sound, BundlePass(), RollPass()), EDGE32)
 
 
+def test_code_with_no_operands_rolls():
+    idle = program(*[Nop(Engine.MAC), npu.Barrier((Engine.MAC,))] * 30)
+    (loop,) = loops(after(idle, BundlePass(), RollPass()))
+    assert loop.count == 30
+
+
 def walkers(count, turns=20):
     """Loads that each move through DRAM, up or down, at a step of their own."""
     return program(

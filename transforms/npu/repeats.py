@@ -146,7 +146,9 @@ def addresses_of(part: Instruction | Barrier) -> list[int]:
 
 def _table(rows: Iterable[list[int]]) -> Array:
     """Short rows are filled with ones."""
-    return np.array(list(zip_longest(*rows, [], fillvalue=1)), np.int64, ndmin=2).T
+    rows = list(rows)
+    columns = list(zip_longest(*rows, fillvalue=1))
+    return np.array(columns, np.int64).reshape(len(columns), len(rows)).T
 
 
 def _recurrences(kinds: Array) -> Iterable[tuple[int, int]]:
