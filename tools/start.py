@@ -16,6 +16,8 @@ def npuc() -> int:
     _prepare()
     # By default, the threads of NumPy's BLAS spin on every core for 2**26 cycles after a product.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Once glibc has freed so large a block, it keeps those of arrays, and faults in fewer pages.
+    bytes(31 << 20)
     from .cli import main
 
     return main()
