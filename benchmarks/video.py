@@ -3,8 +3,8 @@
     python benchmarks/video.py [--run]
 
 Each row is one process: its CPU time and its peak memory. All sizes are compiled from quantized IR,
-and 1080p from ONNX too, with one calibration frame. `--run` also holds the simulated 1080p program
-to the values of the `nn` interpreter. Cycles are simulated.
+and 1080p and 4K from ONNX too, with one calibration frame. `--run` also holds the simulated 1080p
+program to the values of the `nn` interpreter. Cycles are simulated.
 """
 
 import argparse
@@ -65,7 +65,7 @@ def main() -> None:
             write_model(frame, model, sample)
             timed_compile(model, "--calib", sample, "--emit", "quantized", "-o", ir)
             sources = {"IR": [ir], "ONNX": [model, "--calib", sample]}
-            for source in sources if frame == FULL_HD else ["IR"]:
+            for source in sources if frame != SMALL else ["IR"]:
                 cost = timed_compile(*sources[source], "-o", out)
                 figures = report(loadable := npuc.Loadable.load(out))
                 sizes = (f"{figures[key]:,}" for key in ("program_bytes", "cycles"))

@@ -11,7 +11,7 @@ from onnx_graphs import Graph, reference
 from quantized_models import accuracy, noise, quantized, small_cnn
 
 import npuc
-from npuc.compiler.calibration import running
+from npuc.compiler.calibration import rounding, running
 from npuc.compiler.calibration.moments import Moments
 from npuc.compiler.calibration.ranges import CALIBRATORS, without_flat_ends
 from npuc.compiler.calibration.statistics import Extremes, Histogram, Tails
@@ -91,6 +91,28 @@ def test_corrections_beat_rounding_to_nearest_on_unseen_samples():
     nearest = replace(full, corrections=())
     better, worse = (accuracy(model, quantized(model, c), images(5)[:4]) for c in (full, nearest))
     assert better > worse + 15
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_layers_of_one_input_are_rounded_as_each_would_be_alone(groups):
+    def corrections(*wanted):
+        g = Graph()
+        x, rng = g.input(1, 12, 6, 6), np.random.default_rng(0)
+        filters = [np.float32(rng.normal(size=(n, 12 // groups, 3, 3))) for n in (4, 6)]
+        model = g.model(*(g.Conv(x, filters[k], group=groups) for k in wanted))
+        return calibrate(prepare(model), calib=noise(8, 12, 6, 6).cumsum(1)).corrections
+
+    for together, alone in zip(corrections(0, 1), corrections(0) + corrections(1), strict=True):
+        assert together.rounding == alone.rounding != b""
+        np.testing.assert_allclose(together.bias, alone.bias, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [9, 32, 100])
+def test_the_factor_of_a_covariance_is_that_of_lapack(size):
+    rows = noise(2, 300, size)
+    covariance = rows.swapaxes(1, 2) @ rows / 300
+    expected = np.linalg.cholesky(np.float64(covariance))
+    np.testing.assert_allclose(rounding._cholesky(covariance), expected, atol=1e-5)
 
 
 def test_memory_does_not_grow_with_the_samples():
