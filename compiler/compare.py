@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
@@ -26,11 +26,11 @@ from ..dialects.records import parse_record
 from ..errors import Error
 from ..samples import sample_signatures
 from ..simulator.interpreter import interpret, manifest_for
-from ..simulator.nn_interpreter import evaluate
+from ..simulator.nn_interpreter import evaluate, joining_steps
 from ..transforms.nn.defer_softmax import scores_of
 from ..transforms.quantize import AbsorbRounding, Quantize
 from ..transforms.quantize.encoding import Encoding, attentions
-from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, kernel_ops
+from ..transforms.quantize.graph import RECIPE, computing_readers, input_ports, kernel_ops, repeats
 from ..transforms.quantize.quantize import Lowering, Recipe
 from .calibration.digest import is_digest_of
 from .calibration.scores import REACH
@@ -95,6 +95,7 @@ class Comparison:
         lowering = Lowering(module, recipe)
         by_name = {name: value for value, name in lowering.names.items()}
         scores = {scores_of(op)[0] for op in attentions(module)}
+        self._repeats = repeats(module)
         self._twins: dict[SSAValue, SSAValue] = {}
         self._layers: dict[SSAValue, LayerNoise] = {}
 
@@ -140,8 +141,12 @@ class Comparison:
                 return
             layer = self._layers[real]
             decoded = layer.encoding.decode(values)
-            is_input = not isinstance(real.owner, nn.KernelOp)
-            layer.add(expected[real], expected[real] if is_input else _from(actual, real), decoded)
+            if isinstance(real.owner, nn.ScanningOp):
+                unrounded = decoded
+            else:
+                is_input = not isinstance(real.owner, nn.KernelOp)
+                unrounded = expected[real] if is_input else _from(actual, real, self._repeats)
+            layer.add(expected[real], unrounded, decoded)
             actual[real] = decoded
             if is_first:
                 self.first_tensors[f"float/{layer.tensor}"] = expected[real]
@@ -170,7 +175,7 @@ def _observe(
     module: ModuleOp, inputs: Tensors, see: Callable[[SSAValue, Array], None]
 ) -> dict[str, Array]:
     """Runs one pass, and shows `see` each tensor that an op reads or makes, once."""
-    arguments: set[SSAValue] = set()
+    arguments, see = set[SSAValue](), joining_steps(see, repeats(module))
 
     def see_op(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> None:
         for value, values in zip(op.inputs, operands, strict=True):
@@ -215,11 +220,20 @@ def _remedy(lowering: Lowering, value: SSAValue, nodes: tuple[str, ...]) -> tupl
     return tuple(dict.fromkeys(node for op in movable for node in op.origin.nodes[:1]))
 
 
-def _from(known: Mapping[SSAValue, Array], value: SSAValue) -> Array:
-    """Computes a float tensor from the nearest `known` ones."""
+def _from(
+    known: Mapping[SSAValue, Array], value: SSAValue, times: Mapping[Operation, int]
+) -> Array:
+    """Computes a float tensor from the nearest `known` ones. Inside a scan, each has all steps."""
     if value in known or not isinstance(op := value.owner, nn.KernelOp):
         return known[value]
-    return evaluate(op, [_from(known, operand) for operand in op.inputs])
+    operands = [_from(known, operand, times) for operand in op.inputs]
+    if op not in times:
+        return evaluate(op, operands)
+    steps = [
+        np.split(values, times[op]) if x.owner in times else [values] * times[op]
+        for x, values in zip(op.inputs, operands, strict=True)
+    ]
+    return np.concatenate([evaluate(op, step) for step in zip(*steps, strict=True)])
 
 
 def _recipe(loadable: Loadable) -> Recipe:

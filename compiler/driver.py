@@ -25,6 +25,7 @@ from ..dialects.nn.constraints import CONSTRAINTS, ConstraintsAttr, constraints_
 from ..errors import Error
 from ..samples import Data
 from ..targets import Target, load_target
+from ..transforms.nn import UnrollScans
 from ..transforms.quantize import NativePorts
 from .backends import Backend, Edge, find_backend
 from .calibration.earlier import on_either_graph, tables_in
@@ -264,7 +265,7 @@ def finish(
         raise Error(
             f"{flag} times schedules on the simulator, and the {backend.name} back end has none"
         )
-    run_passes(module, [NativePorts()])
+    run_passes(module, [NativePorts(), *([] if isinstance(backend, Edge) else [UnrollScans()])])
     run_passes(module, backend.passes(best(module, optimizations, tune)))
     built = backend.write(module)
     if isinstance(built, Loadable) and not built.programs:

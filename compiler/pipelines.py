@@ -28,7 +28,7 @@ OPTIMIZATIONS = {
     "folding": "fill the idle lanes of thin layers",
     "overlap": "overlap transfers and computation",
     "compression": "compress sparse weights",
-    "loops": "compile repeated rows once, and roll other repeats into scalar loops",
+    "loops": "compile repeated rows and time steps once, and roll other repeats into scalar loops",
 }
 PLANNER_OPTIMIZATIONS = ("residency", "fusion", "aliasing", "layout", "folding", "loops")
 POINTS = {
@@ -72,7 +72,7 @@ class Optimizations:
     disabled: frozenset[str] = frozenset()
     dataflow: str = "auto"
     variant: int = 0  # which of the cost model's candidates to take
-    turn: int = 0  # rows; by default the planner chooses
+    turn: int = 0  # rows, or time steps; by default the planner chooses
     objective: str = "cycles"
 
     def __post_init__(self) -> None:
@@ -100,12 +100,15 @@ def plan(chosen: Optimizations = Optimizations()) -> list[ModulePass]:
     allowed = {name: name not in chosen.disabled for name in PLANNER_OPTIMIZATIONS}
     return [
         quantize.StoreLookups(),
+        *([] if allowed["loops"] else [nn.UnrollScans()]),
         vector.SplitReductions(),
         *nn.LEGALIZE,
+        tile.CutScansPass(turn=chosen.turn),
         tile.AddressHeadsPass(),
         tile.SplitPoolsPass(),
         *chosen.unless("fusion", tile.SubsamplePass()),
         *chosen.at("before-planning"),
+        tile.HouseScansPass(),
         *chosen.unless("aliasing", tile.StackJoinsPass()),
         tile.SplitJoinsPass(),
         tile.PlanPass(

@@ -40,7 +40,7 @@ def _widen(value: Value, operands: list[Value], copies: int) -> Value:
         operands = [_repeated(x, copies) if x.is_constant else x for x in operands]
     one_row = all(x.shape[:1] in ((), (1,)) for x in (value, *value.operands))
     match kernel:
-        case nn.Reshape() | nn.Product() | nn.Pool() | nn.Lrn() | nn.Custom():
+        case nn.Reshape() | nn.Product() | nn.Pool() | nn.Lrn() | nn.Custom() | nn.Scanning():
             return apply(kernel, operands, shape, grid=value.grid)
         case nn.Map() if one_row and kernel.axis != 0:
             return apply(kernel, operands, shape, grid=value.grid)

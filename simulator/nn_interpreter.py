@@ -1,22 +1,25 @@
 """Runs a segment in the `nn` dialect."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from math import prod
+from typing import cast
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
 from ..dialects.arithmetic import Array, DType
 from ..dialects.locations import refusal
+from ..dialects.nn.scans import EXITS, ScanIn, ScanNext, ScanOut, phases
 from ..dialects.windows import Window
 from ..progress import track
 
 Observer = Callable[[nn.KernelOp, Sequence[Array], Array], Array | None]
+Watcher = Callable[[SSAValue, Array], None]
 
 BAND_VALUES = 1 << 21  # a larger feature map is computed in bands of rows, to bound the memory
 MAP_VALUES = 1 << 17  # that a map takes at a time, so that its terms stay in the cache
@@ -91,21 +94,80 @@ def run_nn(
         argument: on_grid(x, nn.Tensor.of(argument))
         for argument, x in zip(block.args, inputs, strict=True)
     }
-    ops = [op for op in block.ops if not (isinstance(op, nn.ConstantOp) and op.is_parameter)]
-    reads = {op: op.inputs if isinstance(op, nn.KernelOp) else op.operands for op in ops}
-    uses_left = Counter(operand for read in reads.values() for operand in read)
-    is_long = sum(op.tensor.size for op in ops if isinstance(op, nn.KernelOp)) > LONG_RUN_VALUES
-    for op, read in track(reads.items(), "Running layers") if is_long else reads.items():
-        operands = [values[operand] for operand in read]
-        if isinstance(op, func.ReturnOp):
-            return operands
+    work = [
+        (part, times)
+        for ops, times in phases(block)
+        for part in ([ops] if times else ([op] for op in ops if not _is_parameter(op)))
+    ]
+    reads = [[x for op in ops for x in _reads(op)] for ops, _ in work]
+    uses_left = Counter(chain(*reads))
+    sizes = (
+        op.tensor.size * max(n, 1) for ops, n in work for op in ops if isinstance(op, nn.KernelOp)
+    )
+    in_order = list(zip(work, reads, strict=True))
+    for (ops, times), read in (
+        track(in_order, "Running layers") if sum(sizes) > LONG_RUN_VALUES else in_order
+    ):
+        if isinstance(op := ops[0], func.ReturnOp):
+            return [values[x] for x in read]
         if not isinstance(op, nn.KernelOp):
             raise refusal(op, f"{op.name} has no interpreter; lower it to nn ops first")
-        values[op.result] = evaluate(op, operands)
-        if observe and (replaced := observe(op, operands, values[op.result])) is not None:
-            values[op.result] = replaced
+        if times:
+            _run_scan(cast(list[nn.KernelOp], ops), times, values, observe)
+        else:
+            operands = [values[x] for x in read]
+            values[op.result] = _seen(op, operands, evaluate(op, operands), observe)
         for operand in read:
             uses_left[operand] -= 1
             if not uses_left[operand]:
                 del values[operand]
     return []
+
+
+def _is_parameter(op: Operation) -> bool:
+    return isinstance(op, nn.ConstantOp) and op.is_parameter
+
+
+def _reads(op: Operation) -> Sequence[SSAValue]:
+    return op.inputs if isinstance(op, nn.KernelOp) else op.operands
+
+
+def _seen(op: nn.KernelOp, operands: list[Array], result: Array, observe: Observer | None) -> Array:
+    replaced = observe(op, operands, result) if observe else None
+    return result if replaced is None else replaced
+
+
+def _run_scan(
+    ops: list[nn.KernelOp], times: int, values: dict[SSAValue, Array], observe: Observer | None
+) -> None:
+    """`observe` sees its exits once, and its other ops in each turn."""
+    exits = {op: list[Array]() for op in ops if isinstance(op, EXITS)}
+    body = [(op, op.kernel, op.inputs, op.tensor, op.result) for op in ops if op not in exits]
+    setters = [op.inputs for op in exits if isinstance(op.kernel, ScanNext)]
+    outs = [(op.inputs, exits[op]) for op in exits if isinstance(op.kernel, ScanOut)]
+    states: dict[SSAValue, Array] = {}
+    for turn in range(times):
+        for op, kernel, inputs, tensor, result in body:
+            operands = [states[result]] if result in states else [values[x] for x in inputs]
+            now = kernel.after(turn) if isinstance(kernel, ScanIn) else kernel
+            values[result] = _seen(op, operands, evaluate_kernel(now, operands, tensor), observe)
+        states = {state: values[value] for state, value in setters}
+        for inputs, steps in outs:
+            steps += (values[x] for x in inputs)
+    for op, steps in exits.items():
+        operands = [values[x] for x in op.inputs]
+        values[op.result] = _seen(op, operands, evaluate(op, steps or operands), observe)
+
+
+def joining_steps(see: Watcher, times: Mapping[Operation, int]) -> Watcher:
+    """Shows `see` a tensor that a scan makes so many `times` once, joined on the first axis."""
+    steps = defaultdict[SSAValue, list[Array]](list)
+
+    def see_step(value: SSAValue, values: Array) -> None:
+        if value.owner not in times:
+            return see(value, values)
+        steps[value].append(values)
+        if len(steps[value]) == times[cast(Operation, value.owner)]:
+            see(value, np.concatenate(steps.pop(value)))
+
+    return see_step

@@ -65,6 +65,8 @@ class _Interpreter:
             case ops.OutputOp():
                 parts = [self.values[buffer] for buffer in op.operands]
                 return nn.Stack().evaluate(parts, nn.Tensor.of(op.result))
+            case ops.AllocOp(inside=SSAValue()) if op.step is not None:
+                return self.time_step(op.result, 0)
             case ops.AllocOp(inside=SSAValue() as outer):
                 channels = self.values[outer][..., plain(op.channel) :]
                 return channels[..., : buffer_of(op.result).extent[2]]
@@ -83,6 +85,11 @@ class _Interpreter:
                     self.shifts = {buffer: turn * step for buffer, step in op.moves.items()}
                     self.run(op.body.ops)
                 self.shifts = {}
+            case ops.ScanOp():
+                for turn in range(plain(op.count)):
+                    self.values |= {x: self.time_step(x, turn * n) for x, n in op.moves.items()}
+                    self.run(op.body.ops)
+                self.values |= {x: self.time_step(x, 0) for x in op.moving}
             case ops.CopyOp():
                 self.write(op.destination, plain(op.box), self.read(op.source, plain(op.box)))
             case ops.WeightsOp():
@@ -96,6 +103,10 @@ class _Interpreter:
             case _:
                 pass
         return None
+
+    def time_step(self, value: SSAValue, later: int) -> Array:
+        first = plain(cast(ops.AllocOp, value.owner).step) + later
+        return self.values[ops.whole_of(value)][first :: buffer_of(value).spacing]
 
     def weights(self, op: ops.WeightsOp) -> Array:
         channels, part, row = plain(op.channels), op.part.data, plain(op.row)

@@ -14,7 +14,7 @@ from typing import cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...dialects import nn
 from ...dialects.arithmetic import Array, DType
@@ -77,8 +77,9 @@ class _Learner:
         ops = graph.kernel_ops(module)
         affordable = int(STUDIED_MACS / max(sum(op.origin.macs for op in ops), 1))
         self.studied = spread(len(passes), max(STUDIED_SAMPLES, affordable))
+        self.repeats = graph.repeats(module)
         self.tails = {
-            value: Tails(nn.Tensor.of(value).shape, len(self.studied))
+            value: Tails(self._shape(value), len(self.studied))
             for value in self.storage.int8_tensors()
             if value in self.extremes and calibrator in BY_TAILS
         }
@@ -98,7 +99,7 @@ class _Learner:
             if value in self.tails:
                 self.tails[value].add(band.values)
             for moments in readers.get(value, ()):
-                moments.add(value, nn.Tensor.of(value).shape, band)
+                moments.add(value, self._shape(value), band)
 
         others = self.passes.only(set(range(len(self.passes))).difference(self.studied))
         passes = chain(((k, self.passes[k]) for k in self.studied), ((None, x) for x in others))
@@ -108,6 +109,11 @@ class _Learner:
                 warn_of_culprit(self.module, inputs)
             if keep and rank is not None:
                 keep(rank, outcome)
+
+    def _shape(self, value: SSAValue) -> nn.Shape:
+        """As the runner shows it."""
+        shape, times = nn.Tensor.of(value).shape, self.repeats.get(cast(Operation, value.owner))
+        return (times * shape[0], *shape[1:]) if times else shape
 
     def conclude(self) -> Calibration:
         magnitudes = {v: self._expected(v).max(0) for v in self.extremes if _has_new_values(v)}

@@ -25,12 +25,12 @@ class Moments:
 
     def __init__(self, op: nn.KernelOp, passes: int) -> None:
         conv = cast(nn.Conv, op.kernel)
-        self._window, self._shape = conv.window, op.tensor.shape[:3]
+        self._window, self._shape = conv.window, op.tensor.shape[1:3]
         self._taps, depth = prod(conv.window.kernel), conv.weights.shape[3]
         largest = min(LARGEST_BLOCK, COVARIANCE_VALUES // (self._taps * depth * conv.groups))
         widths = range(1, min(depth, largest // self._taps) + 1)
         self._width = max((width for width in widths if depth % width == 0), default=0)
-        self._per_pass = min(-(-PATCHES // passes), prod(self._shape))
+        self._per_pass = -(-PATCHES // passes)
         self._random = np.random.default_rng(0)
         self._begun: dict[Hashable, tuple[Array, Array]] = {}  # patches that lack later bands
         self._waiting: list[Array] = []  # patches that are too few for a quick product
@@ -55,15 +55,16 @@ class Moments:
             return
         self._waiting.append(patches)
         self.count += len(patches)
-        if len(self._waiting) * self._per_pass >= self._taps * self._width:
+        if sum(map(len, self._waiting)) >= self._taps * self._width:
             self._sum_waiting()
 
     def _some_places(self, shape: nn.Shape) -> Array:
         """`[patches, kernel rows, kernel columns]`: each tap's pixel, or -1 in the padding."""
-        chosen, window = np.arange(self._per_pass), self._window
-        if self._per_pass < prod(self._shape):
-            chosen = self._random.choice(prod(self._shape), self._per_pass, replace=False)
-        image, *outputs = np.unravel_index(chosen, self._shape)
+        count, window = prod(pixels := (shape[0], *self._shape)), self._window
+        chosen = np.arange(count)
+        if self._per_pass < count:
+            chosen = self._random.choice(count, self._per_pass, replace=False)
+        image, *outputs = np.unravel_index(chosen, pixels)
         rows, columns = (
             output[:, None] * stride - pad + np.arange(taps) * dilation
             for output, taps, stride, dilation, pad in zip(

@@ -17,9 +17,9 @@ from ...dialects.module import segments
 from ...simulator.bands import Band, See, run_in_bands
 from ...simulator.host import run_host_step
 from ...simulator.interpreter import manifest_for
-from ...simulator.nn_interpreter import Observer, on_grid, run_nn
+from ...simulator.nn_interpreter import Observer, joining_steps, on_grid, run_nn
 from ...simulator.steps import from_results, to_arguments
-from ...transforms.quantize.graph import results_of, segment_ops, tensors
+from ...transforms.quantize.graph import repeats, results_of, segment_ops, tensors
 
 LARGE_FRAME = 1 << 24  # values in a tensor, beyond which its segment runs in bands
 MOST_VALUES = 1 << 22  # of a larger result, only evenly spaced pixels are measured
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    """It shows the tensors in `whole` in one band.
+    """It shows the tensors in `whole` in one band, and those in a scan with all their steps.
 
     A caller that will interrupt the run once it has seen some tensors names them in `until`.
     """
@@ -44,11 +44,14 @@ class Runner:
     ) -> None:
         self._manifest, self._whole = manifest_for(module), whole
         self._segments = {segment.sym_name.data: segment for segment in segments(module)}
+        self._repeats = repeats(module)
         self._framed: dict[func.FuncOp, list[nn.KernelOp]] = {}
         last = next((value for value in reversed(list(tensors(module))) if value in until), None)
         for segment in self._segments.values():
             ops = list(segment_ops(segment))
-            if any(op.tensor.size > LARGE_FRAME for op in ops):
+            if any(op.tensor.size > LARGE_FRAME for op in ops) and self._repeats.keys().isdisjoint(
+                ops
+            ):
                 end = next((k + 1 for k, op in enumerate(ops) if op.result is last), None)
                 self._framed[segment] = ops[:end]
         returned = (value for segment in segments(module) for value in results_of(segment))
@@ -98,10 +101,11 @@ class Runner:
         arguments: dict[SSAValue, Array] = {v: on_grid(x[0], nn.Tensor.of(v)) for v, x in pairs}
         for value, x in arguments.items():
             show(value, Band(x))
+        show_whole = joining_steps(lambda value, x: show(value, Band(x)), self._repeats)
 
         def observe(op: nn.KernelOp, operands: Sequence[Array], result: Array) -> Array | None:
             altered = alter(op, operands, result) if alter else None
-            show(op.result, Band(result if altered is None else altered))
+            show_whole(op.result, result if altered is None else altered)
             return altered
 
         if segment in self._framed and not alter:

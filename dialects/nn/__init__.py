@@ -8,7 +8,7 @@ from ..calibration import CalibrationAttr, Scheme
 from ..locations import Origin
 from ..module import ManifestAttr
 from ..syntax import parse_value
-from . import moves
+from . import moves, scans
 from .base import (
     OPS,
     ConstantOp,
@@ -40,6 +40,7 @@ from .ops import (
 from .pooling import Lrn, Pool
 from .product_ops import ConvOp, MatMulOp, ProductOp
 from .products import Conv, MatMul, Product
+from .scans import SCAN_OPS, Scanning, ScanningOp
 from .tensors import FormatAttr, Layout, Quantization, QuantizationAttr, Shape, Tensor
 
 MatmulOp = MatMulOp  # as the op's name spells it
@@ -60,6 +61,7 @@ for _op in (
     OPS[_op.KERNEL] = _op
     _op.traits.add_trait(Folds())
     cast(Any, _op).result = property(only_result)
+OPS.update((op.KERNEL, op) for op in SCAN_OPS)
 
 NN = Dialect(
     "nn",
@@ -121,6 +123,8 @@ __all__ = [
     "Reshape",
     "ReshapeOp",
     "Run",
+    "Scanning",
+    "ScanningOp",
     "Scheme",
     "Shape",
     "Stack",
@@ -133,4 +137,5 @@ __all__ = [
     "op_type",
     "ops_for",
     "parse_value",
+    "scans",
 ]

@@ -175,7 +175,7 @@ class PoolOp(KernelOp):
         return op
 
 
-class _OnCodes(KernelOp):
+class OnCodes(KernelOp):
     """Base of the ops that never work out a real value."""
 
     def verify_(self) -> None:
@@ -184,7 +184,7 @@ class _OnCodes(KernelOp):
 
 
 @irdl_op_definition
-class LookupOp(_OnCodes):
+class LookupOp(OnCodes):
     """Any function of one INT8 value: a table of 256 results, from -128 up.
 
     `domain` is the input's grid that the table was made for, and the table's type has the result's.
@@ -217,7 +217,7 @@ class LookupOp(_OnCodes):
 
 
 @irdl_op_definition
-class MoveOp(_OnCodes):
+class MoveOp(OnCodes):
     """Rearranges values: transposes, slices, joins, pads, gathers, repeats and layout changes.
 
     Its `pieces` do not overlap. What they leave uncovered is the real value `fill`.
@@ -249,7 +249,7 @@ class MoveOp(_OnCodes):
 
 
 @irdl_op_definition
-class ReshapeOp(_OnCodes):
+class ReshapeOp(OnCodes):
     """The same values in the same order, under the result's shape."""
 
     name = "nn.reshape"
@@ -267,7 +267,7 @@ class ReshapeOp(_OnCodes):
 
 
 @irdl_op_definition
-class StackOp(_OnCodes):
+class StackOp(OnCodes):
     """The values of each operand after those of the last, under the result's shape.
 
     With `channels`, that holds within each pixel; otherwise it makes a segment's result. It is no

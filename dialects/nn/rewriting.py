@@ -28,6 +28,7 @@ from .kernels import Constant, Kernel
 from .movement import Move, Reshape, Stack
 from .pooling import Lrn, Pool
 from .products import Conv, Product
+from .scans import ScanNextOp
 from .tensors import Layout, Shape, Tensor
 
 Axes = tuple[int, ...]
@@ -193,7 +194,7 @@ class Builder:
         nearby = list(heirs)
         while pending:
             op = pending.pop()
-            if isinstance(op, KernelOp) and op.parent and op.result.first_use is None:
+            if isinstance(op, KernelOp) and op.parent and _is_dead(op):
                 erased.append(op)
                 pending += [value.owner for value in op.operands]
                 self.rewriter.erase(op)
@@ -209,6 +210,10 @@ class Builder:
 
 def _nodes(op: Operation) -> tuple[str, ...]:
     return Origin.at(op.location).nodes
+
+
+def _is_dead(op: KernelOp) -> bool:
+    return op.result.first_use is None and not isinstance(op, ScanNextOp)
 
 
 def _share_a_node(new: KernelOp, old: KernelOp) -> bool:

@@ -21,6 +21,7 @@ from .ops import (
     OutputOp,
     ParametersOp,
     RepeatOp,
+    ScanOp,
     UnrolledOp,
     ViewOp,
     WeightsOp,
@@ -43,6 +44,7 @@ _OPS = [
     WeightsOp,
     ParametersOp,
     RepeatOp,
+    ScanOp,
     MultiplyOp,
     WriteBackOp,
 ]
@@ -67,6 +69,7 @@ __all__ = [
     "OutputOp",
     "ParametersOp",
     "RepeatOp",
+    "ScanOp",
     "Schedule",
     "ScheduleAttr",
     "UnrolledOp",

@@ -28,7 +28,8 @@ class Buffer:
     """Room for `extent` rows, columns and channels. Rows wrap around, so it can be a line buffer.
 
     In NHWC, a pixel's channels are followed by `gap` unused bytes. In NC1HWC0, each row holds its
-    blocks of C0 bytes one after the other, so that a row is still one stretch of memory.
+    blocks of C0 bytes one after the other, so that a row is still one stretch of memory. Rows
+    may have a `spacing` of several, with those of other buffers between them.
     """
 
     space: Space
@@ -36,6 +37,7 @@ class Buffer:
     dtype: DType
     layout: Layout = Layout.NHWC
     gap: int = 0
+    spacing: int = 1
 
     @property
     def pixel_bytes(self) -> int:
@@ -49,10 +51,10 @@ class Buffer:
         """Of a row, a column and, in NC1HWC0, a block."""
         row = self.extent[1] * self.pixel_bytes
         if self.layout is Layout.NC1HWC0:
-            return row, target.array.depth, self.extent[1] * target.array.depth
+            return row * self.spacing, target.array.depth, self.extent[1] * target.array.depth
         if self.space is Space.DRAM:
             row = round_up(row, target.dram.beat_bytes)
-        return row, self.pixel_bytes
+        return row * self.spacing, self.pixel_bytes
 
     def size(self, target: Target) -> int:
         return self.extent[0] * self.strides(target)[0]
@@ -68,6 +70,11 @@ def some_channels(whole: Buffer, count: int) -> Buffer:
     """The buffer for `count` channels that lie inside `whole`."""
     gap = whole.pixel_bytes - count * whole.dtype.bytes
     return replace(whole, extent=(*whole.extent[:2], count), gap=gap)
+
+
+def one_step(whole: Buffer, steps: int) -> Buffer:
+    """The buffer for one row of each sample in `whole`, whose samples have so many `steps`."""
+    return replace(whole, extent=(whole.extent[0] // steps, *whole.extent[1:]), spacing=steps)
 
 
 def is_stretch_of(target: Target, part: Buffer, whole: Buffer, is_last: bool) -> bool:

@@ -25,7 +25,7 @@ from ..nn.tensors import require
 from ..syntax import plain
 from . import ops
 from .boxes import Extent, extent_of, whole
-from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of, some_channels
+from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of, one_step, some_channels
 from .layers import Layer, ProductLayer
 from .unrolled_checks import TileChecker, require_copy, require_operands
 from .unrolling import new_rings, step_layer, unroll
@@ -37,13 +37,16 @@ class InContext(OpTrait):
 
     def verify(self, op: Operation) -> None:
         module = op.get_toplevel_object()
-        if not (isinstance(op.parent_op(), func.FuncOp) and isinstance(module, ModuleOp)):
+        in_segment = isinstance(op.parent_op(), func.FuncOp | ops.ScanOp)
+        if not (in_segment and isinstance(module, ModuleOp)):
             return
         match op:
             case ops.LoopOp():
                 _check_loop(op, target_of(module))
             case ops.UnrolledOp():
                 _check_unrolled(op, target_of(module))
+            case ops.ScanOp():
+                _check_scan(op)
             case ops.OutputOp():
                 _check_output(op, target_of(module))
                 _check_ports(cast(Block, op.parent))
@@ -68,8 +71,8 @@ def _naming(op: Operation) -> Generator[None]:
 def _require_holds(buffer: Buffer, tensor: nn.Tensor) -> None:
     require(
         len(tensor.shape) == 4
-        and (buffer.space, buffer.extent, buffer.dtype)
-        == (Space.DRAM, extent_of(tensor), tensor.dtype),
+        and (buffer.space, buffer.extent, buffer.dtype, buffer.spacing)
+        == (Space.DRAM, extent_of(tensor), tensor.dtype, 1),
         "expected a dram buffer with the extent and element type of a tensor of rank 4",
     )
 
@@ -107,9 +110,22 @@ def _check_ports(block: Block) -> None:
 
 def _check_inside(op: ops.AllocOp, target: Target) -> None:
     first, buffer = plain(op.channel), buffer_of(op.result)
+    require(op.step is not None or buffer.spacing == 1, "only a time step has a spacing")
     if not op.inside:
-        return require(not first, "only a buffer inside another has a channel")
+        return require(
+            not first and op.step is None, "only a buffer inside another has a channel or a step"
+        )
     outer, owner, beat = buffer_of(op.inside), op.inside.owner, target.dram.beat_bytes
+    if op.step is not None:
+        return require(
+            0 <= plain(op.step) < buffer.spacing
+            and buffer == one_step(outer, buffer.spacing)
+            and outer.extent[0] % buffer.spacing == 0
+            and ops.whole_of(op.inside) is op.inside
+            and not first
+            and op.address is None,
+            "a time step must be one row of each sample, in a buffer that lies in no other",
+        )
     require(
         isinstance(owner, ops.AllocOp) and not (owner.inside or op.address),
         "it has no address, and lies inside a tile.alloc that lies inside no other",
@@ -148,6 +164,25 @@ def _check_unrolled(group: ops.UnrolledOp, target: Target) -> None:
     require(len(group.regions) <= target.cores, f"more regions than {target.name} has cores")
     for region in group.regions:
         _check_tiles(region.ops, TileChecker(target))
+
+
+def _check_scan(scan: ops.ScanOp) -> None:
+    for value, stride in scan.moves.items():
+        first = plain(value.owner.step, -1) if isinstance(value.owner, ops.AllocOp) else -1
+        require(
+            first >= 0 and 0 <= first + (plain(scan.count) - 1) * stride < buffer_of(value).spacing,
+            "each moving buffer must be a time step, and stay inside its sequence",
+        )
+    for op in scan.body.ops:
+        if isinstance(op, ops.LoopOp):
+            is_plain = plain(op.first_core) + plain(op.cores) == 1
+            is_plain &= not (op.bands and plain(op.bands.turn))
+        else:
+            is_plain = isinstance(op, ops.UnrolledOp) and len(op.regions) == 1
+            is_plain &= not any(isinstance(tile, ops.RepeatOp) for tile in op.walk())
+        require(
+            is_plain, "it holds only groups on the first core, which have no turns of their own"
+        )
 
 
 def _check_tiles(tiles: Iterable[Operation], checker: TileChecker) -> None:

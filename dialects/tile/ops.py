@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import TensorType, UnitAttr
-from xdsl.ir import Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.ir import Block, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     irdl_attr_definition,
@@ -148,12 +148,14 @@ class ConstantOp(TileOp):
 class AllocOp(TileOp):
     """A buffer in DRAM or activation SRAM. In a loop, it is a line buffer. It is placed last.
 
-    One `inside` another DRAM buffer has no room of its own: it is some channels, from `channel` on.
+    One `inside` another has no room of its own. It is some channels in DRAM, from `channel` on,
+    or one time `step` of each sample.
     """
 
     name = "tile.alloc"
     inside = opt_operand_def(BufferType)
     channel = prop_def(INTEGER, default_value=integer(0))
+    step = opt_prop_def(INTEGER)
     address = opt_prop_def(INTEGER)
     result = result_def(BufferType)
     traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, LoopOp), OnlyDefines()))
@@ -264,7 +266,7 @@ class LoopOp(_Looping):
     cores = prop_def(INTEGER, default_value=integer(1))
     first_core = prop_def(INTEGER, default_value=integer(0))
     narrow = opt_prop_def(UnitAttr)
-    traits = traits_def(IN_SEGMENT)
+    traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, ScanOp),))
 
     @property
     def bands(self) -> "ForOp | None":
@@ -348,22 +350,17 @@ class UnrolledOp(TileOp):
 
     name = "tile.unrolled"
     cores = var_region_def("single_block")
-    traits = traits_def(IN_SEGMENT, NoTerminator())
+    traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, ScanOp), NoTerminator()))
 
 
-@irdl_op_definition
-class RepeatOp(TileOp):
-    """Runs its tiles `count` times. Each time, the `moving` buffers are `steps` rows further on.
+class Repeating(TileOp):
+    """Base of the kept loops, which stay loops in the binary."""
 
-    It stays a loop in the binary. All engines finish before it, and after each turn.
-    """
-
-    name = "tile.repeat"
     moving = var_operand_def(BufferType)
     count = prop_def(INTEGER)
     steps = prop_def(INTEGERS)
     body = region_def("single_block")
-    traits = traits_def(HasParent(UnrolledOp), NoTerminator())
+    traits = traits_def(NoTerminator())
 
     KEYWORDS: ClassVar[Mapping[str, str]] = {"moving": "moving"}
 
@@ -378,6 +375,37 @@ class RepeatOp(TileOp):
             and all(isinstance(x.owner, AllocOp | InputOp | ConstantOp) for x in self.moving),
             "it needs one step for each moving buffer, which is no view",
         )
+
+
+@irdl_op_definition
+class RepeatOp(Repeating):
+    """Runs its tiles `count` times. Each time, the `moving` buffers are `steps` rows further on.
+
+    It stays a loop in the binary. All engines finish before it, and after each turn.
+    """
+
+    name = "tile.repeat"
+    traits = traits_def(HasParent(UnrolledOp))
+
+
+@irdl_op_definition
+class ScanOp(Repeating):
+    """Runs its groups `count` times, on the first core, as a loop like that of `tile.repeat`.
+
+    Each `moving` buffer is one time step of a sequence, and each time it is `steps` further on.
+    """
+
+    name = "tile.scan"
+    traits = traits_def(IN_SEGMENT)
+
+
+def outside_groups(block: Block) -> list[Operation]:
+    """A segment's ops, with the groups of each scan in its place."""
+    return [x for op in block.ops for x in (op.body.ops if isinstance(op, ScanOp) else [op])]
+
+
+def groups_of(block: Block) -> list[UnrolledOp]:
+    return [op for op in outside_groups(block) if isinstance(op, UnrolledOp)]
 
 
 class LoadOp(TileOp):

@@ -123,7 +123,7 @@ class TileChecker:
             edges = (edge * dtype.bytes % self.target.array.depth for edge in local[2])
             require(not any(edges), "a tile in NC1HWC0 takes whole blocks")
         if buffer.space is Space.DRAM:
-            is_own = isinstance(home.owner, ops.AllocOp)
+            is_own = isinstance(ops.whole_of(home).owner, ops.AllocOp)
             require(is_own or not writes, "inputs and constants are read-only")
             start = local[1][0] * buffer.pixel_bytes + local[2][0] * dtype.bytes
             require(start % self.target.dram.beat_bytes == 0, "in dram, a tile starts on a beat")
@@ -276,9 +276,9 @@ class TileChecker:
             "a lookup, and only a lookup, takes its own table",
         )
         if dense := isinstance(layer, ReshapeLayer):  # its copies run on from row to row
-            _, columns, channels = buffer_of(op.destination).extent
+            _, columns, channels = (buffer := buffer_of(op.destination)).extent
             require(
-                columns <= layer.extent[1] and channels <= layer.extent[2],
+                columns <= layer.extent[1] and channels <= layer.extent[2] and buffer.spacing == 1,
                 "a reshape's buffer has no more columns or channels than its result",
             )
         self._access(op.destination, box, layer.result.dtype, writes=True, dense=dense)

@@ -1,8 +1,9 @@
-"""LSTM, GRU and RNN, unrolled. One product projects the inputs of all steps."""
+"""LSTM, GRU and RNN. One product projects the inputs of all steps, and a scan runs the rest."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ...limits import MAX_STEPS
 from ..formulas import Formula, clamp, compute, sigmoid, tanh
 from ..node import Node
 from ..registry import newer_operator
+from ..scans import run_steps
 from ..values import Value, concatenate, constant, pad, reshape, take, transpose
 from . import elementwise
 from .filters import Filters
@@ -81,6 +83,13 @@ class _Cell:
 
     def gate(self, x: Formula) -> Formula:
         return self.activations[0](self.clipped(x))
+
+    def advance(self, running: Array, drive: Value, states: States) -> tuple[Value, States]:
+        """The output and the next states. Sequences that are not `running` keep theirs."""
+        step = {"LSTM": self.lstm, "GRU": self.gru, "RNN": self.rnn}[self.node.op_type]
+        new = step(drive, *states)
+        kept = [_where(running, *pair) for pair in zip(new, states, strict=True)]
+        return _where(running, new[0], constant(0)), kept
 
     def rnn(self, drive: Value, hidden: Value) -> States:
         return [compute(self.gate, _sum(drive, _product(hidden, self.recurrence[0])))]
@@ -212,6 +221,12 @@ def _where(running: Array, x: Value, otherwise: Value) -> Value:
     return x if running.all() else compute(choose, x, otherwise, mask)
 
 
+def _stretches(lengths: Array, backward: bool) -> list[range]:
+    """The steps in order, cut where a sequence ends."""
+    found = [range(*pair) for pair in pairwise(sorted({0, *lengths.tolist()}))]
+    return [steps[::-1] for steps in found[::-1]] if backward else found
+
+
 def fixed_weights(node: Node) -> bool:
     """The input must not be constant; weights, biases, peepholes and sequence lengths must."""
     given = map(node.optional, (_WEIGHTS, _RECURRENCE, _BIAS, _LENGTHS, _PEEPHOLES))
@@ -246,18 +261,14 @@ def recurrent(node: Node) -> list[Value]:
     sequences: list[Value] = []
     last: list[States] = []
     for index, (cell, drives) in enumerate(_cells(node, reshape(x, (1, *x.shape)), size)):
-        advance = {"LSTM": cell.lstm, "GRU": cell.gru, "RNN": cell.rnn}[node.op_type]
         states = [_first_state(node, k, index, (len(directions), batch, size)) for k in positions]
-        outputs: dict[int, Value] = {}
-        for step in sorted(range(lengths.max()), reverse=directions[index]):
-            new, running = (
-                advance(take(drives, {1: range(step, step + 1)}), *states),
-                step < lengths,
-            )
-            states = [_where(running, *pair) for pair in zip(new, states, strict=True)]
-            outputs[step] = _where(running, new[0], constant(0))
-        sequence = concatenate([outputs[step] for step in sorted(outputs)], 1)
-        sequences.append(pad(sequence, (0, 0, 0, 0), (0, steps - len(outputs), 0, 0)))
+        outputs: list[Value] = []
+        for steps_alike in _stretches(lengths, directions[index]):
+            advance = partial(cell.advance, steps_alike[0] < lengths)
+            made, states = run_steps(advance, drives, steps_alike, states)
+            outputs += made
+        sequence = concatenate(outputs[::-1] if directions[index] else outputs, 1)
+        sequences.append(pad(sequence, (0, 0, 0, 0), (0, steps - lengths.max(), 0, 0)))
         last.append(states)
     # Directions join along the channels, which is how the next layer takes them.
     joined = reshape(concatenate(sequences, 3), (steps, batch, len(directions), size))

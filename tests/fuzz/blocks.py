@@ -149,3 +149,33 @@ def decoded_heads(d, x):
     halved = (*x.shape[:2], *(-(-size // 2) for size in x.shape[2:]))
     levels = [Level(x.name, x.shape, 1), Level(coarse, halved, 2)]
     return d.pick(*HEADS)(d.g, levels[: d.pick(1, 2, 2)], d.pick(1, 3, 20))
+
+
+@way(4, ranks=(3, 4))
+def recurrence(d, x):
+    """Long enough, mostly, to become a scan."""
+    g, kind = d.g, d.pick("LSTM", "GRU", "RNN")
+    rows, channels = prod(x.shape[:-1]), x.shape[-1]
+    batch, size = d.pick(*(n for n in (1, 1, 2, 3, 4) if rows % n == 0)), d.pick(1, 5, 16, 32, 40)
+    if not 4 <= (steps := rows // batch) <= 48:
+        raise Unsuitable
+    direction = d.pick("forward", "forward", "reverse", "bidirectional")
+    count, gates = 1 + (direction == "bidirectional"), {"LSTM": 4, "GRU": 3, "RNN": 1}[kind] * size
+    weights = [d.rng.normal(size=(count, gates, n)) / np.sqrt(n) for n in (channels, size)]
+    lengths = np.int32([steps - d.below(3) for _ in range(batch)]) if d.chance(0.2) else None
+    first = d.rng.uniform(-1, 1, (count, batch, size)) if d.chance(0.3) else None
+    own = {"linear_before_reset": d.below(2)} if kind == "GRU" else {}
+    every, *last = getattr(g, kind)(
+        g.Reshape(x.name, [steps, batch, channels]),
+        *weights,
+        d.rng.normal(size=(count, 2 * gates)) / 4,
+        lengths,
+        first,
+        outputs=2 + (kind == "LSTM"),
+        hidden_size=size,
+        direction=direction,
+        **own,
+    )
+    if d.chance(0.3):
+        return g.Reshape(every, [1, steps, -1])
+    return d.pick(every, d.pick(*last), [every, last[-1]])

@@ -21,6 +21,7 @@ from .pool_reductions import PoolReductions
 from .scale_on_array import ScaleOnArray
 from .split_maps import SplitMaps
 from .trace_moves import TraceMoves
+from .unroll_scans import UnrollScans
 
 OPTIMIZE: tuple[ModulePass, ...] = (
     TraceMoves(),
@@ -46,4 +47,4 @@ OPTIMIZE: tuple[ModulePass, ...] = (
 )
 LEGALIZE: tuple[ModulePass, ...] = (Legalize(), OrderOps(), LabelLayouts())
 
-PASSES = tuple(dict.fromkeys(type(step) for step in (*OPTIMIZE, *LEGALIZE)))
+PASSES = tuple(dict.fromkeys(type(step) for step in (*OPTIMIZE, *LEGALIZE, UnrollScans())))

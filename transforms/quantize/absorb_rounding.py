@@ -66,7 +66,7 @@ def round_in_producer(op: nn.KernelOp, kernel: nn.Map, builder: Builder) -> SSAV
         return None
     if _grid(source) == grid:
         return source
-    if not is_private(source):
+    if not is_private(source) or isinstance(source.owner, nn.ScanningOp):
         return None
     if not isinstance(producer := source.owner, nn.KernelOp):  # an input, which its port rounds
         rounded = replace(nn.Tensor.of(source), quantization=grid)
@@ -85,6 +85,7 @@ def carry_grid(op: nn.KernelOp, kernel: nn.Kernel, builder: Builder) -> SSAValue
     if (
         not keeps_values(kernel)
         or _grid(op.result)
+        or isinstance(kernel, nn.Scanning)
         or (isinstance(kernel, nn.Move) and kernel.fill)
     ):
         return None

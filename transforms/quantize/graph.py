@@ -13,11 +13,13 @@ from ...dialects import nn
 from ...dialects.locations import describe as describe
 from ...dialects.manifest import NpuStep, Port
 from ...dialects.module import manifest_of, segments
+from ...dialects.nn.scans import EXITS, scans_of
 from ...dialects.npu.sections import sections_of
 from ...dialects.windows import PoolKind
 from ...errors import Error
 
 RECIPE = "quantization"  # the section that `nn-quantize` leaves
+Copying = nn.Move | nn.Reshape | nn.Scanning  # the kernels that compute nothing
 
 
 def is_quantized(module: ModuleOp) -> bool:
@@ -46,6 +48,12 @@ def tensors(module: ModuleOp) -> Iterator[SSAValue]:
         yield from (op.result for op in segment_ops(segment))
 
 
+def repeats(module: ModuleOp) -> dict[Operation, int]:
+    """How often each op inside a scan makes its result, in one pass."""
+    scans = (scans_of(segment.body.block) for segment in segments(module))
+    return {op: x.times for found in scans for op, x in found.items() if not isinstance(op, EXITS)}
+
+
 def kernel_of(item: SSAValue | Operation) -> nn.Kernel | None:
     op = item.owner if isinstance(item, SSAValue) else item
     return op.kernel if isinstance(op, nn.KernelOp) else None
@@ -55,7 +63,7 @@ def keeps_values(kernel: nn.Kernel | None) -> bool:
     """Whether each value of the result is one of an operand's, so that a scale carries over."""
     if isinstance(kernel, nn.Pool):
         return kernel.kind is PoolKind.MAX and kernel.rescale.multiplier == 1
-    return isinstance(kernel, nn.Move | nn.Reshape)
+    return isinstance(kernel, Copying)
 
 
 def computing_readers(value: SSAValue) -> list[nn.KernelOp]:
@@ -66,8 +74,8 @@ def computing_readers(value: SSAValue) -> list[nn.KernelOp]:
         for op in dict.fromkeys(use.operation for use in pending.pop().uses):
             if isinstance(op, nn.KernelOp) and op not in found:
                 found.append(op)
-                pending += [op.result] * isinstance(op.kernel, nn.Move | nn.Reshape)
-    return [op for op in found if not isinstance(op.kernel, nn.Move | nn.Reshape)]
+                pending += [op.result] * isinstance(op.kernel, Copying)
+    return [op for op in found if not isinstance(op.kernel, Copying)]
 
 
 def is_join(op: object) -> bool:

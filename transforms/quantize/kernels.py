@@ -50,7 +50,7 @@ def lower_kernel(
         case nn.Move():
             fill = replace(result, gains=result.gains[:1]).encode(np.array(kernel.fill))
             return replace(kernel, fill=float(fill))
-        case nn.Reshape():
+        case nn.Reshape() | nn.Scanning():
             return kernel
         case nn.Custom():
             rescales = (Rescale(side.step, side.zero_point) for side in (*operands, result))

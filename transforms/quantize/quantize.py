@@ -28,7 +28,16 @@ from .encoding import Encoding, calibrated_encodings, given_encodings, named_ten
 from .equalize import equalized
 from .exponentials import TabulateExponentials
 from .fuse_write_back import FuseWriteBack
-from .graph import RECIPE, describe, is_quantized, kernel_of, kernel_ops, results_of, tensor_names
+from .graph import (
+    RECIPE,
+    Copying,
+    describe,
+    is_quantized,
+    kernel_of,
+    kernel_ops,
+    results_of,
+    tensor_names,
+)
 from .kernels import conversion, lower_kernel
 from .narrow_maps import NarrowMaps
 from .recurrence import recurrences
@@ -150,7 +159,7 @@ class Lowering:
     def operand_encodings(self, op: nn.KernelOp) -> list[Encoding]:
         """The forms in which `op` reads its operands."""
         held, result = [self.encodings[x] for x in op.inputs], self.encodings[op.result]
-        if isinstance(op.kernel, nn.Move | nn.Reshape):
+        if isinstance(op.kernel, Copying):
             return [replace(form, dtype=result.dtype, grid=result.grid) for form in held]
         if isinstance(op, nn.FunctionOp) and result.dtype is DType.I8 and held[0].grid:
             return [replace(held[0], dtype=DType.I8)]

@@ -1,6 +1,6 @@
 """Finds what a model carries from one time step to the next, where rounding errors would add up.
 
-Steps follow each other either in the graph, as those of an unrolled LSTM do, or from pass to pass,
+Steps follow each other either in the graph, unrolled or around a scan, or from pass to pass,
 through a state that the model takes and gives back. Both show in the graph's structure.
 """
 
@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.manifest import Signature
 from ...dialects.module import manifest_of, segments
+from ...dialects.nn.scans import ScanNextOp
 from .graph import kernel_ops, npu_steps, results_of
 
 Marks = defaultdict[SSAValue, frozenset[int]]
@@ -29,8 +30,11 @@ def _reached(ops: Sequence[nn.KernelOp], starts: Iterable[Iterable[SSAValue]]) -
     for index, values in enumerate(starts):
         for value in values:
             marks[value] |= {index}
-    for op in ops if marks else ():
+    has_scans = any(isinstance(op, nn.ScanningOp) for op in ops)
+    for op in [*ops] * (1 + has_scans) if marks else ():  # a second round goes on from the states
         marks[op.result] = marks[op.result].union(*(marks[x] for x in _passed_on(op)))
+        if isinstance(op, ScanNextOp):
+            marks[op.carried] |= marks[op.result]
     return marks
 
 

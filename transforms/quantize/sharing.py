@@ -104,6 +104,8 @@ def _links(op: nn.KernelOp, channels: dict[SSAValue, Array]) -> Iterator[Link]:
                 yield _uniform(result)
         case nn.Pool():
             yield result, operands[0]
+        case nn.Scanning():
+            yield from ((result, operand) for operand in operands)
         case nn.Map() if carries_gains(op):
             yield from ((result, operand) for operand in operands)
         case nn.Reshape():

@@ -20,6 +20,7 @@ from ...dialects.module import manifest_of
 from ...dialects.windows import PoolKind
 from ..nn.defer_softmax import weighs_by_exponentials
 from .graph import (
+    Copying,
     computing_readers,
     is_join,
     is_one_input_chain,
@@ -99,7 +100,15 @@ def calibrated_storage(
         if op and op in wide:
             uses[op.inputs[0]] |= Use.WIDE
     for op in ops:
-        if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
+        is_sequence = isinstance(
+            op, nn.scans.ScanOutOp
+        )  # converted step by step, beside other work
+        if (
+            keeps_values(op.kernel)
+            and len(op.inputs) == 1
+            and op.inputs[0] in narrow
+            and not is_sequence
+        ):
             narrow.add(op.result)
     # Gains keep an FP16 tensor's largest values within its range.
     dtypes = _element_types(module, narrow, uses, pinned, loud=1)
@@ -148,7 +157,9 @@ def _element_types(
     requantized = {value for value, use in uses.items() if Use.INTEGER in use}
     wide = float32_tensors(module, narrow, requantized, pinned, SMALL * _batch(module), loud)
     floats = {value: DType.F32 if value in wide else DType.F16 for value in tensors(module)}
-    return floats | dict.fromkeys(narrow, DType.I8)
+    dtypes = floats | dict.fromkeys(narrow, DType.I8)
+    setters = (op for op in kernel_ops(module) if isinstance(op.kernel, nn.scans.ScanNext))
+    return dtypes | {op.result: dtypes[op.inputs[0]] for op in setters}
 
 
 def _batch(module: ModuleOp) -> int:
@@ -183,7 +194,7 @@ def _beside_reductions(ops: list[nn.KernelOp]) -> set[SSAValue]:
     """Rearrangements of what a reduction reads. Rounding one of them would round its source."""
     found: set[SSAValue] = set()
     for op in ops:
-        is_move = isinstance(op.kernel, nn.Move | nn.Reshape)
+        is_move = isinstance(op.kernel, Copying)
         if is_move and any(x in found or feeds_reduction(x) for x in op.inputs):
             found.add(op.result)
     return found
@@ -214,7 +225,7 @@ def _pass_on(op: nn.KernelOp, uses: dict[SSAValue, Use], integer: bool, narrow: 
             asked |= Use.INTEGER  # integer sums do not depend on the tiling
             if kernel.kind is not PoolKind.MAX:
                 asked &= ~Use.WIDE
-        case nn.Move() | nn.Reshape():
+        case nn.Move() | nn.Reshape() | nn.Scanning():
             asked = use | (Use.INTEGER if narrow else Use.PRECISE)
         case nn.Map() if kernel.axis is not None:
             asked |= Use.PRECISE

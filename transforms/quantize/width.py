@@ -18,7 +18,7 @@ from ...dialects.expressions import Primitive, Term
 from ...dialects.module import EXACT, lookups_of, segments
 from ...dialects.windows import PoolKind
 from ..nn.fragile import is_softmax, output_masks
-from .graph import input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
+from .graph import Copying, input_ports, kernel_of, kernel_ops, npu_steps, results_of, tensors
 from .recurrence import declared_states
 
 FP16_LEAST, FP16_MAX = FP16_HOLDS
@@ -147,7 +147,7 @@ def float32_tensors(
                 return value in wide or op.tensor.size <= SMALL
             case nn.Map():
                 return value in wide or is_small or feeds_reduction(value)
-            case nn.Move() | nn.Reshape():
+            case nn.Move() | nn.Reshape() | nn.Scanning():
                 computed = [x for x in op.inputs if not isinstance(kernel_of(x), nn.Constant)]
                 merged = any if value in wide else all
                 return has_huge_constant(op) or merged(x in found for x in computed)
@@ -174,7 +174,7 @@ def _takes_float32(op: nn.KernelOp) -> bool:
 
 
 def _is_move(op: nn.KernelOp) -> bool:
-    return isinstance(op.kernel, nn.Move | nn.Reshape)
+    return isinstance(op.kernel, Copying)
 
 
 def _is_pool(op: nn.KernelOp) -> bool:

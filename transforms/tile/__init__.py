@@ -2,7 +2,9 @@
 
 from .address_heads import AddressHeadsPass
 from .allocate import AllocatePass
+from .cut_scans import CutScansPass
 from .group import TO_TILE, GroupPass
+from .house_scans import HouseScansPass
 from .lower import TO_NPU, LowerPass
 from .plan import PlanAndGroupPass, PlanPass
 from .selection import Tile, selects
@@ -13,9 +15,11 @@ from .subsample import SubsamplePass
 from .unroll import UnrollPass
 
 PASSES = (
+    CutScansPass,
     AddressHeadsPass,
     SplitPoolsPass,
     SubsamplePass,
+    HouseScansPass,
     StackJoinsPass,
     SplitJoinsPass,
     PlanPass,

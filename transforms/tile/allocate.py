@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -26,9 +27,10 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
     """The first and last group that uses each buffer.
 
     Other cores may be ahead, so a DRAM buffer lives until they next work together with its user.
+    One that outlasts a turn of a scan lives through all the scan's groups.
     """
     lives: dict[SSAValue, tuple[int, int]] = {}
-    groups = [op for op in block.ops if isinstance(op, ops.UnrolledOp)]
+    groups = ops.groups_of(block)
     shared = [number for number, group in enumerate(groups) if len(group.regions) > 1]
     next_shared = dict(pairwise([*shared, len(groups)]))
     for number, group in enumerate(groups):
@@ -38,6 +40,13 @@ def _lifetimes(block: Block) -> dict[SSAValue, tuple[int, int]]:
             first, last = lives.get(value, (number, number))
             in_dram = buffer_of(value).space is Space.DRAM
             lives[value] = first, max(last, next_shared.get(number, number) if in_dram else number)
+    for scan in (op for op in block.ops if isinstance(op, ops.ScanOp) and op.body.ops):
+        start = groups.index(cast(ops.UnrolledOp, scan.body.block.first_op))
+        end, moving = start + len(scan.body.ops) - 1, set(map(ops.whole_of, scan.moving))
+        for value, (first, last) in lives.items():
+            is_met, is_within = first <= end and start <= last, start <= first <= last <= end
+            if is_met and (value in moving or not is_within):
+                lives[value] = min(first, start), max(last, end)
     return lives
 
 
@@ -57,7 +66,7 @@ def _allocs_in(block: Block, space: Space) -> list[ops.AllocOp]:
 def _allocate(segment: func.FuncOp, target: Target) -> None:
     block, beat = segment.body.block, target.dram.beat_bytes
     lives = _lifetimes(block)
-    if any(isinstance(op, ops.LoopOp) for op in block.ops):
+    if any(isinstance(op, ops.LoopOp) for op in ops.outside_groups(block)):
         raise Error("tile-allocate needs unrolled loops; run tile-unroll first")
     for space in (Space.ACT, Space.DRAM):
         allocs = _allocs_in(block, space)
@@ -74,7 +83,7 @@ def _allocate(segment: func.FuncOp, target: Target) -> None:
             else:
                 addresses = pack(requests, 1 << target.dram.address_bits)
         except NoRoom as full:
-            group = [op for op in block.ops if isinstance(op, ops.UnrolledOp)][max(full.group, 0) :]
+            group = ops.groups_of(block)[max(full.group, 0) :]
             cause = f"the buffers of its group do not fit the {space} memory of {target.name}"
             raise refusal((*group, segment)[0], cause) from None
         for op, address in zip(allocs, addresses, strict=True):

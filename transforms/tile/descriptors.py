@@ -25,7 +25,7 @@ def _groups_and_edge_bytes(block: Block) -> tuple[dict[SSAValue, int], Counter[S
     edges = {*edges, *(x for op in block.ops if isinstance(op, ops.OutputOp) for x in op.operands)}
     groups, edge_bytes = dict[SSAValue, int](), Counter[SSAValue]()
     edge_users = {use.operation for value in edges for use in value.uses}
-    for number, group in enumerate(op for op in block.ops if isinstance(op, ops.UnrolledOp)):
+    for number, group in enumerate(ops.groups_of(block)):
         for op in ops.tiles_in(*group.regions):
             # A product's load names its layer before these do.
             if (

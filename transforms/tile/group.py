@@ -18,6 +18,7 @@ from ...dialects.arithmetic import DType
 from ...dialects.locations import refusal
 from ...dialects.module import segments, target_of
 from ...dialects.nn.rewriting import PLANNED
+from ...dialects.nn.scans import ScanInOp, gather, phases
 from ...dialects.syntax import integer, integers
 from ...dialects.tile import ops
 from ...dialects.tile.boxes import extent_of, whole
@@ -26,6 +27,7 @@ from ...dialects.tile.schedule import SCHEDULE, Dataflow, Loop, Schedule, schedu
 from ...dialects.tile.unrolling import step_layer
 from ...targets import Target
 from ..conversion import Patterns, require_lowered
+from .sequences import Sequences
 
 Step = ops.CopyOp | ops.ComputeOp
 
@@ -35,12 +37,21 @@ def awaits_tiling(segment: func.FuncOp) -> bool:
 
 
 def layer_ops(segment: func.FuncOp) -> list[nn.KernelOp]:
-    """The ops that compute. Dead ones are erased."""
+    """The ops that compute. Dead ones are erased, and those of each scan are put together."""
     for op in reversed(list(segment.body.ops)):
         if isinstance(op, nn.KernelOp) and is_trivially_dead(op):
             Rewriter.erase_op(op)
+    gather(segment.body.block)
     found = (op for op in segment.body.ops if isinstance(op, nn.KernelOp))
-    return [op for op in found if not isinstance(op, nn.ConstantOp | nn.StackOp)]
+    return [op for op in found if not isinstance(op, nn.ConstantOp | nn.StackOp | nn.ScanningOp)]
+
+
+def tensors_of(segment: func.FuncOp, layers: list[nn.KernelOp]) -> list[SSAValue]:
+    """The results of the layers, and then all else that they may read."""
+    ops = list(segment.body.ops)
+    data = (op for op in ops if isinstance(op, nn.ConstantOp) and not op.is_parameter)
+    others = (*data, *channel_stacks(segment), *(op for op in ops if isinstance(op, nn.ScanningOp)))
+    return [*(op.result for op in layers), *segment.args, *(op.result for op in others)]
 
 
 def stored_parts(result: SSAValue) -> list[SSAValue]:
@@ -69,21 +80,16 @@ class Tiling:
 
     def __init__(self, segment: func.FuncOp, target: Target) -> None:
         self.target, self.homes = target, dict[SSAValue, SSAValue]()
-        self.placed: dict[SSAValue, SSAValue] = {}  # the homes of the parts of stacks
+        self.placed: dict[SSAValue, SSAValue] = {}  # homes in stacks and sequences, still empty
         layers = layer_ops(segment)
         self.schedules = {op: schedule_of(op) for op in layers}
         self.inputs = {op: tuple(op.inputs) for op in layers}
-        data = (
-            op for op in segment.body.ops if isinstance(op, nn.ConstantOp) and not op.is_parameter
-        )
-        tensors: list[SSAValue] = [
-            *(op.result for op in layers),
-            *segment.args,
-            *(op.result for op in (*data, *channel_stacks(segment))),
-        ]
-        self.rank = {value: number for number, value in enumerate(tensors)}
+        self.rank = {value: number for number, value in enumerate(tensors_of(segment, layers))}
         self.groups: dict[Operation, Group] = {}
-        for _, members in groupby(layers, lambda op: self.schedules[op].group):
+        self.loops: list[Operation] = []  # of the current phase
+        self.phases = phases(segment.body.block)
+        phase = {op: number for number, each in enumerate(self.phases) for op in each.ops}
+        for _, members in groupby(layers, lambda op: (phase[op], self.schedules[op].group)):
             group = Group(list(members))
             self.groups |= dict.fromkeys(group.members, group)
 
@@ -116,6 +122,8 @@ class Tiling:
         return None
 
     def result_buffer(self, group: Group, op: nn.KernelOp) -> SSAValue | None:
+        if self.schedules[op].resident and (home := self.placed.pop(op.result, None)):
+            group.lines[op.result] = home
         if op.result not in group.lines and (
             found := self.line(group, op.result, self.schedules[op].buffer)
         ):
@@ -176,7 +184,9 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
 
     destination = tiling.result_buffer(group, op)
     if schedule.resident and destination:
-        tiling.homes[op.result] = rewriter.insert(cast(Operation, destination.owner)).results[0]
+        tiling.homes[op.result] = destination
+        if not destination.owner.parent:
+            rewriter.insert(cast(Operation, destination.owner))
     elif schedule.store or not destination:
         home = tiling.placed.pop(op.result, None)
         home = home or rewriter.insert(ops.AllocOp.of(result=tiling.in_dram(op.result))).result
@@ -197,7 +207,7 @@ def lower_layer(op: nn.KernelOp, rewriter: PatternRewriter, tiling: Tiling) -> N
     )
     group.work.append(step(work))
     if op is group.members[-1]:
-        rewriter.insert(_loop(group, loop, tiling.target))
+        tiling.loops.append(rewriter.insert(_loop(group, loop, tiling.target)))
 
 
 @TO_TILE.of(func.ReturnOp)
@@ -280,26 +290,39 @@ class GroupPass(ModulePass):
     """Lowers `nn` ops to `tile` as their schedules say, by one pattern for each op.
 
     It decides nothing. Each op moves into a `tile.layer`, and each group becomes a `tile.loop`.
+    The groups of a scan stand in a `tile.scan`.
     """
 
     name = "nn-lower"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for segment in filter(awaits_tiling, segments(op)):
-            block, tiling = segment.body.block, Tiling(segment, target_of(op))
-            segment.attributes.pop(PLANNED, None)
-            inputs = [ops.InputOp.of(x, result=tiling.in_dram(x)) for x in block.args]
-            tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
-            stacks = [each for each in block.ops if isinstance(each, nn.StackOp)]
-            body = [each for each in block.ops if not isinstance(each, nn.StackOp)]
-            allocs = [x for stack in channel_stacks(segment) for x in tiling.place_stack(stack)]
-            block.insert_ops_before([*inputs, *allocs], body[0])
-            for each in body:  # one that is left would be blamed on its readers
-                TO_TILE.apply([each], tiling)
-                require_lowered([each] * (each.parent is block), self.name, _is_tile)
-            for stack in reversed(stacks):
-                Rewriter.erase_op(stack)
-            require_lowered(block.ops, self.name, _is_tile)
+            self._lower(segment, target_of(op))
+
+    def _lower(self, segment: func.FuncOp, target: Target) -> None:
+        block, tiling = segment.body.block, Tiling(segment, target)
+        segment.attributes.pop(PLANNED, None)
+        inputs = [ops.InputOp.of(x, result=tiling.in_dram(x)) for x in block.args]
+        tiling.homes |= {x: buffer.result for x, buffer in zip(block.args, inputs, strict=True)}
+        places = [op for op in block.ops if isinstance(op, nn.StackOp | nn.ScanningOp)]
+        allocs = [x for stack in channel_stacks(segment) for x in tiling.place_stack(stack)]
+        block.insert_ops_before([*inputs, *allocs], cast(Operation, block.first_op))
+        sequences = Sequences(block, target, tiling.homes, tiling.placed)
+        for op in places:
+            sequences.reserve(op)
+        for members, times in tiling.phases:
+            tiling.loops.clear()
+            for op in members:
+                if isinstance(op, ScanInOp):
+                    sequences.enter(op)
+                elif not isinstance(op, nn.StackOp | nn.ScanningOp):
+                    TO_TILE.apply([op], tiling)  # one that is left would be blamed on its readers
+                    require_lowered([op] * (op.parent is block), self.name, _is_tile)
+            if times and tiling.loops:
+                sequences.scan(tiling.loops, times)
+        for op in reversed(places):
+            Rewriter.erase_op(op)
+        require_lowered(block.ops, self.name, _is_tile)
 
 
 def _is_tile(op: Operation) -> bool:

@@ -117,15 +117,20 @@ def lower_compute(op: ops.ComputeOp, rewriter: PatternRewriter, memory: MemoryMa
 
 @TO_NPU.of(ops.RepeatOp)
 def lower_repeat(op: ops.RepeatOp, rewriter: PatternRewriter, memory: MemoryMap) -> None:
+    _replace(op, rewriter, _kept_loop(op, [op.body], memory))
+
+
+def _kept_loop(op: ops.Repeating, tiles: Iterable[Region], memory: MemoryMap) -> list[npu.Item]:
     """Buffers that move by as many bytes share a register."""
     target, steps = memory.target, dict[SSAValue, int]()
     for value, rows in op.moves.items():
-        step, window = rows * buffer_of(value).strides(target)[0], memory.place(value).base.window
+        moved = ops.whole_of(value) if isinstance(op, ops.ScanOp) else value
+        step, window = rows * buffer_of(moved).strides(target)[0], memory.place(value).base.window
         if step := step % window[1] if window else step:
             steps[value] = step
     registers = {step: register for register, step in enumerate(dict.fromkeys(steps.values()), 1)}
     memory.move_with({value: registers[step] for value, step in steps.items()})
-    body = [x.instruction for x in _lowered(op.body, memory)]
+    body = [x.instruction for region in tiles for x in _lowered(region, memory)]
     memory.move_with({})
     adds = tuple(npu.Add(register, step) for step, register in registers.items())
     items, count = joined([Stretch(body, plain(op.count), adds)]), plain(op.count)
@@ -136,8 +141,8 @@ def lower_repeat(op: ops.RepeatOp, rewriter: PatternRewriter, memory: MemoryMap)
         or count == 1
         or target.errata.dma_drops_last_beat  # its way round needs SRAM that is free in that turn
     ):
-        items = [part for _, bundle in unrolled(items) for part in bundle.slots]
-    _replace(op, rewriter, items)
+        return [part for _, bundle in unrolled(items) for part in bundle.slots]
+    return items
 
 
 def _lowered(tiles: Region, memory: MemoryMap) -> list[npu.InstructionOp]:
@@ -158,12 +163,17 @@ def _program(segment: func.FuncOp, memory: MemoryMap) -> npu.ProgramOp:
     count = max([1, *(len(group.regions) for group in memory.groups)])
     cores: list[list[Operation]] = [[] for _ in range(count)]
     exchange = Exchange()
-    for group in track(memory.groups, "Lowering"):
+    groups = [op for op in segment.body.ops if isinstance(op, ops.UnrolledOp | ops.ScanOp)]
+    for group in track(groups, "Lowering"):
         meet = len(cores) > 1 and exchange.needs_barrier(map(memory.dram_uses, group.regions))
         for core in cores if meet else ():
             core.append(npu.op_for(npu.FULL_BARRIER))
-        for core, region in zip(cores, group.regions, strict=False):
-            core += _lowered(region, memory)
+        if isinstance(group, ops.ScanOp):
+            items = _kept_loop(group, [each.regions[0] for each in group.body.ops], memory)
+            cores[0] += map(npu.op_for, items)
+        else:
+            for core, region in zip(cores, group.regions, strict=False):
+                core += _lowered(region, memory)
     program = npu.ProgramOp.holding(map(_core, cores))
     program.header = memory.header(segment.sym_name.data)
     program.attributes = dict(segment.attributes)
@@ -186,7 +196,7 @@ class LowerPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         manifest = stored_manifest(op)
         for segment in segments(op):
-            require_lowered(segment.body.ops, self.name, _is_unrolled)
+            require_lowered(ops.outside_groups(segment.body.block), self.name, _is_unrolled)
             Rewriter.replace_op(
                 segment, _program(segment, MemoryMap(segment.body.block, target_of(op)))
             )

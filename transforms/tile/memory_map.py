@@ -85,7 +85,7 @@ class MemoryMap:
             if isinstance(op, ops.LayerOp)
         }
         self.numbers = {value: number for number, value in enumerate(self.layers)}
-        self.groups = [op for op in block.ops if isinstance(op, ops.UnrolledOp)]
+        self.groups = ops.groups_of(block)
         self._descriptors = describe_layers(block, self.layers)
         self._constants, self._input, self._output = (
             _Region(memory, target.dram.beat_bytes)
@@ -100,8 +100,8 @@ class MemoryMap:
             self._place(op)
         for op in block.ops:  # last, since a result is placed at its `tile.output`
             if isinstance(op, ops.AllocOp) and op.inside:
-                start = self.place(op.inside).at((0, 0, plain(op.channel)))
-                self._places[op.result] = Place(buffer_of(op.result), start)
+                start = self.place(op.inside).at((plain(op.step, 0), 0, plain(op.channel)))
+                self._places[op.result] = Place.of(target, buffer_of(op.result), start)
         self._add_weights()
         self.needless_loads = set(self._needless_loads())
 
@@ -169,19 +169,27 @@ class MemoryMap:
         numbers: dict[Hashable, int] = {}
         start, capacity = self._rings[0]
         held = np.zeros((self.target.cores, capacity), np.int32)  # for each byte, a load's number
+
+        def landing(op: ops.WeightsOp, ring: Array) -> tuple[int, list[Array]]:
+            first, size = plain(op.address) - start, buffer_of(op.result).size(self.target)
+            number = numbers.setdefault(
+                op if op.source else (self.stored(op), first), len(numbers) + 1
+            )
+            return number, [ring[first : first + size], ring[: max(first + size - capacity, 0)]]
+
         for group in self.groups:
+            if isinstance(scan := group.parent_op(), ops.ScanOp) and not group.prev_op:
+                # A later turn starts with what the last has left.
+                for op in (op for op in scan.walk() if isinstance(op, ops.WeightsOp)):
+                    number, spans = landing(op, held[0])
+                    for span in spans:
+                        span[span != number] = 0
             for ring, region in zip(held, group.regions, strict=False):
                 for op in region.ops:
                     if isinstance(op, ops.RepeatOp):
                         ring[:] = 0
                     elif isinstance(op, ops.WeightsOp):
-                        first, size = (
-                            plain(op.address) - start,
-                            buffer_of(op.result).size(self.target),
-                        )
-                        load = op if op.source else (self.stored(op), first)
-                        number = numbers.setdefault(load, len(numbers) + 1)
-                        spans = ring[first : first + size], ring[: max(first + size - capacity, 0)]
+                        number, spans = landing(op, ring)
                         if all((span == number).all() for span in spans):
                             yield op
                         for span in spans:
@@ -228,9 +236,14 @@ class MemoryMap:
         for op in tiles.walk():
             written = op.destination if isinstance(op, ops.CopyOp | ops.WriteBackOp) else None
             for value in (value for value in op.operands if value not in self.layers):
-                if (buffer := buffer_of(value)).space is Space.DRAM:
-                    memory, start = self.place(value).base[:2]
-                    uses.add(Use(memory, start, start + buffer.size(self.target), value is written))
+                if buffer_of(value).space is Space.DRAM:
+                    # A time step may move through all of its sequence.
+                    home = ops.whole_of(value) if buffer_of(value).spacing > 1 else value
+                    (memory, start), size = (
+                        self.place(home).base[:2],
+                        buffer_of(home).size(self.target),
+                    )
+                    uses.add(Use(memory, start, start + size, value is written))
         return uses
 
     def header(self, name: str) -> npu.Header:

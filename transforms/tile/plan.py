@@ -1,11 +1,11 @@
 """Writes a schedule on each `nn` op."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import VerifyException
 
@@ -13,21 +13,24 @@ from ...dialects import nn
 from ...dialects.locations import describe, refusal
 from ...dialects.module import segments, target_of
 from ...dialects.nn.rewriting import PLANNED
+from ...dialects.nn.scans import ScanOutOp, phases
 from ...dialects.tile.layers import Layer, layer_for
 from ...dialects.tile.schedule import SCHEDULE, Dataflow, Schedule, ScheduleAttr, schedule_of
 from ...dialects.verification import verify
 from ...errors import Error
+from ...targets import Target
 from ..conversion import require_lowered
-from .group import GroupPass, awaits_tiling, channel_stacks, layer_ops, stored_parts
+from .group import GroupPass, awaits_tiling, channel_stacks, layer_ops, stored_parts, tensors_of
 from .planning.explain import explained
 from .planning.graph import OBJECTIVES, Graph, Options
 from .planning.model import Model
 from .planning.pinned import check_fields
+from .planning.scans import on_chip, with_scans
 from .planning.search import plan
 from .selection import SELECTIONS
 
 
-def _layer(op: nn.KernelOp) -> Layer:
+def checked_layer(op: nn.KernelOp) -> Layer:
     if not isinstance(op, nn.ProductOp) and type(op) not in SELECTIONS:
         way_out = (
             "compile its layer in INT8" if isinstance(op, nn.FunctionOp) else "lower it to nn ops"
@@ -40,20 +43,14 @@ def _layer(op: nn.KernelOp) -> Layer:
 
 
 def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
-    block = segment.body.block
-    constants = (op for op in block.ops if isinstance(op, nn.ConstantOp) and not op.is_parameter)
-    stacks = channel_stacks(segment)
-    values: list[SSAValue] = [
-        *(op.result for op in ops),
-        *block.args,
-        *(op.result for op in (*constants, *stacks)),
-    ]
+    block, stacks = segment.body.block, channel_stacks(segment)
+    values = tensors_of(segment, ops)
     numbers = {value: number for number, value in enumerate(values)}
     results = [numbers[x] for value in list(block.ops)[-1].operands for x in stored_parts(value)]
     parts = [(numbers.get(x, -1), numbers[op.result]) for op in stacks for x in op.inputs]
     whole = {stack for _, stack in parts}
     graph = Graph(
-        layers=tuple(map(_layer, ops)),
+        layers=tuple(map(checked_layer, ops)),
         inputs=tuple(tuple(numbers[value] for value in op.inputs) for op in ops),
         tensors=tuple(map(nn.Tensor.of, values)),
         results=tuple(x for x in results if x not in whole) + tuple(x for x, _ in parts),
@@ -61,11 +58,12 @@ def _graph(segment: func.FuncOp, ops: list[nn.KernelOp]) -> Graph:
         pins=tuple(map(schedule_of, ops)),
         stacks=dict(parts),
     )
-    made = {number for number in graph.results if 0 <= number < len(ops)}
+    sequences = {numbers[op.result] for op in block.ops if isinstance(op, ScanOutOp)}
+    made = {number for number in graph.results if 0 <= number < len(ops) or number in sequences}
     if any(len(t.shape) != 4 for t in graph.tensors) or not 0 < len(made) == len(graph.results):
         raise Error(f"segment {segment.sym_name.data!r} is not in device form; legalize it first")
     check_fields(graph)
-    return graph
+    return with_scans(graph, phases(block), numbers)
 
 
 @dataclass(frozen=True)
@@ -100,15 +98,24 @@ class PlanPass(ModulePass, Options):
                 segment.body.ops, self.name, lambda op: isinstance(op, nn.KernelOp | func.ReturnOp)
             )
             ops = layer_ops(segment)
-            model = Model(_graph(segment, ops), target_of(op), self)
-            for layer, schedule in zip(ops, explained(model, plan(model)), strict=True):
+            graph = _graph(segment, ops)
+            for layer, schedule in zip(ops, self._schedules(graph, target_of(op)), strict=True):
                 layer.attributes[SCHEDULE] = ScheduleAttr(schedule)
             segment.attributes[PLANNED] = UnitAttr()
-            is_pinned |= any(pin != Schedule() for pin in model.graph.pins)
+            is_pinned |= any(pin != Schedule() for pin in graph.pins)
         if is_pinned:  # the rules of `tile` say what the machine allows
             trial = op.clone()
             GroupPass().apply(ctx, trial)
             verify(trial, "its schedule cannot be kept: ")
+
+    def _schedules(self, graph: Graph, target: Target) -> list[Schedule]:
+        """If homes in SRAM leave some layer no room, they go to DRAM."""
+        if self.residency or any(pin.resident for pin in graph.pins):
+            with suppress(Error) if graph.homes else nullcontext():
+                model = Model(on_chip(graph, target), target, self)
+                return explained(model, plan(model))
+        model = Model(graph, target, self)
+        return explained(model, plan(model))
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,10 @@ class Place(NamedTuple):
         memory, address, strides, window, register = self.base
         (row, column, channel), (top, left, first) = position, self.origin
         offset = self.distance((0, column - left, channel - first))
-        size = window[1] if window else self.buffer.extent[0] * strides[0]
-        offset = (offset + (row - top) * strides[0]) % size
-        window = (address, size) if memory is npu.Memory.ACT else None
-        return Operand(memory, address + offset, strides, window, register)
+        start, size = window or (address, self.buffer.extent[0] * strides[0])
+        offset = (address - start + offset + (row - top) * strides[0]) % size
+        window = (start, size) if memory is npu.Memory.ACT else None
+        return Operand(memory, start + offset, strides, window, register)
 
     def tile(self, box: Box) -> Operand:
         return self.at(corner_of(box))

@@ -42,7 +42,8 @@ def _is_free(value: SSAValue) -> bool:
     op = producer(value, nn.Kernel)
     if not op or isinstance(op, nn.ConstantOp | nn.StackOp) or SCHEDULE in op.attributes:
         return False
-    is_placed = any(isinstance(user, func.ReturnOp | nn.StackOp) for user in users(value))
+    is_placed = any(isinstance(x, func.ReturnOp | nn.StackOp | nn.ScanningOp) for x in users(value))
+    is_placed |= isinstance(op, nn.ScanningOp) and not isinstance(op, nn.scans.ScanOutOp)
     return len(op.tensor.shape) == 4 and not is_placed
 
 
@@ -104,7 +105,7 @@ class StackChannels(RewritePattern):
             return
         item, beat = op.tensor.dtype.bytes, self.target.dram.beat_bytes
         cuts = [start for start in part_starts(op, 3)[1:] if start * item % beat == 0]
-        if not cuts or any(isinstance(user, nn.StackOp) for user in users(op.result)):
+        if not cuts or any(isinstance(x, nn.StackOp | nn.ScanningOp) for x in users(op.result)):
             return
         build, parts = Builder(rewriter), list[SSAValue]()
         for part in cut_join(op, 3, cuts, build):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.module import segments, target_of
 from ...dialects.tile import ops
@@ -34,4 +34,8 @@ class UnrollPass(ModulePass):
                 unrolled = unroll(loop, target, rings)
                 unrolled.location = loop.location
                 buffers = [child for child in loop.body.ops if isinstance(child, ops.AllocOp)]
-                Rewriter.replace_op(loop, [*map(loop.body.block.detach_op, buffers), unrolled])
+                before = InsertPoint.before(
+                    segment.body.block.find_ancestor_op_in_block(loop) or loop
+                )
+                Rewriter.insert_op([*map(loop.body.block.detach_op, buffers)], before)
+                Rewriter.replace_op(loop, unrolled)

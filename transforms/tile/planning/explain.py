@@ -27,6 +27,7 @@ def _why_not_fused(model: Model, first: int, reader: int) -> str:
 def explained(model: Model, groups: list[Group]) -> list[Schedule]:
     """Each layer's schedule, with its group and its notes."""
     graph = model.graph
+    in_scans = {tensor for home in graph.homes for tensor in home.tensors}
     notes: list[list[str]] = [[] for _ in graph.layers]
     for group in groups:
         step, (first, last, *_), sketch = group.step, group.step.span, group.step.choice.sketch
@@ -36,7 +37,7 @@ def explained(model: Model, groups: list[Group]) -> list[Schedule]:
                 notes[index].append(f"{schedule.fold} pixels share the lanes")
         if sketch.dataflow is not Dataflow.WEIGHT:
             notes[first].append(f"{sketch.dataflow}-stationary")
-        for tensor in step.stores - step.resident - set(graph.results):
+        for tensor in step.stores - step.resident - set(graph.results) - in_scans:
             reader, operand = next(r for r in graph.readers[tensor] if r[0] > last)
             if graph.is_weights(reader, operand):
                 reason = "it is the second operand of a matrix product"

@@ -92,6 +92,7 @@ class Layouts:
         writers = graph.layers[tensor : tensor + 1]  # none, for an argument or a constant
         if (
             not self.enabled
+            or any(tensor in home.tensors for home in graph.homes)
             or not any(conv.is_channelwise for conv in convs)
             or any(isinstance(writer, ReshapeLayer) for writer in writers)
         ):

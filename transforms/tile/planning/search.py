@@ -88,6 +88,8 @@ class _Search:
         self.blueprint = cache(partial(work_out, model))
 
     def _resident_bytes(self, tensor: int) -> int:
+        if any(tensor in home.tensors and tensor != home.whole for home in self.graph.on_chip):
+            return 0
         return self.model.room_for(self.model.resident_buffer(tensor))
 
     def _held(self, resident: frozenset[int]) -> int:
@@ -131,9 +133,10 @@ class _Search:
     def _keepings(self, first: int, last: int) -> list[frozenset[int]]:
         """The sets of a group's outputs that are worth trying to keep in SRAM."""
         graph = self.graph
-        pinned = frozenset(t for t in range(first, last + 1) if graph.pins[t].resident)
-        for tensor in sorted(pinned):
-            if tensor in graph.needs_dram or graph.last_read[tensor] <= last:
+        housed = graph.housed(first, last)
+        pinned = housed.union(t for t in range(first, last + 1) if graph.pins[t].resident)
+        for tensor in sorted(pinned - housed):
+            if tensor in graph.has_home or graph.last_read[tensor] <= last:
                 raise Error(
                     f"{graph.names[tensor]}: only a result that later layers read can be resident"
                 )
@@ -143,7 +146,7 @@ class _Search:
             t
             for t in range(first, last + 1)
             if graph.last_read[t] > last
-            and t not in graph.needs_dram
+            and t not in graph.has_home
             and self.options.residency
             and self.resident_bytes(t) < self.capacity
         ]
@@ -176,7 +179,8 @@ class _Search:
 
         A state may hold a result of each time step. Only its size and its part in the group count.
         """
-        span, cores = self.spans.of(first, last), self.model.target.cores
+        span = self.spans.of(first, last)
+        cores = 1 if self.graph.in_scan(first) else self.model.target.cores
         keepings, before = (
             [(x, self.held(x), span.in_original(x)) for x in sets]
             for sets in (self.keepings(first, last), states)
@@ -190,7 +194,7 @@ class _Search:
 
     def shortest_path(self) -> list[Step]:
         """`best[n]` has the cheapest way to each state that the first `n` layers can leave."""
-        count, last_read = len(self.graph.layers), self.graph.last_read
+        count, last_read, housed = len(self.graph.layers), self.graph.last_read, self.graph.housed()
         best = [dict[State, _Way]() for _ in range(count + 1)]
         best[0][frozenset()], furthest = _Way(0, frozenset()), 0
         for first in track(range(count), "Planning"):
@@ -205,7 +209,7 @@ class _Search:
                     self.margins[first, last],
                 )
                 for state, keeping, choice in self.steps(first, last, tuple(ways), margin):
-                    cost, after = ways[state].cost + choice.cost, staying[state] | keeping
+                    cost, after = ways[state].cost + choice.cost, staying[state] | keeping - housed
                     if after not in reached or cost < reached[after].cost:
                         reached[after] = _Way(cost, state, Step(span, state | keeping, choice))
                         furthest = max(furthest, last + 1)
@@ -235,7 +239,8 @@ class _Search:
         for number, step in enumerate(path):
             core = next((core for core, start in free_from.items() if start <= number), None)
             cost, sketch, resident, _ = step.choice
-            if core and not (sketch.is_pinned or resident & {*sketch.loads, *sketch.stores}):
+            stays = sketch.is_pinned or self.graph.in_scan(step.span.first)
+            if core and not (stays or resident & {*sketch.loads, *sketch.stores}):
                 shadow = list(
                     takewhile(partial(self._runs_beside, step.stores), path[number + 1 :])
                 )
@@ -263,6 +268,7 @@ class _Search:
             if sum(sizes) + self.held(step.resident) > self.capacity:
                 over[number] = sum(sizes) - step.choice.sram_needed
         requests += [Request(self.resident_bytes(t), n[0], n[-1]) for t, n in lives.items()]
+        requests = [request for request in requests if request.size]
         try:
             if not over:
                 pack(requests, self.capacity, both_ends=True)

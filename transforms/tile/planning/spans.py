@@ -58,6 +58,7 @@ class Spans:
             tuple([self._tensors[tensor] for tensor in tensors]),
             tuple([places[tensor] for tensor in chain(*graph.inputs[layers])]),
             tuple([reader > last for reader in graph.last_read[layers]]),
+            graph.in_scan(first),
         )
 
     def _span(self, first: int, last: int) -> Span:

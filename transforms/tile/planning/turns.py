@@ -29,6 +29,8 @@ def choose_turns(
     """The rows of the first turn and of the others; both are 0 if no loop pays."""
     if pinned := model.graph.pins[sketch.first].loop:
         return pinned.lead, pinned.turn
+    if model.graph.in_scan(sketch.first):  # loops do not nest
+        return 0, 0
     if model.options.turn > 0:
         return 0, model.options.turn
     # A band that the end of a turn cuts short would load all its weights once more.
