@@ -4,16 +4,13 @@ import os
 import signal
 
 
-def _prepare() -> None:
+def _end_on_interrupt() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from .deferred_methods import defer_dataclass_methods
-
-    defer_dataclass_methods()
 
 
 def npuc() -> int:
-    _prepare()
+    _end_on_interrupt()
     # By default, the threads of NumPy's BLAS spin on every core for 2**26 cycles after a product.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Once glibc has freed so large a block, it keeps those of arrays, and faults in fewer pages.
@@ -24,7 +21,7 @@ def npuc() -> int:
 
 
 def npu_opt() -> int:
-    _prepare()
+    _end_on_interrupt()
     from .opt import main
 
     return main()
