@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from .. import plugins
@@ -77,6 +78,10 @@ class Edge(Backend):
         )
 
     def cost(self, op: nn.KernelOp, dtype: DType) -> float:
+        scan = nn.scans.scans_of(cast(Block, op.parent)).get(op)
+        return self._cycles(op, dtype) * (scan.times if scan else 1)
+
+    def _cycles(self, op: nn.KernelOp, dtype: DType) -> float:
         """Its cycles on the array or, if they take longer, those of its weights on the bus."""
         target = target_of(cast(ModuleOp, op.get_toplevel_object()))
         kernel, (*pixels, channels) = op.kernel, op.tensor.shape

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import npu
-from ..dialects.module import segments, target_of
+from ..dialects.module import target_of
 from ..dialects.tile.schedule import schedule_of
 from ..progress import track
 from ..targets.energy import energy_pj
+from ..transforms.quantize.graph import kernel_ops, repeats
 from ..transforms.tile.planning.model import TUNINGS
 from .pipelines import Optimizations, plan, run_passes, to_machine
 
@@ -44,8 +45,8 @@ def simulated_cycles(module: ModuleOp, chosen: Optimizations) -> int:
 def estimated_cycles(module: ModuleOp) -> int:
     """The planner's own figure, which takes a small part of the time of a compile."""
     run_passes(planned := module.clone(), plan())
-    loops = (schedule_of(op).loop for segment in segments(planned) for op in segment.body.ops)
-    return sum(loop.estimate for loop in loops if loop)
+    loops, times = ((op, schedule_of(op).loop) for op in kernel_ops(planned)), repeats(planned)
+    return sum(loop.estimate * times.get(op, 1) for op, loop in loops if loop)
 
 
 def simulated_cost(module: ModuleOp, chosen: Optimizations) -> Cost:

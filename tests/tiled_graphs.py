@@ -121,6 +121,17 @@ def figures(module, schedule=Optimizations(), tune=False):
     return report(build(module.clone(), schedule, tune))
 
 
+def kept_loops(loadable):
+    """The count of each loop that ends its turns with a barrier."""
+    found = []
+    for core in loadable.programs[0].cores:
+        for index, bundle in enumerate(core):
+            loop = bundle.scalar
+            if isinstance(loop, npu.Loop) and not core[index + loop.bundles].slots:
+                found += [loop.count] * isinstance(core[index + loop.bundles].scalar, npu.Barrier)
+    return found
+
+
 def tiles(module, kind):
     """The properties of each `tile` op of a kind, and the `node` that it works for."""
     names = kind.get_irdl_definition().properties.keys() - {"later", "narrow"}  # mere flags

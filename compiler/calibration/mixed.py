@@ -23,7 +23,7 @@ from ...dialects.arithmetic import DType
 from ...dialects.calibration import Calibration
 from ...errors import Error
 from ...progress import track
-from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names
+from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names, values_made
 from ...transforms.quantize.quantize import Lowering, Recipe, quantized_copy
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
@@ -74,8 +74,7 @@ def calibrate_mixed(
     calibration = calibrate(passes.only(seen))
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
-    values = max(sum(op.tensor.size for op in kernel_ops(module)), 1)
-    runs = max(int(TRIAL_VALUES / values), FEWEST_RUNS)
+    runs = max(int(TRIAL_VALUES / values_made(module)), FEWEST_RUNS)
     count = max(runs // max(len(candidates), 1), FEWEST_PASSES)
     tried = [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count]
     trials = Trials(module, [passes[rank] for rank in tried])

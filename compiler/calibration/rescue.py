@@ -17,7 +17,7 @@ from ...progress import track
 from ...simulator.interpreter import manifest_for
 from ...transforms.nn.defer_softmax import is_exponentials
 from ...transforms.nn.fragile import is_softmax
-from ...transforms.quantize.graph import computing_readers, describe, kernel_ops
+from ...transforms.quantize.graph import computing_readers, describe, kernel_ops, values_made
 from ...transforms.quantize.quantize import quantized_copy
 from ...transforms.quantize.width import exact_values
 from ..distance import Distance
@@ -73,7 +73,7 @@ class Check:
     def __init__(self, module: ModuleOp, passes: Passes) -> None:
         self._module, ops = module, kernel_ops(module)
         weights = sum(op.kernel.weights.size for op in ops if isinstance(op.kernel, nn.Conv))
-        values = max(sum(op.tensor.size for op in ops), 1)
+        values = values_made(module)
         count = int(np.clip(CHEAP_VALUES // 2 // values, 1, MOST_PASSES))
         self._is_cheap = values + weights <= CHEAP_VALUES
         self._indices = spread(len(passes), count)

@@ -49,9 +49,8 @@ class Runner:
         last = next((value for value in reversed(list(tensors(module))) if value in until), None)
         for segment in self._segments.values():
             ops = list(segment_ops(segment))
-            if any(op.tensor.size > LARGE_FRAME for op in ops) and self._repeats.keys().isdisjoint(
-                ops
-            ):
+            is_large = any(op.tensor.size > LARGE_FRAME for op in ops)
+            if is_large and self._repeats.keys().isdisjoint(ops):
                 end = next((k + 1 for k, op in enumerate(ops) if op.result is last), None)
                 self._framed[segment] = ops[:end]
         returned = (value for segment in segments(module) for value in results_of(segment))

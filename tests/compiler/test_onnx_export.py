@@ -6,6 +6,7 @@ import pytest
 from fuzz.cases import random_case
 from onnx_exports import export, fused_operators, operators, run_fused, worst_layer
 from onnx_graphs import Graph, random_feeds, reference, sqnr_db
+from recurrent_models import recurrent
 from tflite_files import classifier, litert
 
 import npuc
@@ -121,6 +122,13 @@ def test_a_tflite_model_keeps_its_codes(kind, tmp_path):
     actual, expected = run_fused(export(path)[1], feeds)["scores"], litert(data, feeds)["scores"]
     assert actual.dtype == kind
     assert np.abs(actual.astype(int) - expected).max() <= 1
+
+
+def test_time_steps_are_written_out():
+    model = recurrent("GRU", (12, 1, 5))
+    feeds = random_feeds(model)
+    _, exported = export(model, feeds, None)
+    assert sqnr_db(reference(model, feeds), run_fused(exported, feeds)) > 25
 
 
 def test_a_transformer():

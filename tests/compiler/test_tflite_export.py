@@ -8,6 +8,7 @@ from ethosu.vela import vela
 from exported_models import export, operators, run_litert, run_micro, steps_apart
 from fuzz.graphs import random_model
 from onnx_graphs import Graph, random_feeds, reference, sqnr_db
+from recurrent_models import recurrent
 
 import npuc
 
@@ -121,6 +122,10 @@ def test_a_constant_condition_chooses(other):
     g = Graph()
     x, _ = g.input(1, 3, 12, 12), isinstance(other, str) and g.input(1, 3, 12, 12)
     checked(g.model(g.Relu(g.Add(g.Where(CAUSAL, x, other), 1.0))))
+
+
+def test_time_steps_are_written_out():
+    checked(recurrent("GRU", (12, 1, 5)), least_db=20)
 
 
 def test_a_scale_and_shift_needs_no_table():

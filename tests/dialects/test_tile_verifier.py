@@ -109,6 +109,28 @@ func.func @f(%x: !t) -> !t {{
   func.return %y : !t
 }}"""
 
+STEP = "!tile.buffer<space = dram, extent = [2, 4, 2], dtype = i8, spacing = 4>"
+SCANNED = f"""
+!t = tensor<2x1x4x2xi8>
+!all = tensor<2x4x4x2xi8>
+!image = !tile.buffer<space = dram, extent = [8, 4, 2], dtype = i8>
+func.func @f(%x: !all) -> !all {{
+  {layer("map", "nn.map %i { ^bb0(%v: f32): nn.yield %v } : !t")}
+  %in = tile.input %x : !image
+  %out = tile.alloc : !image
+  %now = tile.alloc inside %in step 0 : {STEP}
+  %made = tile.alloc inside %out step 3 : {STEP}
+  {buffer("p")}
+  tile.scan moving %now, %made count 4 steps [1, -1] {{
+    tile.unrolled {{
+      tile.copy %now to %p for %map {BOX}
+      tile.copy %p to %made for %map {BOX}
+    }}
+  }}
+  %y = tile.output %out : !all
+  func.return %y : !all
+}}"""
+
 # Output-stationary, and big enough to overflow the accumulators or the weight ring of micro8.
 LARGE = f"""
 !t = tensor<1x32x32x128xi8>
@@ -277,7 +299,21 @@ TURNS = [
     ("count 4", f"count {MAX_EXECUTED_INSTRUCTIONS}", "a tile.repeat runs over"),
     ("count 4", "count 5", "the tile does not fit a buffer of [8, 4, 2]"),
 ]
+SCANS = [
+    ("count 4", "count 5", "stay inside its sequence"),
+    ("moving %now,", "moving %p,", "each moving buffer must be a time step"),
+    ("inside %in step 0", "inside %in step 4", "a time step must be one row of each sample"),
+    ("inside %out step 3", "inside %now step 3", "in a buffer that lies in no other"),
+    ("inside %in step 0", "", "only a time step has a spacing"),
+    ("%p = tile.alloc", "%p = tile.alloc step 0", "only a buffer inside another has a channel"),
+    (
+        "tile.unrolled {",
+        "tile.unrolled { tile.repeat moving %p count 1 steps [0] { ^bb0: }",
+        "which have no turns of their own",
+    ),
+]
 EDITS = [
+    *((SCANNED, *edit) for edit in SCANS),
     *((REPEATED, *edit) for edit in TURNS),
     *((ROLLED, *edit) for edit in SIGNATURES + SEGMENTS + LOOPS),
     *((UNROLLED, *edit) for edit in TILES),
@@ -285,7 +321,7 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize("text", [ROLLED, UNROLLED, REPEATED, LARGE], ids=range(4))
+@pytest.mark.parametrize("text", [ROLLED, UNROLLED, REPEATED, SCANNED, LARGE], ids=range(5))
 def test_the_unedited_ir_verifies(text):
     assert any(op.name == "tile.layer" for op in parse_module(text.encode()).walk())
 

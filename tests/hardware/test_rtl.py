@@ -9,12 +9,18 @@ from importlib.resources import files
 import numpy as np
 import pytest
 from machine_programs import acc, act, constants, program, result, source, variant, weight
+from onnx_graphs import random_feeds
+from quantized_models import quantized
 from random_programs import features, random_program
+from recurrent_models import recurrent
+from tiled_graphs import kept_loops
 
 import npuc
 from npuc.backend import registers as reg
 from npuc.backend.descriptors import region_bytes
 from npuc.backend.encoding import encode_core
+from npuc.compiler.driver import build
+from npuc.compiler.pipelines import Optimizations
 from npuc.dialects import npu
 from npuc.dialects.arithmetic import DType
 from npuc.dialects.npu import Engine, Memory, Nop
@@ -55,6 +61,16 @@ def test_random_programs_agree_in_bytes_cycles_and_actions(rtl):
         covered += features(code, MICRO8)
     kinds = {kind.mnemonic for kind in (*npu.INSTRUCTIONS, *npu.SCALARS)} - {"lrn"}
     assert kinds | {"compression", "wrapping", "loop longer than the buffer"} <= covered.keys()
+
+
+def test_a_loop_over_time_steps_agrees(rtl):
+    model = recurrent("LSTM", (12, 1, 5))
+    module = quantized(model, random_feeds(model, 2), target=MICRO8)
+    loadable = build(module, Optimizations(turn=2))
+    assert kept_loops(loadable)
+    found = compare(rtl, loadable.programs[0], BYTES[: loadable.programs[0].header.input_bytes])
+    assert not found.bytes_differ
+    assert found.measured.cycles == pytest.approx(found.simulated.cycles, rel=0.01)
 
 
 def test_stalls_on_the_bus_change_time_and_no_value(verilator):

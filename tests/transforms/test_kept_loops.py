@@ -2,24 +2,13 @@
 
 import numpy as np
 import pytest
-from tiled_graphs import Descent, figures, module_of
+from tiled_graphs import Descent, figures, kept_loops, module_of
 
 from npuc.backend.execution import unrolled
 from npuc.compiler.driver import build
 from npuc.compiler.pipelines import Optimizations
 from npuc.dialects import npu
 from npuc.dialects.npu.loops import stretches_of
-
-
-def kept_loops(loadable):
-    """The count of each loop that ends its turns with a barrier."""
-    found = []
-    for core in loadable.programs[0].cores:
-        for index, bundle in enumerate(core):
-            loop = bundle.scalar
-            if isinstance(loop, npu.Loop) and not core[index + loop.bundles].slots:
-                found += [loop.count] * isinstance(core[index + loop.bundles].scalar, npu.Barrier)
-    return found
 
 
 def frame(rows, samples=1, columns=64):

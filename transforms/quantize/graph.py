@@ -54,6 +54,12 @@ def repeats(module: ModuleOp) -> dict[Operation, int]:
     return {op: x.times for found in scans for op, x in found.items() if not isinstance(op, EXITS)}
 
 
+def values_made(module: ModuleOp) -> int:
+    """By all ops in one pass. It is at least 1."""
+    times = repeats(module)
+    return max(sum(op.tensor.size * times.get(op, 1) for op in kernel_ops(module)), 1)
+
+
 def kernel_of(item: SSAValue | Operation) -> nn.Kernel | None:
     op = item.owner if isinstance(item, SSAValue) else item
     return op.kernel if isinstance(op, nn.KernelOp) else None

@@ -100,15 +100,9 @@ def calibrated_storage(
         if op and op in wide:
             uses[op.inputs[0]] |= Use.WIDE
     for op in ops:
-        is_sequence = isinstance(
-            op, nn.scans.ScanOutOp
-        )  # converted step by step, beside other work
-        if (
-            keeps_values(op.kernel)
-            and len(op.inputs) == 1
-            and op.inputs[0] in narrow
-            and not is_sequence
-        ):
+        if isinstance(op, nn.scans.ScanOutOp):  # its steps are converted beside other work
+            continue
+        if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
             narrow.add(op.result)
     # Gains keep an FP16 tensor's largest values within its range.
     dtypes = _element_types(module, narrow, uses, pinned, loud=1)

@@ -64,8 +64,7 @@ class CutScansPass(ModulePass):
     """Cuts each scan into turns of several time steps, after a lead that is written out.
 
     All engines stop after a turn. So by default a `turn` has enough steps for that to take under
-    1.5% of its cycles, by the cost model. A scan that is too
-    short for two turns is written out whole.
+    1.5% of its cycles, by the cost model. A scan too short for two turns is written out whole.
     """
 
     name = "nn-cut-scans"

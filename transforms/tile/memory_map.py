@@ -239,10 +239,8 @@ class MemoryMap:
                 if buffer_of(value).space is Space.DRAM:
                     # A time step may move through all of its sequence.
                     home = ops.whole_of(value) if buffer_of(value).spacing > 1 else value
-                    (memory, start), size = (
-                        self.place(home).base[:2],
-                        buffer_of(home).size(self.target),
-                    )
+                    memory, start = self.place(home).base[:2]
+                    size = buffer_of(home).size(self.target)
                     uses.add(Use(memory, start, start + size, value is written))
         return uses
 

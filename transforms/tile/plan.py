@@ -1,6 +1,6 @@
 """Writes a schedule on each `nn` op."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -109,13 +109,14 @@ class PlanPass(ModulePass, Options):
             verify(trial, "its schedule cannot be kept: ")
 
     def _schedules(self, graph: Graph, target: Target) -> list[Schedule]:
-        """If homes in SRAM leave some layer no room, they go to DRAM."""
-        if self.residency or any(pin.resident for pin in graph.pins):
-            with suppress(Error) if graph.homes else nullcontext():
-                model = Model(on_chip(graph, target), target, self)
-                return explained(model, plan(model))
-        model = Model(graph, target, self)
-        return explained(model, plan(model))
+        def schedules(graph: Graph) -> list[Schedule]:
+            model = Model(graph, target, self)
+            return explained(model, plan(model))
+
+        if graph.homes and (self.residency or any(pin.resident for pin in graph.pins)):
+            with suppress(Error):  # homes in SRAM may leave some layer no room
+                return schedules(on_chip(graph, target))
+        return schedules(graph)
 
 
 @dataclass(frozen=True)

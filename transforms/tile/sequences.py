@@ -48,12 +48,12 @@ class Sequences:
             if not writers[0].has_one_use() or not all(
                 x.is_before_in_block(writer) for x in readers
             ):
-                raise refusal(op, "it would overwrite a state that is still read; run nn-cut-scans")
+                raise refusal(op, "it overwrites a state that is still read; run nn-house-scans")
 
     def enter(self, op: ScanInOp) -> None:
         whole, steps = self._homes.get(op.sequence), nn.Tensor.of(op.sequence).shape[1]
         if not whole or ops.whole_of(whole) is not whole:
-            raise refusal(op, "its sequence has no buffer of its own; run nn-cut-scans and nn-plan")
+            raise refusal(op, "its sequence needs its own buffer; run nn-house-scans and nn-plan")
         self._homes[op.result] = self._step(whole, steps, plain(op.first), plain(op.stride))
 
     def scan(self, loops: Sequence[Operation], times: int) -> None:
@@ -75,7 +75,7 @@ class Sequences:
             x for x in makers if isinstance(x, nn.KernelOp) and schedule_of(x).group is not None
         }
         if len(layers) < len(values):
-            raise refusal(op, "each value needs a layer of its own; run nn-cut-scans and nn-plan")
+            raise refusal(op, "each value needs a layer of its own; run nn-house-scans and nn-plan")
         if len(resident := {schedule_of(layer).resident for layer in layers}) > 1:
             raise refusal(op, "the layers that write its buffer must all be resident, or none")
         extent, dtype = extent_of(op.tensor), op.tensor.dtype
