@@ -18,6 +18,7 @@ from ..dialects.arithmetic import DType
 from ..dialects.calibration import Scheme
 from ..dialects.module import target_of
 from ..dialects.nn.constraints import FixedGrid
+from ..dialects.nn.scans import scans_of
 from ..errors import Error
 from ..targets import cost
 from ..transforms.quantize import StoreLookups
@@ -78,7 +79,7 @@ class Edge(Backend):
         )
 
     def cost(self, op: nn.KernelOp, dtype: DType) -> float:
-        scan = nn.scans.scans_of(cast(Block, op.parent)).get(op)
+        scan = scans_of(cast(Block, op.parent)).get(op)
         return self._cycles(op, dtype) * (scan.times if scan else 1)
 
     def _cycles(self, op: nn.KernelOp, dtype: DType) -> float:

@@ -6,7 +6,10 @@ from tflite_micro.python.tflite_micro import runtime
 
 from npuc.compiler.backends import find_backend
 from npuc.compiler.driver import finish, quantize_model
+from npuc.dialects.arithmetic import DType
+from npuc.dialects.module import manifest_of, segments
 from npuc.simulator.interpreter import interpret
+from npuc.transforms.quantize.graph import results_of
 
 
 def export(model, calib, **options):
@@ -51,7 +54,8 @@ def steps_apart(module, file, feeds):
         experimental_preserve_all_tensors=True,
     )
     details = {tensor["name"]: tensor for tensor in litert.get_tensor_details()}
-    apart, scales = {}, {}
+    apart, scales, (step,) = {}, {}, manifest_of(module).steps
+    ports = dict(zip(results_of(*segments(module)), step.outputs, strict=True))
 
     def see(op, operands, ours):
         name = op.origin.tensor
@@ -59,8 +63,13 @@ def steps_apart(module, file, feeds):
             scales[name] = grid.scale
         if name and name in details and name not in outputs and name not in feeds:
             theirs = litert.get_tensor(details[name]["index"])
-            apart[name] = np.abs(theirs.astype(int) - ours).max()
-            return theirs
+        elif grid and (port := ports.get(op.result)):
+            real = port.to_device(outputs[name := port.tensor.name], ours.shape, DType.F32)
+            theirs = op.tensor.rescale.to_stored(real, DType.I8)
+        else:
+            return None
+        apart[name] = np.abs(theirs.astype(int) - ours).max()
+        return theirs
 
     for name, ours in interpret(module, feeds, see).items():
         assert (ours.shape, ours.dtype) == (outputs[name].shape, outputs[name].dtype)

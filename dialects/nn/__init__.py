@@ -8,7 +8,7 @@ from ..calibration import CalibrationAttr, Scheme
 from ..locations import Origin
 from ..module import ManifestAttr
 from ..syntax import parse_value
-from . import moves, scans
+from . import moves
 from .base import (
     OPS,
     ConstantOp,
@@ -40,7 +40,7 @@ from .ops import (
 from .pooling import Lrn, Pool
 from .product_ops import ConvOp, MatMulOp, ProductOp
 from .products import Conv, MatMul, Product
-from .scans import SCAN_OPS, Scanning, ScanningOp
+from .scans import SCAN_OPS, ScanInOp, ScanNextOp, Scanning, ScanningOp, ScanOutOp, ScanStateOp
 from .tensors import FormatAttr, Layout, Quantization, QuantizationAttr, Shape, Tensor
 
 MatmulOp = MatMulOp  # as the op's name spells it
@@ -123,6 +123,10 @@ __all__ = [
     "Reshape",
     "ReshapeOp",
     "Run",
+    "ScanInOp",
+    "ScanNextOp",
+    "ScanOutOp",
+    "ScanStateOp",
     "Scanning",
     "ScanningOp",
     "Scheme",
@@ -137,5 +141,4 @@ __all__ = [
     "op_type",
     "ops_for",
     "parse_value",
-    "scans",
 ]

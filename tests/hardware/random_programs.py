@@ -25,7 +25,7 @@ from npuc.dialects.windows import Window
 from npuc.errors import Error
 from npuc.hardware.support import check_program
 from npuc.targets.cost import round_up
-from npuc.transforms.npu.bundle import Part, held_ports, pack
+from npuc.transforms.npu.bundle import Part, pack, ports_on
 from npuc.transforms.npu.compress import compressed
 from npuc.transforms.npu.synchronize import _synchronize
 
@@ -215,7 +215,7 @@ def random_program(seed, target, makers=MAKERS):
     builder, encoding = Builder(np.random.default_rng(seed), target), encoding_of(target)
 
     def bundled(stretch):
-        parts = (Part(x, encoding.bits(x), held_ports(x, target)) for x in stretch.items)
+        parts = (Part(x, encoding.bits(x), ports_on(target)(x)) for x in stretch.items)
         return stretch._replace(items=list(pack(parts, encoding)))
 
     stretches = [builder.straight(makers)]

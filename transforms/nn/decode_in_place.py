@@ -203,6 +203,8 @@ def _decode_in_place(boundary: Boundary) -> None:
         min(shape[1:3]) > 1 and prod(shape[1:3]) >= MANY_ROWS for shape in shapes
     ):
         return
+    if any(isinstance(head.owner, nn.ScanningOp) for head in heads):  # its rows are time steps
+        return
     if all(isinstance(op.kernel, REARRANGING) and len(op.inputs) == 1 for op in ops):
         return
     build = Builder(PatternRewriter(boundary.exit))

@@ -52,7 +52,8 @@ class _Writer:
             elif not isinstance(op, nn.ScanningOp):
                 copy = self.build.rewriter.insert(op.clone(values))
                 macs = op.origin.macs // self.scan.times * max(times, 1)
-                copy.origin = replace(op.origin, tensor="", macs=macs)
+                name = op.origin.tensor and f"{op.origin.tensor}@{number}"
+                copy.origin = replace(op.origin, tensor=name, macs=macs)
         self.states = {op.carried: values.get(op.value, op.value) for op in self.setters}
         for op, steps in self.steps.items():
             steps += (values.get(x, x) for x in op.steps)

@@ -199,6 +199,11 @@ class Lowering:
             block.add_ops([*constants, new])
             return new.result
 
+        if _slices_steps(op) and (held := self.encodings[op.inputs[0]]).dtype is not result.dtype:
+            source = self._value(op.inputs[0], held, block)
+            part = emit(real, [source], held.tensor(op.tensor))
+            self._keep(op, emit(conversion(held, operands[0]), [part], tensor))
+            return
         has_own_gains = any(form.own_gains is not None for form in (*operands, result))
         if isinstance(real, nn.Map) and has_own_gains and not carries_gains(op):
             real, changed, operands, result = equalized(op, operands, result)
@@ -215,9 +220,12 @@ class Lowering:
             value = in_two_rows(emit, conv, inputs, grid, result, tensor, real)
         else:
             value = emit(self.kernel(op, operands, result, real), inputs, tensor)
-        last = cast(nn.KernelOp, value.owner)
+        self._keep(op, value)
+
+    def _keep(self, op: nn.KernelOp, twin: SSAValue) -> None:
+        last = cast(nn.KernelOp, twin.owner)
         last.origin = replace(last.origin, tensor=self.names[op.result])
-        self._stored[op.result, tensor] = value
+        self._stored[op.result, self._tensor(op.result)] = twin
 
     def _value(self, value: SSAValue, wanted: Encoding, block: Block) -> SSAValue:
         """The twin of `value` in the `wanted` form, which the first reader to ask for makes."""
@@ -253,6 +261,14 @@ class Lowering:
 
         steps = (converted(step) if isinstance(step, NpuStep) else step for step in manifest.steps)
         set_manifest(quantized, replace(manifest, steps=tuple(steps)))
+
+
+def _slices_steps(op: nn.KernelOp) -> bool:
+    """Whether it takes part of a scan's input. Only that part then changes its type."""
+    if not isinstance(move := op.kernel, nn.Move) or len(op.inputs) > 1:
+        return False
+    near = (op.inputs[0].owner, *(use.operation for use in op.inputs[0].uses))
+    return any(isinstance(x, nn.ScanInOp) for x in near) and move.covers(op.tensor)
 
 
 def _wide_layers(module: ModuleOp, calibration: Calibration) -> set[nn.KernelOp]:

@@ -66,7 +66,7 @@ def recurrent_values(ops: Sequence[nn.KernelOp]) -> set[SSAValue]:
             before[x] |= before[op.result]
             if isinstance(op.kernel, nn.Map) and after[x] & before[op.result]:
                 values.add(x)
-    return values
+    return values.union(x.value for x in ops if isinstance(x, ScanNextOp) and x.carried in values)
 
 
 def _ports(module: ModuleOp) -> Iterator[tuple[SSAValue, Signature, SSAValue, Signature]]:

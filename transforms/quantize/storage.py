@@ -100,7 +100,7 @@ def calibrated_storage(
         if op and op in wide:
             uses[op.inputs[0]] |= Use.WIDE
     for op in ops:
-        if isinstance(op, nn.scans.ScanOutOp):  # its steps are converted beside other work
+        if isinstance(op, nn.ScanOutOp):  # its steps are converted beside other work
             continue
         if keeps_values(op.kernel) and len(op.inputs) == 1 and op.inputs[0] in narrow:
             narrow.add(op.result)
@@ -152,7 +152,7 @@ def _element_types(
     wide = float32_tensors(module, narrow, requantized, pinned, SMALL * _batch(module), loud)
     floats = {value: DType.F32 if value in wide else DType.F16 for value in tensors(module)}
     dtypes = floats | dict.fromkeys(narrow, DType.I8)
-    setters = (op for op in kernel_ops(module) if isinstance(op.kernel, nn.scans.ScanNext))
+    setters = (op for op in kernel_ops(module) if isinstance(op, nn.ScanNextOp))
     return dtypes | {op.result: dtypes[op.inputs[0]] for op in setters}
 
 

@@ -43,7 +43,7 @@ def _is_free(value: SSAValue) -> bool:
     if not op or isinstance(op, nn.ConstantOp | nn.StackOp) or SCHEDULE in op.attributes:
         return False
     is_placed = any(isinstance(x, func.ReturnOp | nn.StackOp | nn.ScanningOp) for x in users(value))
-    is_placed |= isinstance(op, nn.ScanningOp) and not isinstance(op, nn.scans.ScanOutOp)
+    is_placed |= isinstance(op, nn.ScanningOp) and not isinstance(op, nn.ScanOutOp)
     return len(op.tensor.shape) == 4 and not is_placed
 
 

@@ -18,7 +18,9 @@ from ....targets import Target
 from ....targets.cost import round_up, window_unit
 from .graph import Graph, Home
 
-SHARE = 3 / 4  # of activation SRAM, that homes may take from the line buffers
+# Of activation SRAM, that homes may take from the line buffers. A step waits for its state, but
+# the transfers of a sequence overlap the work.
+STATES_SHARE, SEQUENCES_SHARE = 3 / 4, 1 / 8
 
 
 def _members(op: Operation) -> Sequence[SSAValue]:
@@ -66,7 +68,8 @@ def on_chip(graph: Graph, target: Target) -> Graph:
         size = Buffer(Space.ACT, extent_of(whole), whole.dtype).size(target)
         size = round_up(size, window_unit(target))
         pins = [graph.pins[tensor] for tensor in home.tensors if tensor < len(graph.layers)]
-        fits = max(taken[layer] for layer in layers) + size <= SHARE * target.sram.activation_bytes
+        share = SEQUENCES_SHARE if whole.shape[1] > 1 else STATES_SHARE
+        fits = max(taken[layer] for layer in layers) + size <= share * target.sram.activation_bytes
         is_wanted = any(pin.resident for pin in pins) or (fits and not any(p.band for p in pins))
         if pins and is_wanted and home.tensors.isdisjoint(graph.bound_to_dram):
             chosen.append(home)
