@@ -2,7 +2,7 @@
 
 MAX_NODES = 100_000  # in a model, with its functions inlined and its subgraphs counted
 MAX_BATCH = 1 << 14  # samples that --batch puts in one pass; compile time grows with them
-MAX_STEPS = 2048  # of a recurrent node that is unrolled for the NPU
+MAX_STEPS = 2048  # of a recurrent node on the NPU; a target without loops unrolls them
 MAX_TENSOR_VALUES = 1 << 28  # in one tensor, for one pass
 MAX_FOLDED_BYTES = 1 << 30  # by which folding may enlarge a model's constants
 MAX_GATHERED = 1 << 20  # positions along one axis of a gather, resize, tile or mirrored pad

@@ -61,11 +61,11 @@ their dependences allow. A node that neither onnxruntime nor a plug-in can run i
 
 ## Recurrent nodes
 
-LSTM, GRU and RNN are unrolled, in either direction or both. One product projects the inputs of all
-steps, and each step has a product with the recurrence and a map or two. The steps share their
-weights, which are loaded once if they fit, and [keep their cells wide](quantization.md#states-and-caches).
-They are not a loop, so compile time and program size grow with their number. For a long or endless
-sequence, export a few steps and join the states with [`--state`](runtime.md#streams).
+LSTM, GRU and RNN run in either direction or both. One product projects the inputs of all steps, and
+each step has a product with the recurrence and a map or two. The steps share their weights, which are
+loaded once if they fit, and [keep their cells wide](quantization.md#states-and-caches). A long sequence
+is [a loop](architecture.md#time-steps), so further steps cost little compile time. For an endless
+one, export a few steps and join the states with [`--state`](runtime.md#streams).
 
 ## Dynamically quantized models
 
