@@ -25,7 +25,7 @@ def checked(model, least_db=30, **options):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", [*range(24), 97])  # 97 widens an output that is also read
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph_agrees_with_the_interpreter(seed):
     model = random_model(np.random.default_rng(seed), prequantized=False)
     if lacking := [node for node in model.graph.node if node.op_type in ("LRN", "Atan")]:
@@ -150,6 +150,13 @@ def test_scores_survive_beside_boxes():
     assert sqnr_db(expected[:, 4:], found[:, 4:]) > 30
     with pytest.warns(UserWarning, match="concat.*name the parts with --outputs"):
         export(model, feeds, native_io=True)
+
+
+def test_a_widened_output_may_also_be_read():
+    g = Graph()
+    x = g.input(1, 4, 6, 6)
+    joined = g.Concat(g.Mul(g.conv(x, 4, 4), 200.0), g.Sigmoid(g.conv(x, 4, 4)), axis=1)
+    checked(g.model(g.Slice(joined, [1], [7], [1]), g.Abs(joined)))
 
 
 def test_a_quantized_model_keeps_its_scales():

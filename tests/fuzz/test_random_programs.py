@@ -19,7 +19,12 @@ def test_a_random_program_is_right_at_every_level(seed):
 
 
 def test_one_slice_of_an_fp16_input_may_be_int8():
-    assert check(random_case(1272)) is None
+    g = Graph()
+    _, rest = g.Split(g.input(1, 16, 12, 12), [11, 5], axis=1, outputs=2)
+    part, _ = g.Split(rest, [1, 4], axis=1, outputs=2)
+    rows = g.Conv(g.Transpose(part, perm=[0, 2, 1, 3]), g.weights(24, 1, 1, 1), group=12)
+    model = g.model(g.Sin(g.Reshape(rest, [1, 5, 1, 12, 12])), rows)
+    assert check(Case(model, {}, {"precision": "mixed"})) is None
 
 
 def test_a_seed_gives_one_case():

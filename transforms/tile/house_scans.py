@@ -32,7 +32,8 @@ def _give_homes(block: Block) -> None:
         for index, value in enumerate(op.operands):
             maker = value.owner
             if isinstance(op, ScanInOp | func.ReturnOp):
-                fits = not isinstance(maker, ScanNextOp)
+                is_part = any(isinstance(x, nn.StackOp) and x.channels for x in users(value))
+                fits = not (is_part or isinstance(maker, ScanNextOp))
             elif isinstance(op, nn.ScanningOp) and (index or not isinstance(op, ScanNextOp)):
                 fits = (
                     isinstance(maker, nn.KernelOp)
