@@ -64,8 +64,9 @@ their dependences allow. A node that neither onnxruntime nor a plug-in can run i
 LSTM, GRU and RNN run in either direction or both. One product projects the inputs of all steps, and
 each step has a product with the recurrence and a map or two. The steps share their weights, which are
 loaded once if they fit, and [keep their cells wide](quantization.md#states-and-caches). A long sequence
-is [a loop](architecture.md#time-steps), so further steps cost little compile time. For an endless
-one, export a few steps and join the states with [`--state`](runtime.md#streams).
+is [a loop](architecture.md#time-steps), so further steps cost little compile time, unless
+the target or the export cannot loop. For an endless one,
+export a few steps and join the states with [`--state`](runtime.md#streams).
 
 ## Dynamically quantized models
 

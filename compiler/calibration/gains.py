@@ -108,7 +108,7 @@ def unlike_operands(storage: Storage, largest: Mapping[SSAValue, float]) -> list
         for value in group:
             op = value.owner
             moved = op.inputs if isinstance(op, nn.KernelOp) and keeps_values(op.kernel) else ()
-            sizes[value] = max([largest.get(value, 0), *(sizes[operand] for operand in moved)])
+            sizes[value] = max([largest.get(value, 0), *(sizes.get(x, 0) for x in moved)])
             readers = {use.operation for use in value.uses}
             if len(readers) > 1 or not shared.isdisjoint(moved):
                 shared.add(value)

@@ -17,7 +17,13 @@ from ...progress import track
 from ...simulator.interpreter import manifest_for
 from ...transforms.nn.defer_softmax import is_exponentials
 from ...transforms.nn.fragile import is_softmax
-from ...transforms.quantize.graph import computing_readers, describe, kernel_ops, values_made
+from ...transforms.quantize.graph import (
+    Copying,
+    computing_readers,
+    describe,
+    kernel_ops,
+    values_made,
+)
 from ...transforms.quantize.quantize import quantized_copy
 from ...transforms.quantize.width import exact_values
 from ..distance import Distance
@@ -60,7 +66,7 @@ def unfit_for_int8(module: ModuleOp) -> list[str]:
 
 def _computes(op: nn.KernelOp) -> bool:
     """And can do so in FP16."""
-    return not isinstance(op, nn.ConstantOp | nn.MoveOp | nn.ReshapeOp | nn.FunctionOp)
+    return not (isinstance(op, nn.ConstantOp | nn.FunctionOp) or isinstance(op.kernel, Copying))
 
 
 def _nodes(ops: Iterable[nn.KernelOp]) -> list[str]:

@@ -259,6 +259,24 @@ def phases(block: Block) -> list[Phase]:
     return found
 
 
+def erase_unread(block: Block) -> bool:
+    """Erases what a scan computes for no reader outside it, and says whether there was any.
+
+    A state keeps itself in use, so this follows what is needed, and not what has no reader.
+    """
+    if not (scans := scans_of(block)):
+        return False
+    needed, pending = set[Operation](), [op for op in block.ops if op not in scans]
+    while pending:
+        if (op := pending.pop()) not in needed:
+            needed.add(op)
+            pending += [*_makers(op), *(op.setters if isinstance(op, ScanStateOp) else ())]
+    unread = [op for op in reversed(block.ops) if op not in needed]
+    for op in unread:
+        block.erase_op(op)
+    return bool(unread)
+
+
 def gather(block: Block) -> list[Phase]:
     """The block's `phases`, after putting its ops in their order."""
     found = phases(block)

@@ -178,4 +178,6 @@ def recurrence(d, x):
     )
     if d.chance(0.3):
         return g.Reshape(every, [1, steps, -1])
+    if d.chance(0.3):  # some steps are then computed for nobody
+        return g.Slice(every, *d.pick(([0], [1]), ([1], [-1]), ([-1], [steps])), [0])
     return d.pick(every, d.pick(*last), [every, last[-1]])

@@ -51,6 +51,28 @@ def test_a_loop_gives_the_bits_of_nn(op_type, options, target, disabled):
         np.testing.assert_array_equal(values, expected[name])
 
 
+def some_steps(op_type, start, stop, **options):
+    model = recurrent(op_type, (14, 1, 5), 32, **options)
+    g = Graph()
+    weights = [onnx.numpy_helper.to_array(x) for x in model.graph.initializer]
+    every = getattr(g, op_type)(g.input(14, 1, 5), *weights, hidden_size=32, **options)
+    return g.model(g.Slice(every, [start], [stop], [0]))
+
+
+@pytest.mark.parametrize("op_type", ["LSTM", "GRU"])
+def test_the_last_step_need_not_be_read(op_type):
+    feeds = random_feeds(model := some_steps(op_type, 1, 13))
+    expected = interpret(module := in_int8(model), feeds)
+    assert sqnr_db(reference(model, feeds), expected) > 35
+    assert kept_loops(loadable := build(module, Optimizations(turn=2)))
+    assert sqnr_db(expected, run(loadable, feeds, expected)) == np.inf
+
+
+def test_a_direction_that_is_read_only_at_its_start_has_no_scan():
+    module = in_int8(some_steps("LSTM", 13, 14, direction="bidirectional"))
+    assert sum(op.name == "nn.scan_in" for op in module.walk()) == 1
+
+
 def test_steps_are_written_out_where_the_machine_cannot_loop():
     model = recurrent("RNN", (12, 1, 5))
     feeds = random_feeds(model)

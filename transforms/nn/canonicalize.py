@@ -27,6 +27,7 @@ from ...dialects.nn.rewriting import (
     transposition_of,
     users,
 )
+from ...dialects.nn.scans import erase_unread
 from . import bodies, parts, strides
 from .parts import Part
 
@@ -170,12 +171,14 @@ class _Cse(CSEDriver):
 
 def simplify(module: ModuleOp, *more: RewritePattern) -> None:
     """The ops' own canonicalization patterns, ours and `more`, with xDSL's DCE and CSE."""
-    cse = None
-    while not cse or cse.merged:
+    has_changed = True
+    while has_changed:
         apply_rules(module, CANONICALIZATION, compose_moves, tidy_map, *more, erase_dead=True)
-        cse = _Cse()
+        cse, has_changed = _Cse(), False
         for segment in nn_segments(module):
+            has_changed |= erase_unread(segment.body.block)
             cse.simplify(segment.body)
+        has_changed |= cse.merged
 
 
 @dataclass(frozen=True)
@@ -185,6 +188,7 @@ class Canonicalize(ModulePass):
     It does what `canonicalize` and `cse` do: dead and repeated ops go, and so do copies; ops on
     constants become constants; a reshape of a reshape is one reshape. Besides, a map's scalar
     operands move into its body, and a move of a move is one move, unless that would copy more.
+    What a scan computes only for its own next turn goes too.
     """
 
     name = "nn-canonicalize"

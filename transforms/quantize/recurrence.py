@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.manifest import Signature
 from ...dialects.module import manifest_of, segments
-from ...dialects.nn.scans import ScanNextOp
+from ...dialects.nn.scans import ScanNextOp, scans_of
 from .graph import kernel_ops, npu_steps, results_of
 
 Marks = defaultdict[SSAValue, frozenset[int]]
@@ -46,7 +46,8 @@ def recurrences(ops: Sequence[nn.KernelOp]) -> list[list[nn.KernelOp]]:
             owners = (x.owner for x in op.operands if x not in op.inputs)
             contents = tuple(x.value.data.data for x in owners if isinstance(x, nn.ConstantOp))
             alike[contents, conv.window, conv.groups, op.tensor.shape].append(op)
-    repeated = [steps for steps in alike.values() if len(steps) > 1]
+    scanned = {op for block in {op.parent for op in ops} if block for op in scans_of(block)}
+    repeated = [steps for steps in alike.values() if len(steps) > 1 or steps[0] in scanned]
     marks = _reached(ops, ([op.result for op in steps] for steps in repeated))
     return [
         steps for k, steps in enumerate(repeated) if any(k in marks[op.inputs[0]] for op in steps)

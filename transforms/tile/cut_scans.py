@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.module import target_of
 from ...dialects.nn.rewriting import nn_segments
-from ...dialects.nn.scans import ENTRIES, Phase, gather
+from ...dialects.nn.scans import ENTRIES, EXITS, Phase, gather
 from ...dialects.tile.boxes import extent_of
 from ...dialects.tile.buffers import Buffer, Space
 from ...errors import Error
@@ -53,7 +53,8 @@ def _cut(scan: Phase, target: Target, turn: int) -> None:
     if not turn:
         least = _least_turn(scan, target)
         turn = min(range(least, 2 * least), key=lambda turn: turn + lead(turn))
-    if scan.times - lead(turn) < 2 * turn:
+    leaving = (x for op in scan.ops if isinstance(op, EXITS) for x in op.operands)
+    if scan.times - lead(turn) < 2 * turn or any(x.owner not in scan.ops for x in leaving):
         unroll(scan, scan.times)
     else:
         unroll(scan, lead(turn), turn)
@@ -64,7 +65,8 @@ class CutScansPass(ModulePass):
     """Cuts each scan into turns of several time steps, after a lead that is written out.
 
     All engines stop after a turn. So by default a `turn` has enough steps for that to take under
-    1.5% of its cycles, by the cost model. A scan too short for two turns is written out whole.
+    1.5% of its cycles, by the cost model. A scan too short for two turns is written out whole,
+    and so is one that hands on a value from outside.
     """
 
     name = "nn-cut-scans"
