@@ -15,7 +15,7 @@ from ..dialects.fp16_sums import Passes
 from ..dialects.syntax import plain
 from ..dialects.tile import ops, weights
 from ..dialects.tile.blocks import Block, flat_index
-from ..dialects.tile.boxes import Box, size_of
+from ..dialects.tile.boxes import Box, Extent, size_of
 from ..dialects.tile.buffers import buffer_of
 from ..dialects.tile.layers import (
     ConvLayer,
@@ -33,15 +33,16 @@ POISON = 85  # in every new buffer, so that a read of what nothing wrote shows
 class _Interpreter:
     def __init__(self, segment: func.FuncOp, inputs: Sequence[Array], target: Target) -> None:
         self.target, self.layer = target, cache(ops.layer_of)
-        self.shifts: dict[SSAValue, int] = {}  # in rows, for the current turn of a tile.repeat
+        self.moves, self.turn = dict[SSAValue, Extent](), 0  # of the current tile.repeat
         self.values: dict[SSAValue, Array] = dict(zip(segment.args, inputs, strict=True))
 
     def index(self, value: SSAValue, positions: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
         """The array behind a buffer or view, and where the tensor's `positions` lie in it."""
         buffer, origin = ops.resolve(value)
         array = self.values[buffer]
-        rows, columns, channels = (p - o for p, o in zip(positions, origin, strict=True))
-        return array, ((rows + self.shifts.get(buffer, 0)) % len(array), columns, channels)
+        axes = zip(positions, origin, self.moves.get(buffer, (0, 0, 0)), strict=True)
+        rows, columns, channels = (at - first + self.turn * step for at, first, step in axes)
+        return array, (rows % len(array), columns, channels)
 
     def read(self, value: SSAValue, box: Box) -> Array:
         array, index = self.index(value, np.ix_(*(np.arange(*span) for span in box)))
@@ -82,12 +83,12 @@ class _Interpreter:
                     self.run(region.ops)
             case ops.RepeatOp():
                 for turn in range(plain(op.count)):
-                    self.shifts = {buffer: turn * step for buffer, step in op.moves.items()}
+                    self.moves, self.turn = op.moves, turn
                     self.run(op.body.ops)
-                self.shifts = {}
+                self.moves = {}
             case ops.ScanOp():
                 for turn in range(plain(op.count)):
-                    self.values |= {x: self.time_step(x, turn * n) for x, n in op.moves.items()}
+                    self.values |= {x: self.time_step(x, turn * n[0]) for x, n in op.moves.items()}
                     self.run(op.body.ops)
                 self.values |= {x: self.time_step(x, 0) for x in op.moving}
             case ops.CopyOp():

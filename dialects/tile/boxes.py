@@ -31,6 +31,17 @@ def corner_of(box: Box) -> Extent:
     return box[0][0], box[1][0], box[2][0]
 
 
+def distance(start: Extent, end: Extent) -> Extent:
+    return end[0] - start[0], end[1] - start[1], end[2] - start[2]
+
+
+def shifted(box: Box, step: Extent, times: int = 1) -> Box:
+    rows, columns, channels = (
+        (low + times * by, high + times * by) for (low, high), by in zip(box, step, strict=True)
+    )
+    return rows, columns, channels
+
+
 def largest(a: Extent, b: Extent) -> Extent:
     return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
 
@@ -66,9 +77,13 @@ def widened(box: Box, granule: Extent, extent: Extent) -> Box:
     )
 
 
-def share(size: int, index: int, count: int, granule: int = 1) -> Span:
-    """Part `index` of `count` nearly equal parts of `size`, cut at multiples of `granule`."""
+def share(size: int, index: int, count: int, granule: int = 1, equal: bool = False) -> Span:
+    """Part `index` of `count` nearly equal parts of `size`, cut at multiples of `granule`.
+
+    If they are to be `equal`, each is as long as the longest of those, until nothing is left.
+    """
     units = -(-size // granule)
+    units += -units % count if equal else 0
     low, high = -(-units * index // count), -(-units * (index + 1) // count)
     return min(size, low * granule), min(size, high * granule)
 

@@ -167,7 +167,7 @@ def _check_unrolled(group: ops.UnrolledOp, target: Target) -> None:
 
 
 def _check_scan(scan: ops.ScanOp) -> None:
-    for value, stride in scan.moves.items():
+    for value, (stride, _, _) in scan.moves.items():
         first = plain(value.owner.step, -1) if isinstance(value.owner, ops.AllocOp) else -1
         require(
             first >= 0 and 0 <= first + (plain(scan.count) - 1) * stride < buffer_of(value).spacing,
@@ -176,7 +176,7 @@ def _check_scan(scan: ops.ScanOp) -> None:
     for op in scan.body.ops:
         if isinstance(op, ops.LoopOp):
             is_plain = plain(op.first_core) + plain(op.cores) == 1
-            is_plain &= not (op.bands and plain(op.bands.turn))
+            is_plain &= not (plain(op.turn) or (op.bands and plain(op.bands.turn)))
         else:
             is_plain = isinstance(op, ops.UnrolledOp) and len(op.regions) == 1
             is_plain &= not any(isinstance(tile, ops.RepeatOp) for tile in op.walk())
@@ -193,9 +193,9 @@ def _check_tiles(tiles: Iterable[Operation], checker: TileChecker) -> None:
                 f"a tile.repeat runs over {MAX_EXECUTED_INSTRUCTIONS:,} tiles",
             )
             for turn in range(plain(op.count)):
-                checker.shifts = {buffer: turn * step for buffer, step in op.moves.items()}
+                checker.moves, checker.turn = op.moves, turn
                 _check_tiles(op.body.ops, checker)
-            checker.shifts = {}
+            checker.moves = {}
         else:
             with _naming(op):
                 checker.check(op)
@@ -276,6 +276,10 @@ def _check_loop(loop: ops.LoopOp, target: Target) -> None:
             and plain(bands.step) > 0 <= min(plain(bands.turn), plain(bands.lead))
         ),
         "a tile.for walks its loop's slab, by a positive step",
+    )
+    require(
+        plain(loop.turn) == 0 or (plain(loop.turn) > 0 and not (bands and plain(bands.turn))),
+        "a turn is some slabs or some rows, since loops do not nest",
     )
     extents: list[Extent] = []
     for op in (*loop.body.ops, *(bands.body.ops if bands else ())):

@@ -21,7 +21,18 @@ from ..nn.tensors import require
 from ..windows import Window
 from . import blocks
 from .blocks import Block
-from .boxes import Box, Extent, Span, at_seams, extent_of, hull, intersection, whole
+from .boxes import (
+    Box,
+    Extent,
+    Span,
+    at_seams,
+    corner_of,
+    distance,
+    extent_of,
+    hull,
+    intersection,
+    whole,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +205,8 @@ class WindowLayer(Layer):
 
     def outline(self, box: Box) -> object:
         phase = super().outline(box)
-        return self.local_window(box) if phase is None else phase
+        window = self.local_window(box)
+        return window if phase is None else (phase, window.pad[1])
 
     def local_window(self, box: Box, part: Box | None = None) -> Window:
         """The window that gives `box` from what `reads` returns. `box` must not cross a seam."""
@@ -372,8 +384,9 @@ class MatMulLayer(ProductLayer):
         return self.reads(1, ((row, row + 1), (0, 1), channels), part)
 
     def outline(self, box: Box) -> object:
+        heads = self.result.shape[1]
         is_packed = any(x.shape[:2] != self.result.shape[:2] for x in self.operands)
-        return box[0][0] % self.result.shape[1] if is_packed else super().outline(box)
+        return box[0][0] % heads if is_packed and len(at_seams(box[0], heads)) > 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -398,7 +411,7 @@ class RearrangingLayer(Layer):
 
     def outline(self, box: Box) -> object:
         return [
-            (operand, source[0] - read[0][0], source[1:], result[0] - box[0][0], result[1:], axes)
+            (operand, distance(corner_of(read), source), distance(corner_of(box), result), axes)
             for number in range(len(self.operands))
             if (read := self.reads(number, box))
             for operand, source, result, axes in self.blocks(number, box)

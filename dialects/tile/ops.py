@@ -258,6 +258,9 @@ class LoopOp(_Looping):
 
     The steps stand in a `tile.for`. Without one the loop is output-stationary: its one layer
     finishes each slab in parts, and the copies before it run again for each part.
+
+    With `turn`, the slabs are equal but for the last along each axis. Turns of that many slabs
+    that are alike become one `tile.repeat`.
     """
 
     name = "tile.loop"
@@ -266,6 +269,7 @@ class LoopOp(_Looping):
     cores = prop_def(INTEGER, default_value=integer(1))
     first_core = prop_def(INTEGER, default_value=integer(0))
     narrow = opt_prop_def(UnitAttr)
+    turn = prop_def(INTEGER, default_value=integer(0))
     traits = lazy_traits_def(lambda: (HasParent(func.FuncOp, ScanOp),))
 
     @property
@@ -365,13 +369,18 @@ class Repeating(TileOp):
     KEYWORDS: ClassVar[Mapping[str, str]] = {"moving": "moving"}
 
     @property
-    def moves(self) -> dict[SSAValue, int]:
-        return dict(zip(self.moving, plain(self.steps), strict=True))
+    def moves(self) -> dict[SSAValue, Extent]:
+        rows, columns, channels = self._axes()
+        return dict(zip(self.moving, zip(rows, columns, channels, strict=True), strict=True))
+
+    def _axes(self) -> list[tuple[int, ...]]:
+        still = (0,) * len(self.moving)
+        return [plain(self.properties.get(x), still) for x in ("steps", "columns", "channels")]
 
     def verify_(self) -> None:
         require(0 < plain(self.count) <= MAX_EXECUTED_INSTRUCTIONS, "its count is out of range")
         require(
-            len(set(self.moving)) == len(self.moving) == len(self.steps)
+            {len(self.moving), *map(len, self._axes())} == {len(set(self.moving))}
             and all(isinstance(x.owner, AllocOp | InputOp | ConstantOp) for x in self.moving),
             "it needs one step for each moving buffer, which is no view",
         )
@@ -381,10 +390,13 @@ class Repeating(TileOp):
 class RepeatOp(Repeating):
     """Runs its tiles `count` times. Each time, the `moving` buffers are `steps` rows further on.
 
-    It stays a loop in the binary. All engines finish before it, and after each turn.
+    They may also move by `columns` and `channels`. It stays a loop in the binary. All engines
+    finish before it, and after each turn.
     """
 
     name = "tile.repeat"
+    columns = opt_prop_def(INTEGERS)
+    channels = opt_prop_def(INTEGERS)
     traits = traits_def(HasParent(UnrolledOp))
 
 

@@ -13,6 +13,8 @@ from typing import NamedTuple, cast
 from .boxes import Box, Extent, Span, evenly, hull, share, widened
 from .layers import Layer
 
+Boxes = tuple[Box | None, ...]  # what each stage computes
+
 
 class Stage(NamedTuple):
     """A layer between buffers, in bands of at most `band` rows.
@@ -33,10 +35,12 @@ def slabs(splits: Extent) -> Iterator[Extent]:
         yield row, column, channel
 
 
-def slab_share(layer: Layer, kept: Extent, slab: Extent, splits: Extent) -> Box | None:
+def slab_share(
+    layer: Layer, kept: Extent, slab: Extent, splits: Extent, equal: bool = False
+) -> Box | None:
     """The part of a kept output that a slab writes. Shares never overlap."""
     spans = [
-        share(size, index, count, min(lcm(unit, own), size))
+        share(size, index, count, min(lcm(unit, own), size), equal)
         for size, index, count, unit, own in zip(
             layer.extent, slab, splits, kept, layer.granule, strict=True
         )
@@ -44,20 +48,27 @@ def slab_share(layer: Layer, kept: Extent, slab: Extent, splits: Extent) -> Box 
     return (spans[0], spans[1], spans[2]) if all(low < high for low, high in spans) else None
 
 
-def regions(stages: Sequence[Stage], slab: Extent, splits: Extent) -> list[Box | None]:
+def regions(stages: Sequence[Stage], slab: Extent, splits: Extent, equal: bool = False) -> Boxes:
     """What each stage computes in a slab: its share, and the halos that later stages need."""
     needed: dict[Hashable, Box] = {}
     found: list[Box | None] = []
     for layer, inputs, output, _, kept in reversed(stages):
         box = layer.covering(needed[output]) if output in needed else None
-        if kept and (own := slab_share(layer, kept, slab, splits)):
+        if kept and (own := slab_share(layer, kept, slab, splits, equal)):
             box = hull(box, own)
         box = box and widened(box, layer.granule, layer.extent)
         found.append(box)
         for operand, key in enumerate(inputs):
             if box and (read := layer.reads(operand, box)):
                 needed[key] = hull(needed.get(key), read)
-    return found[::-1]
+    return tuple(found[::-1])
+
+
+def dealt(stages: Sequence[Stage], splits: Extent, cores: int, equal: bool) -> list[list[Boxes]]:
+    """The regions of each slab of each core."""
+    found = [regions(stages, slab, splits, equal) for slab in slabs(splits)]
+    found = list(filter(any, found)) if equal else found
+    return [found[first:last] for first, last in evenly((0, len(found)), -(-len(found) // cores))]
 
 
 class Band(NamedTuple):

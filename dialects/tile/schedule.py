@@ -25,6 +25,8 @@ class Dataflow(StrEnum):
 class Loop:
     """How a group is cut into slabs and turns: see `tile.loop` and `tile.for`.
 
+    `turn` and `lead` count rows, and `slab_turn` slabs.
+
     Weights stay in SRAM for as long as they fit, so a `dataflow` of `weight` or `input` only
     records what follows from that. With `output`, the one layer finishes each slab in parts, and
     loads its operands anew for each. `estimate` is the cost model's, in cycles.
@@ -38,6 +40,7 @@ class Loop:
     turn: int = 0
     lead: int = 0
     estimate: int = 0
+    slab_turn: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def schedule_of(op: Operation) -> Schedule:
     found, loop = attribute.data, attribute.data.loop or Loop()
     sizes = [found.band, found.fold, found.store, *(found.piece or ()), *(found.depth or ())]
     sizes += [*loop.splits, loop.cores, *(load.band for load in found.loads)]
-    sizes += [loop.turn + 1, loop.lead + 1]
+    sizes += [loop.turn + 1, loop.lead + 1, loop.slab_turn + 1]
     if any(size is not None and not 0 < size < 1 << 32 for size in sizes):
         raise refusal(op, "the sizes and counts in its schedule must be positive")
     return found

@@ -17,7 +17,7 @@ from ..nn.tensors import require
 from ..npu.instructions import SUM_BYTES
 from ..syntax import plain
 from . import ops, weights
-from .boxes import Box, Span, at_seams, intersection, size_of, whole, widened
+from .boxes import Box, Extent, Span, at_seams, intersection, shifted, size_of, whole, widened
 from .buffers import Space, buffer_of
 from .layers import (
     ConvLayer,
@@ -58,7 +58,7 @@ class TileChecker:
     def __init__(self, target: Target) -> None:
         self.target, self.layer = target, cache(ops.layer_of)
         self.rows: dict[SSAValue, dict[int, int]] = defaultdict(dict)  # the tensor's row in each
-        self.shifts: dict[SSAValue, int] = {}  # in rows, for the current turn of a tile.repeat
+        self.moves, self.turn = dict[SSAValue, Extent](), 0  # of the current tile.repeat
         self.last_written: dict[SSAValue, tuple[int, Span]] = {}  # the origin, and the rows
         self.load_count = 0
         self.last_load = np.zeros(target.sram.weight_bytes, np.int32)  # its number, for each byte
@@ -106,8 +106,8 @@ class TileChecker:
         dense: bool = False,
     ) -> None:
         home, (origin, left, first) = ops.resolve(value)
-        buffer, (rows, columns, channels) = buffer_of(home), box
-        rows = (rows[0] + self.shifts.get(home, 0), rows[1] + self.shifts.get(home, 0))
+        buffer, step = buffer_of(home), self.moves.get(home)
+        rows, columns, channels = shifted(box, step, self.turn) if step else box
         require(buffer.space in spaces, f"expected a buffer in {' or '.join(spaces)}")
         require(buffer.dtype is dtype, f"expected a buffer of {dtype}")
         require(buffer.is_dense or not dense, "expected a buffer in NHWC with no gap")

@@ -1,7 +1,7 @@
 """What a `tile.loop` means: the tiles that it runs, in order."""
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache, partial, reduce
 from itertools import product
 from math import lcm
@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...targets import Target
-from ...targets.cost import ceil_div, round_up
+from ...targets.cost import round_up
 from .. import nn
 from ..arithmetic import DType
 from ..syntax import OpT, integer, integers, plain
@@ -33,7 +33,8 @@ from .boxes import (
 from .buffers import Buffer, BufferType, Space, buffer_of, dram_granule
 from .layers import ConvLayer, CopyLayer, Layer, MatMulLayer, ProductLayer, RearrangingLayer
 from .ops import resolve
-from .turns import Turns, turns
+from .pipeline import Boxes
+from .turns import Steps, outline_of, row_turns, slab_turns
 
 
 def channel_granule(target: Target) -> int:
@@ -138,7 +139,7 @@ class _Core:
 
     def __init__(self, loop: ops.LoopOp, steps: list[_Step], rings: list[Ring]) -> None:
         self.loop, self.steps, self.rings = loop, steps, rings
-        self.ops: list[Operation] = []
+        self.stages, self.ops = [step.stage for step in steps], list[Operation]()
         self.line_buffers = {op.results[0] for op in loop.body.ops if isinstance(op, ops.AllocOp)}
         self.next_row: dict[SSAValue, int] = dict.fromkeys(self.line_buffers, 0)
         self.views: dict[SSAValue, SSAValue] = {}
@@ -146,11 +147,11 @@ class _Core:
         self.home = cache(resolve)
         self.made: dict[tuple[SSAValue, Extent], SSAValue] = {}  # views, by their origins
         self.loaded: dict[tuple[object, ...], tuple[SSAValue, int]] = {}
-        self.in_turn = False
+        self.turn: list[Operation] | None = None  # the body of an open tile.repeat
 
     def add(self, step: _Step, op: OpT) -> OpT:
         op.location = step.op.location
-        self.ops.append(op)
+        (self.ops if self.turn is None else self.turn).append(op)
         return op
 
     def place(self, boxes: dict[SSAValue, Box]) -> None:
@@ -198,7 +199,7 @@ class _Core:
         else:
             count = weights.parameter_size(layer, channels, step.fold)
             dtype, build = DType.I8, partial(ops.ParametersOp.of, step.owner)
-        is_shared = part and isinstance(layer, ConvLayer) and not self.in_turn
+        is_shared = part and isinstance(layer, ConvLayer) and self.turn is None
         content = (cast(ConvLayer, layer).filters, step.fold, *key[1:]) if is_shared else None
         head, position = ring.head, ring.put(count * dtype.bytes, content)
         if position < head:  # this load takes over another layer's
@@ -291,49 +292,64 @@ class _Core:
         ):
             self.compute(step, (row_span, column_span, channel_span))
 
-    def run(self, bands: Sequence[pipeline.Band]) -> None:
-        for band in bands:
+    def run(self, boxes: Boxes) -> None:
+        for band in pipeline.interleave(self.stages, boxes):
             self.band(self.steps[band.stage], band.box)
 
-    def repeat(self, bands: Sequence[pipeline.Band], alike: Turns) -> None:
+    def repeat(self, turn: Callable[[], None], times: int, moves: Steps) -> None:
         """A turn that loads into a ring cannot count on what that held before the loop."""
-        before, heads, lasting = self.ops, [ring.head for ring in self.rings], self.loaded
+        if times == 1:
+            return turn()
+        heads, rows = [ring.head for ring in self.rings], self.next_row
+        moves = {buffer: step for buffer, step in moves.items() if any(step)}
+        lasting = {
+            key: load
+            for key, load in self.loaded.items()
+            if not any(resolve(x)[0] in moves for x in cast(Operation, load[0].owner).operands)
+        }
         while True:
-            self.ops, self.loaded = [], dict(lasting)
-            self.in_turn = True
-            self.run(bands)
-            self.in_turn = False
-            body = Region(Block(self.ops))
+            tiles = self.turn = list[Operation]()
+            self.loaded, self.next_row = dict(lasting), dict(rows)
+            turn()
+            body, self.turn = Region(Block(tiles)), None
             is_quiet = [ring.head == head for ring, head in zip(self.rings, heads, strict=True)]
             kept = {key: load for key, load in lasting.items() if is_quiet[key[2] is None]}
             if len(kept) == len(lasting):
                 break
             body.drop_all_references()
             lasting, (self.rings[0].head, self.rings[1].head) = kept, heads
-        moves = {cast(SSAValue, buffer): step for buffer, step in alike.steps.items() if step}
-        used = dict.fromkeys(resolve(value)[0] for op in self.ops for value in op.operands)
+        used = dict.fromkeys(resolve(value)[0] for op in tiles for value in op.operands)
         moving = [buffer for buffer in used if buffer in moves]
-        steps = integers(*(moves[buffer] for buffer in moving))
-        op = ops.RepeatOp.of(moving, regions=[body], count=integer(alike.times), steps=steps)
-        self.ops, self.loaded = [*before, op], lasting
+        down, across, deep = ([moves[buffer][axis] for buffer in moving] for axis in range(3))
+        op = ops.RepeatOp.of(
+            moving,
+            regions=[body],
+            count=integer(times),
+            steps=integers(*down),
+            columns=integers(*across) if any(across) else None,
+            channels=integers(*deep) if any(deep) else None,
+        )
+        self.ops.append(op)
+        self.loaded = lasting
 
-    def slab(self, position: Extent) -> None:
-        stages = [step.stage for step in self.steps]
-        boxes = pipeline.regions(stages, position, plain(self.loop.splits))
-        regions = [(step, box) for step, box in zip(self.steps, boxes, strict=True) if box]
-        if self.loop.bands:
-            self.place({step.output: box for step, box in regions})
-            lead, rows = plain(self.loop.bands.lead), plain(self.loop.bands.turn)
-            for alike in turns(
-                stages, boxes, lead, rows, lambda key: resolve(cast(SSAValue, key))[0]
-            ):
-                bands = pipeline.interleave(stages, alike.boxes)
-                if alike.times > 1:
-                    self.repeat(bands, alike)
-                else:
-                    self.run(bands)
-        else:
-            self.slab_in_parts(regions)
+    def run_all(self, slabs: Sequence[Boxes]) -> None:
+        if not (length := plain(self.loop.turn)):
+            return self.run_slabs(slabs)
+        outlines = [outline_of(self.stages, boxes, _home) for boxes in slabs]
+        for first, times, moves in slab_turns(slabs, outlines, length):
+            outer = {x: step for x, step in moves.items() if x not in self.line_buffers}
+            self.repeat(partial(self.run_slabs, first), times, outer)
+
+    def run_slabs(self, slabs: Sequence[Boxes]) -> None:
+        for boxes in slabs:
+            regions = [(step, box) for step, box in zip(self.steps, boxes, strict=True) if box]
+            if bands := self.loop.bands:
+                self.place({step.output: box for step, box in regions})
+                found = row_turns(self.stages, boxes, plain(bands.lead), plain(bands.turn), _home)
+                for (first,), times, moves in found:
+                    self.repeat(partial(self.run, first), times, moves)
+            else:
+                self.slab_in_parts(regions)
 
     def slab_in_parts(self, regions: Sequence[tuple[_Step, Box]]) -> None:
         """Output-stationary: loads are not stages of their own, but run for each part."""
@@ -345,6 +361,10 @@ class _Core:
                     self.compute(step, (rows, box[1], box[2]), loads)
 
 
+def _home(key: Hashable) -> SSAValue:
+    return resolve(cast(SSAValue, key))[0]
+
+
 @lru_cache(maxsize=1024)
 def _type(space: Space, extent: Extent, dtype: DType) -> BufferType:
     return BufferType(Buffer(space, extent, dtype))
@@ -353,11 +373,10 @@ def _type(space: Space, extent: Extent, dtype: DType) -> BufferType:
 def unroll(loop: ops.LoopOp, target: Target, rings: list[list[Ring]]) -> ops.UnrolledOp:
     """The tiles that `loop` runs. They use its line buffers."""
     found = [_step(loop, op, target) for op in loop.steps]
-    slabs = list(pipeline.slabs(plain(loop.splits)))
+    stages, equal = [step.stage for step in found], plain(loop.turn) > 0
     bodies: list[list[Operation]] = [[] for _ in range(plain(loop.first_core))]
-    for first, last in evenly((0, len(slabs)), ceil_div(len(slabs), plain(loop.cores))):
+    for slabs in pipeline.dealt(stages, plain(loop.splits), plain(loop.cores), equal):
         core = _Core(loop, found, rings[len(bodies)])
-        for position in slabs[first:last]:
-            core.slab(position)
+        core.run_all(slabs)
         bodies.append(core.ops)
     return ops.UnrolledOp.of(regions=[Region(Block(body)) for body in bodies])

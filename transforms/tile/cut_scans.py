@@ -21,9 +21,7 @@ from ..nn.unroll_scans import unroll
 from .plan import checked_layer
 from .planning.mapping import Mapper, Work
 from .planning.model import Tuning
-from .planning.turns import LOSS
-
-STOP_LATENCIES = 2  # of DRAM, between two turns: for the last store, and the first loads
+from .planning.turns import LOSS, STOP_LATENCIES
 
 
 def _least_turn(scan: Phase, target: Target) -> int:

@@ -280,6 +280,7 @@ def _loop(group: Group, loop: Loop, target: Target) -> ops.LoopOp:
         cores=integer(loop.cores),
         first_core=integer(loop.first_core),
         narrow=None if loop.whole_blocks else UnitAttr(),
+        turn=integer(loop.slab_turn),
     )
     op.location = group.members[0].location
     return op

@@ -29,9 +29,8 @@ from ..conversion import Patterns, require_lowered
 from . import selection
 from .exchange import Exchange
 from .memory_map import MemoryMap
+from .planning.turns import LONGEST_TURN
 from .selection import Place, Tile
-
-LONGEST_TURN = 4000  # instructions: with their nops and barriers, a loop can count them
 
 TO_NPU = Patterns[MemoryMap]()
 
@@ -123,9 +122,9 @@ def lower_repeat(op: ops.RepeatOp, rewriter: PatternRewriter, memory: MemoryMap)
 def _kept_loop(op: ops.Repeating, tiles: Iterable[Region], memory: MemoryMap) -> list[npu.Item]:
     """Buffers that move by as many bytes share a register."""
     target, steps = memory.target, dict[SSAValue, int]()
-    for value, rows in op.moves.items():
+    for value, move in op.moves.items():
         moved = ops.whole_of(value) if isinstance(op, ops.ScanOp) else value
-        step, window = rows * buffer_of(moved).strides(target)[0], memory.place(value).base.window
+        step, window = memory.place(moved).distance(move), memory.place(value).base.window
         if step := step % window[1] if window else step:
             steps[value] = step
     registers = {step: register for register, step in enumerate(dict.fromkeys(steps.values()), 1)}

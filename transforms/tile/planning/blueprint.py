@@ -11,15 +11,15 @@ from ....dialects.tile.boxes import Box, Extent, hull, largest, size_of
 from ....dialects.tile.buffers import Buffer, Space
 from ....dialects.tile.layers import MoveLayer, ProductLayer, ReshapeLayer
 from ....dialects.tile.schedule import Dataflow, Load, Loop, Schedule
-from ....dialects.tile.turns import turns
+from ....dialects.tile.turns import row_turns
 from ....dialects.tile.unrolling import copy_layer
 from ....targets.cost import ceil_div
 from .model import Model
 from .parts import NOTHING, Cut, measure, needs_whole_blocks
 from .sketch import NONE, Sketch
-from .turns import choose_turns
+from .turns import choose_slab_turn, choose_turns
 
-Slabs = Sequence[Sequence[Box | None]]  # for each slab, what each stage computes in it
+Slabs = Sequence[pipeline.Boxes]
 Homes = Mapping[Hashable, Hashable]  # the line buffer in which each key lies
 
 
@@ -44,6 +44,9 @@ class Blueprint:
             offset += more
         return key, offset
 
+    def home_of(self, key: Hashable) -> Hashable:
+        return self.home(cast(int, key))[0]
+
     def add_buffer(
         self, key: Hashable, least: Buffer, pinned: Buffer | None, roomy: bool
     ) -> Buffer:
@@ -56,6 +59,19 @@ class Blueprint:
 
 
 def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
+    pinned = model.graph.pins[sketch.first].loop
+    found = _work_out(model, sketch, resident, level, pinned.slab_turn if pinned else 0)
+    if pinned or found.loop.turn or sketch.splits == (1, 1, 1):
+        return found
+    numbered = _stages(model, sketch, resident)
+    stages = [(None if n is None else found.schedules[n], stage) for n, stage in numbered]
+    turn = choose_slab_turn(model, sketch, resident, level, stages, found.home_of)
+    return _work_out(model, sketch, resident, level, turn) if turn else found
+
+
+def _work_out(
+    model: Model, sketch: Sketch, resident: frozenset[int], level: int, slab_turn: int
+) -> Blueprint:
     in_parts = sketch.dataflow is Dataflow.OUTPUT
     loop = Loop(
         splits=sketch.splits,
@@ -64,6 +80,7 @@ def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int)
         whole_blocks=not in_parts or needs_whole_blocks(model.graph.layers[sketch.first]),
         first_core=sketch.first_core,
         estimate=round(sketch.cycles(resident, level)),
+        slab_turn=slab_turn,
     )
     blueprint = Blueprint(loop)
     (_in_parts if in_parts else _in_bands)(blueprint, model, sketch, resident, level)
@@ -82,7 +99,7 @@ def _in_parts(
 ) -> None:
     """An output-stationary loop. Each buffer holds one tile or, with spare rows, two."""
     index, pin = sketch.first, model.graph.pins[sketch.first]
-    sizes = measure(model, index, Cut(sketch.splits, sketch.depth))
+    sizes = measure(model, index, Cut(sketch.splits, sketch.depth, blueprint.loop.slab_turn > 0))
     pinned = {load.input: load.buffer for load in pin.loads}
 
     def buffer(key: Hashable, tensor: int, size: Extent, given: Buffer | None) -> Buffer:
@@ -113,7 +130,7 @@ def _stages(
     def copy(tensor: int, source: int, output: int) -> tuple[None, pipeline.Stage]:
         layer = copy_layer(model.target, model.extents[tensor], graph.tensors[tensor].dtype)
         kept = model.kept[tensor] if output < 0 else None
-        return None, pipeline.Stage(layer, (source,), output, sketch.bands[output], kept)
+        return None, pipeline.Stage(layer, (source,), output, sketch.bands.get(output, 1), kept)
 
     def operand_key(index: int, operand: int) -> int:
         tensor = graph.inputs[index][operand]
@@ -129,7 +146,9 @@ def _stages(
         direct = to_dram and index not in sketch.spare  # from the accumulators, with no line buffer
         kept = model.kept[index] if direct or index in resident else None
         output = ~index if direct else index
-        stage = pipeline.Stage(graph.layers[index], inputs, output, sketch.bands[index], kept)
+        stage = pipeline.Stage(
+            graph.layers[index], inputs, output, sketch.bands.get(index, 1), kept
+        )
         stages.append((index, stage))
         if to_dram and not direct:
             stores.append(index)
@@ -177,7 +196,7 @@ def _in_bands(
         _find_aliases(blueprint, model, sketch, resident)
     homes = {stage.output: blueprint.home(stage.output)[0] for stage in stages if stage.output >= 0}
     homes = {key: home for key, home in homes.items() if home not in resident}
-    slabs = [pipeline.regions(stages, s, sketch.splits) for s in pipeline.slabs(sketch.splits)]
+    (slabs,) = pipeline.dealt(stages, sketch.splits, 1, blueprint.loop.slab_turn > 0)
     lead, turn = choose_turns(
         model, sketch, resident, level, stages, lambda key: homes.get(key, key)
     )
@@ -249,12 +268,14 @@ def _live_rows(
         slabs = list({tuple(box and box[0] for box in boxes): boxes for boxes in slabs}.values())
     rows: dict[Hashable, int] = {}
     for boxes in slabs:
-        found = turns(stages, boxes, loop.lead, loop.turn, lambda key: homes.get(key, key))
+        found = row_turns(stages, boxes, loop.lead, loop.turn, lambda key: homes.get(key, key))
         order: list[pipeline.Band] = []
         for alike in found:  # the first two and the last show all that happens between turns
-            first = pipeline.interleave(stages, alike.boxes)
+            first = pipeline.interleave(stages, alike.boxes[0])
             for turn in sorted({0, min(1, alike.times - 1), alike.times - 1}):
-                order += _moved(stages, first, {k: turn * n for k, n in alike.steps.items()}, homes)
+                order += _moved(
+                    stages, first, {k: turn * n[0] for k, n in alike.steps.items()}, homes
+                )
         for home, live in pipeline.live_rows(stages, order, homes).items():
             rows[home] = max(rows.get(home, 1), live)
     return rows

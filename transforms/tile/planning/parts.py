@@ -27,10 +27,11 @@ LEAST_DEPTH = 128  # channels of a shallow part, whose passes then hide its load
 
 
 class Cut(NamedTuple):
-    """The slabs of the result, and the size of a part of each."""
+    """The slabs of the result, which a loop over them makes `equal`, and the size of a part."""
 
     splits: Extent
     depth: Extent | None
+    equal: bool = False
 
 
 class Sizes(NamedTuple):
@@ -64,10 +65,10 @@ def measure(model: Model, index: int, cut: Cut, slabs: Iterable[Extent] = ()) ->
     """Over the given `slabs`, or else over all."""
     graph = model.graph
     layer, tile, most = graph.layers[index], NOTHING, 1
-    reads = [NOTHING] * len(layer.operands)
+    reads, granule = [NOTHING] * len(layer.operands), _granule(model, index)
     loaded = [(k, t) for k, t in enumerate(graph.inputs[index]) if not graph.is_weights(index, k)]
     for slab in slabs or _telling_slabs(layer, cut.splits):
-        if not (own := pipeline.slab_share(layer, _granule(model, index), slab, cut.splits)):
+        if not (own := pipeline.slab_share(layer, granule, slab, cut.splits, cut.equal)):
             continue
         tile = largest(tile, size_of(own))
         for box in ((rows, own[1], own[2]) for rows in at_seams(own[0], layer.seam)):

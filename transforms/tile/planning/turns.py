@@ -1,21 +1,24 @@
 """Chooses the turns of a long group, which then compiles to a loop instead of to all its tiles."""
 
-from collections.abc import Callable, Hashable, Sequence
-from math import ceil, gcd, lcm
+from collections.abc import Sequence
+from math import ceil, gcd, lcm, prod
 
 from ....dialects.tile import pipeline
-from ....dialects.tile.layers import WindowLayer
-from ....dialects.tile.schedule import Dataflow
-from ....dialects.tile.turns import turns
+from ....dialects.tile.boxes import Box, Extent, size_of
+from ....dialects.tile.layers import ProductLayer, WindowLayer
+from ....dialects.tile.schedule import Dataflow, Schedule
+from ....dialects.tile.turns import Home, outline_of, row_turns, slab_turns
 from ....targets.cost import ceil_div, round_up
 from .model import Model
-from .sketch import Sketch
+from .sketch import NONE, Sketch
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
 # Bands that need not be compiled, for a loop to be worth any cycles: these take a second or
 # two. A batch lengthens all groups and not only the first few, so there less of each adds up.
 LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
 LENGTHS_TRIED = 6
+LONGEST_TURN = 6000  # instructions: with their nops and barriers, a loop can count them
+STOP_LATENCIES = 2  # of DRAM, between two turns: for the last store, and the first loads
 
 
 def choose_turns(
@@ -24,15 +27,16 @@ def choose_turns(
     resident: frozenset[int],
     level: int,
     stages: Sequence[pipeline.Stage],
-    home: Callable[[Hashable], Hashable],
+    home: Home,
 ) -> tuple[int, int]:
     """The rows of the first turn and of the others; both are 0 if no loop pays."""
     if pinned := model.graph.pins[sketch.first].loop:
         return pinned.lead, pinned.turn
     if model.graph.in_scan(sketch.first):  # loops do not nest
         return 0, 0
-    if model.options.turn > 0:
-        return 0, model.options.turn
+    if (forced := model.options.turn) > 0:
+        is_flat = stages[-1].layer.extent[0] < 3 * forced * sketch.splits[0]
+        return 0, 0 if is_flat and prod(sketch.splits) > 2 * forced else forced
     # A band that the end of a turn cuts short would load all its weights once more.
     streams = sketch.dataflow is Dataflow.INPUT and sketch.first < sketch.last
     slabs = sketch.splits[1] * sketch.splits[2]
@@ -63,6 +67,66 @@ def choose_turns(
     lengths = range(round_up(least, unit), rows // 3 + 1, unit)[:LENGTHS_TRIED]
     if not (turn := min(lengths, key=lambda turn: turn + lead_for(turn), default=0)):
         return 0, 0
-    found = turns(stages, slab, lead_for(turn), turn, home)
+    found = row_turns(stages, slab, lead_for(turn), turn, home)
     spared = sum((each.times - 1) * turn for each in found) / rows
     return (lead_for(turn), turn) if spared > 1 / 2 and spared * bands >= worthwhile else (0, 0)
+
+
+def _count(extent: Extent, step: Extent | None) -> int:
+    return prod(map(ceil_div, extent, step or extent))
+
+
+def _tiles(schedule: Schedule | None, stage: pipeline.Stage, box: Box, in_parts: bool) -> int:
+    """Roughly the instructions for `box`. A part may need its weights, or its input, loaded."""
+    rows, columns, channels = size = size_of(box)
+    band = rows if in_parts else min(rows, stage.band)
+    if not (schedule and isinstance(layer := stage.layer, ProductLayer)):
+        return ceil_div(rows, band)
+    pieces = ceil_div(rows, band) * _count((band, columns, channels), schedule.piece)
+    parts = _count(layer.depth_size((schedule.piece or size)[2]), schedule.depth)
+    return pieces * (1 + parts * (1 + in_parts))
+
+
+def choose_slab_turn(
+    model: Model,
+    sketch: Sketch,
+    resident: frozenset[int],
+    level: int,
+    scheduled: Sequence[tuple[Schedule | None, pipeline.Stage]],
+    home: Home,
+) -> int:
+    """The slabs in a turn of a group that has no turns of rows; 0 if no loop pays."""
+    stages, count = [stage for _, stage in scheduled], prod(sketch.splits)
+    if model.graph.in_scan(sketch.first) or count < 3 * max(model.options.turn, 1):
+        return 0
+    if model.options.turn > 0 or not model.options.loops:
+        return max(model.options.turn, 0)
+    first = pipeline.regions(stages, (0, 0, 0), sketch.splits)
+    in_parts = sketch.dataflow is Dataflow.OUTPUT
+    tiles = sum(_tiles(*x, box, in_parts) for x, box in zip(scheduled, first, strict=True) if box)
+    if tiles * count < LEAST_SAVING:
+        return 0
+    slabs = pipeline.dealt(stages, sketch.splits, sketch.cores, equal=True)[0]
+    outlines = [outline_of(stages, boxes, home) for boxes in slabs]
+    cycles, dram = sketch.cycles(resident, level), model.target.dram
+    # A stop undoes the overlap of two slabs. Weights that no earlier slab has left add to that.
+    overlap = (sketch.cycles(resident, NONE) - cycles) / len(slabs)
+    stop = max(overlap, sketch.stop_cycles(resident)) + STOP_LATENCIES * dram.latency
+    reload = min(sketch.weight_bus, sketch.cores * model.mapper.weight_ring / dram.bytes_per_cycle)
+    streams = sketch.dataflow is not Dataflow.WEIGHT
+    least = ceil((stop + reload * streams) * len(slabs) / (LOSS * cycles))
+
+    def spared(length: int) -> int:
+        """Slabs that need not be compiled, if the loops are cheap enough."""
+        found, lost = slab_turns(slabs, outlines, length), 0.0
+        for lead, loop in zip(found[::2], found[1::2], strict=False):
+            has_weights = lead.boxes and not streams and length < across
+            lost += stop + loop.times * (stop + (0 if has_weights else reload))
+        return sum(x.times - 1 for x in found) * length if lost <= LOSS * cycles else 0
+
+    across = len({box[1] for boxes in slabs if (box := boxes[-1])})
+    # Several slabs may be needed to come back to the same place in a beat, or in a row of slabs.
+    lengths = {round_up(least * n // 4, unit) for n in (4, 5, 6, 8) for unit in (1, 4, 32, across)}
+    gains = {n: spared(n) for n in sorted(lengths) if n * tiles <= LONGEST_TURN}
+    best = max(gains, key=gains.__getitem__, default=0)
+    return best if best and gains[best] * tiles * sketch.cores >= LEAST_SAVING else 0
