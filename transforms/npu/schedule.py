@@ -14,7 +14,7 @@ from ...dialects import npu
 from ...dialects.module import target_of
 from ...dialects.npu import Timing
 from ...dialects.npu.footprint import ports
-from ...dialects.npu.loops import awaits_events, joined, stretches_of
+from ...dialects.npu.loops import Stretch, awaits_events, joined, stretches_of
 from ...progress import track_long
 from ...targets import Target
 from ...targets.bus import Bus
@@ -49,7 +49,9 @@ class _Scheduler:
     by their indices in `graph`, and one is ready once none of its predecessors is `unfinished`.
     """
 
-    def __init__(self, cores: Sequence[Sequence[npu.Item]], target: Target) -> None:
+    def __init__(
+        self, cores: Sequence[Sequence[npu.Item]], target: Target, by_layer: bool = False
+    ) -> None:
         self.target, self.graph = target, Precedence(cores, target)
         graph = self.graph
         self.ports = [ports(accesses, target) for accesses in graph.accesses]
@@ -59,7 +61,7 @@ class _Scheduler:
         for index, earlier in enumerate(graph.after):
             for other in earlier:
                 self.followers[other].append(index)
-        self.rank = self._ranks(bus_share=target.dram.bytes_per_cycle / len(cores))
+        self.rank = self._ranks(target.dram.bytes_per_cycle / len(cores), by_layer)
         self.chain_of = {i: chain for own in graph.chains for chain in own for i in chain.members}
         self.awaited: dict[Chain, list[int]] = {}
         self.accumulators = [Accumulators(chains, target) for chains in graph.chains]
@@ -84,8 +86,8 @@ class _Scheduler:
             timing = self.known_timings[form] = item.timing(self.target)
         return timing
 
-    def _ranks(self, bus_share: float) -> list[tuple[float, int]]:
-        """The most urgent instruction has the longest chain of work after it.
+    def _ranks(self, bus_share: float, by_layer: bool) -> list[tuple[float, int]]:
+        """The most urgent instruction has the longest chain of work after it, or the first layer.
 
         Loads keep their order, which is that of their rings.
         """
@@ -93,9 +95,11 @@ class _Scheduler:
         for index, (work, lead, bus_bytes) in reversed(list(enumerate(self.timings))):
             later = max(map(ahead.__getitem__, self.followers[index]), default=0)
             ahead[index] = later + (lead + max(work, bus_bytes / bus_share))
+        items = self.graph.items
+        keys = [getattr(x, "layer", 0) for x in items] if by_layer else [-x for x in ahead]
         return [
-            (0 if isinstance(item, (npu.LoadAct, npu.LoadWeight)) else -cycles, index)
-            for index, (item, cycles) in enumerate(zip(self.graph.items, ahead, strict=True))
+            (0 if isinstance(item, (npu.LoadAct, npu.LoadWeight)) else key, index)
+            for index, (item, key) in enumerate(zip(items, keys, strict=True))
         ]
 
     def _release(self, index: int) -> None:
@@ -240,6 +244,7 @@ class SchedulePass(ModulePass):
     The pass runs once, and notes that in the module's `npu.applied`. It leaves alone a program that
     has events, bundles or a loop that is not a kept one, or a barrier that is not for all engines
     of all cores. Each stretch of code around a kept loop is scheduled alone, and so is its turn.
+    A turn runs many times, so it is also played with earlier layers first, and the faster stays.
     """
 
     name = "npu-schedule"
@@ -255,9 +260,14 @@ class SchedulePass(ModulePass):
 def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list[npu.Item]]:
     """The barriers around a phase with a kept loop stay as they are."""
 
+    def fastest(stretch: Stretch) -> Stretch:
+        ways = (False, True) if stretch.times > 1 else (False,)
+        players = [_Scheduler([stretch.items], target, by_layer) for by_layer in ways]
+        orders = {player: player.run()[0] for player in players}
+        return stretch._replace(items=orders[min(players, key=lambda player: player.now)])
+
     def alone(items: Sequence[npu.Item]) -> list[npu.Item]:
-        found = stretches_of(items) or ()
-        return joined(x._replace(items=_Scheduler([x.items], target).run()[0]) for x in found)
+        return joined(map(fastest, stretches_of(items) or ()))
 
     def has_loop(phase: Sequence[Sequence[npu.Item]]) -> bool:
         return any(npu.Loop in map(type, items) for items in phase)
