@@ -1,7 +1,9 @@
 """The kernels that rearrange values and compute nothing. `moves` builds the common ones."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Self
 
@@ -44,6 +46,22 @@ class Run:
         return cls(**values)
 
 
+class Walk:
+    """The runs of one axis, such that a look-up or a hash does not take longer for many."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = sorted(runs, key=lambda run: run.at)
+        self._starts = [run.at for run in self._runs]
+        self._ends = [run.at + run.count for run in self._runs]
+
+    def between(self, low: int, high: int) -> list[Run]:
+        """Those that give any of the outputs from `low` up to `high`."""
+        return self._runs[bisect_right(self._ends, low) : bisect_left(self._starts, high)]
+
+
+_walk = lru_cache(maxsize=1024)(Walk)  # equal axes then share what is cached for a walk
+
+
 @dataclass(frozen=True)
 class Piece:
     """The part of a move's result that comes from one operand.
@@ -55,6 +73,10 @@ class Piece:
     operand: int
     axes: tuple[int, ...]
     runs: tuple[tuple[Run, ...], ...]
+
+    @cached_property
+    def walks(self) -> tuple[Walk, ...]:
+        return tuple(map(_walk, self.runs))
 
     def positions(self, axis: int) -> tuple[Array, Array]:
         """Result positions along `axis`, and the operand positions that they take."""

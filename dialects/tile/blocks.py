@@ -1,12 +1,13 @@
 """Breaks a tile of a move or reshape into strided blocks, which the machine can copy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from math import lcm
 from typing import NamedTuple
 
 from .. import nn
+from ..nn.movement import Walk
 from .boxes import Box, Extent, Span, at_seams, corner_of
 
 Vector = tuple[int, int, int]  # in rows, columns and channels
@@ -45,6 +46,9 @@ class _Stretch(NamedTuple):
     result: int
     dimensions: tuple[tuple[int, int, int], ...]
 
+    def way_to(self, other: "_Stretch") -> tuple[int, int]:
+        return other.source - self.source, other.result - self.result
+
 
 def _clipped(run: nn.Run, wanted: Span, available: Span) -> Iterator[_Stretch]:
     """The part of `run` that lands in `wanted` and comes from `available`."""
@@ -65,22 +69,31 @@ def _clipped(run: nn.Run, wanted: Span, available: Span) -> Iterator[_Stretch]:
         low += values * repeats
 
 
+def _joined(stretches: Sequence[_Stretch]) -> list[_Stretch]:
+    """Joins equal stretches at equal distances by one more dimension, whatever lies between."""
+    series: list[list[_Stretch]] = []
+    latest: dict[Hashable, list[_Stretch]] = {}
+    for stretch in stretches:
+        alike = latest.get(stretch.dimensions)
+        if not alike or (alike[1:2] and alike[0].way_to(alike[1]) != alike[-1].way_to(stretch)):
+            series.append(alike := [])
+            latest[stretch.dimensions] = alike
+        alike.append(stretch)
+    return [
+        first._replace(dimensions=((1 + len(rest), *first.way_to(rest[0])), *first.dimensions))
+        if rest
+        else first
+        for first, *rest in series
+    ]
+
+
 @lru_cache(maxsize=1024)  # tiles in a row, or in a column, share the other axes
-def _stretches(runs: tuple[nn.Run, ...], wanted: Span, available: Span) -> list[_Stretch]:
-    """The clipped runs, with equal ones at equal distances joined by one more dimension."""
-    low, high = wanted
-    nearby = (run for run in runs if run.at < high and low < run.at + run.count)
-    joined: list[_Stretch] = []
-    for stretch in (stretch for run in nearby for stretch in _clipped(run, wanted, available)):
-        if joined and joined[-1].dimensions[1:] == stretch.dimensions:
-            source, result, ((count, *step), *inner) = joined[-1]
-            distance = [stretch.source - source, stretch.result - result]
-            step = distance if count == 1 else step
-            if distance == [count * step[0], count * step[1]]:
-                joined[-1] = _Stretch(source, result, ((count + 1, step[0], step[1]), *inner))
-                continue
-        joined.append(stretch._replace(dimensions=((1, 0, 0), *stretch.dimensions)))
-    return joined
+def _stretches(walk: Walk, wanted: Span, available: Span) -> list[_Stretch]:
+    """The clipped runs, joined until no more join: of a periodic pattern, a few for each phase."""
+    found = [part for run in walk.between(*wanted) for part in _clipped(run, wanted, available)]
+    while len(fewer := _joined(found)) < len(found):
+        found = fewer
+    return found
 
 
 def _by_sample(rows: Span, height: int) -> list[tuple[Span, Span]]:
@@ -118,8 +131,8 @@ def move_blocks(
     ):
         wanted, available = (*to_rows, *box[1:]), (*from_rows, *part[1:])
         by_axis = [
-            _stretches(runs, span, available[axis])
-            for runs, span, axis in zip(piece.runs, wanted, piece.axes, strict=True)
+            _stretches(walk, span, available[axis])
+            for walk, span, axis in zip(piece.walks, wanted, piece.axes, strict=True)
         ]
         for stretches in product(*by_axis):
             axes = list(zip(stretches, source_units, result_units, strict=True))
