@@ -104,6 +104,40 @@ def test_dependences_order_exactly_the_instructions_that_conflict(rng, alignment
         assert direct <= conflicting <= ancestors[later]
 
 
+def spread_access(rng, memory, unit):
+    """In one of three ranges of addresses, each with an alignment of its own."""
+    region, dimensions = int(rng.integers(3)), int(rng.integers(3))
+    operand = Operand(memory, int(rng.integers(100, 160)), draw(rng, -12, 13, dimensions))
+    operand = scaled(operand, unit << region).shifted(unit * 10_000 * region)
+    *counts, run = draw(rng, 1, 5, dimensions + 1)
+    return Access(operand, (*counts, run << region), bool(rng.integers(2)))
+
+
+@pytest.mark.parametrize("memory", [Memory.ACT, Memory.ARENA])
+@pytest.mark.parametrize(("cell", "exact"), [(1, True), (3, False)])
+def test_dependences_are_on_each_cells_last_writer_and_its_readers_since(rng, memory, cell, exact):
+    code = [[spread_access(rng, memory, cell) for _ in range(n)] for n in draw(rng, 0, 4, 300)]
+    writer, readers, expected = {}, {}, []
+    for index, accesses in enumerate(code):
+        earlier = set()
+        for access in accesses:
+            for at in {address // cell for address in bytes_of(access)}:
+                earlier.add(writer.get(at, index))
+                if access.writes:
+                    earlier.update(readers.pop(at, ()))
+                    writer[at] = index
+                else:
+                    readers.setdefault(at, []).append(index)
+        expected.append(earlier - {index})
+    assert dependences(code, exact) == expected
+
+
+@pytest.mark.parametrize(("shape", "strides"), [((2, 0), (32,)), ((2, 2, 32), ()), ((32,), (8, 8))])
+def test_dependences_leave_malformed_operands_to_the_verifier(shape, strides):
+    access = Access(Operand(Memory.ARENA, 0, strides), shape, True)
+    assert len(dependences([[access], [access]])) == 2
+
+
 def random_window(g, x):
     window = Window(*(draw(g.rng, 1, n, 2) for n in (4, 4, 3)), draw(g.rng, 0, 3, 2))
     samples, *_, depth = nn.Tensor.of(x).shape
