@@ -135,7 +135,8 @@ def _moves(block: Block, source: Place, result: Place) -> Iterator[npu.Move]:
     if same_start and all(axis.source == axis.destination for axis in axes):
         return  # already in place
     axes, run = _joined(axes, result.buffer.dtype.bytes)
-    looped = sorted(axes)[: max(0, len(axes) - MOVE_DIMENSIONS)]
+    # Of equal lengths the outermost goes first, since the innermost may continue a run.
+    looped = sorted(axes, key=attrgetter("length"))[: max(0, len(axes) - MOVE_DIMENSIONS)]
     kept = [axis for axis in axes if axis not in looped]
     for position in product(*(range(axis.length) for axis in looped)):
         taken = sum(i * axis.source for i, axis in zip(position, looped, strict=True))
