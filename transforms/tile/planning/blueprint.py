@@ -209,9 +209,14 @@ def _in_bands(
     for index in layers:
         inputs = dict(enumerate(graph.inputs[index]))
         pinned |= {inputs.get(load.input, -1): load.buffer for load in graph.pins[index].loads}
+    # The bands of a turn line up, which leaves a load less slack than it has in straight code.
+    ahead = sum(x.sram[level] - x.sram[NONE] for x in sketch.loads.values())
+    free = model.target.sram.activation_bytes - sketch.sram_needed(resident, level)
+    has_room = turn and not resident and 0 < 2 * ahead < free
     for home in dict.fromkeys(homes.values()):
         height, columns, channels = extents.get(home, (1, 1, 1))
         spare = max(sketch.spare[key][level] for key in homes if homes[key] == home)
+        spare += sketch.bands[cast(int, home)] if has_room and home in sketch.loads else 0
         height = min(rows.get(home, 1) + spare, in_flight * height)
         least = model.layouts.buffer(home, (height, columns, channels))
         blueprint.add_buffer(home, least, pinned.get(home), level != NONE)

@@ -17,6 +17,7 @@ LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each tur
 # two. A batch lengthens all groups and not only the first few, so there less of each adds up.
 LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
 LENGTHS_TRIED = 6
+LONGEST_PERIOD = 16  # rows, in which two heights come out even; others differ by a crop
 LONGEST_TURN = 6000  # instructions: with their nops and barriers, a loop can count them
 STOP_LATENCIES = 2  # of DRAM, between two turns: for the last store, and the first loads
 
@@ -56,7 +57,7 @@ def choose_turns(
         unit = edge = sample  # the last turn differs, since it loads nothing ahead
     else:
         ratios = (total // gcd(total, stage.layer.extent[0]) for stage in stages)
-        unit = lcm(last.band, *(ratio for ratio in ratios if ratio <= 8))
+        unit = lcm(last.band, *(ratio for ratio in ratios if ratio <= LONGEST_PERIOD))
         windows = (x for stage in stages if isinstance(x := stage.layer, WindowLayer))
         edge = max(1, sum(ceil(x.window.extent(0) // 2 * total / x.extent[0]) for x in windows))
 
