@@ -216,7 +216,7 @@ def _in_bands(
     for home in dict.fromkeys(homes.values()):
         height, columns, channels = extents.get(home, (1, 1, 1))
         spare = max(sketch.spare[key][level] for key in homes if homes[key] == home)
-        spare += sketch.bands[cast(int, home)] if has_room and home in sketch.loads else 0
+        spare += sketch.bands[home] if has_room and home in sketch.loads else 0
         height = min(rows.get(home, 1) + spare, in_flight * height)
         least = model.layouts.buffer(home, (height, columns, channels))
         blueprint.add_buffer(home, least, pinned.get(home), level != NONE)

@@ -5,7 +5,7 @@ from math import ceil, gcd, lcm, prod
 
 from ....dialects.tile import pipeline
 from ....dialects.tile.boxes import Box, Extent, size_of
-from ....dialects.tile.layers import ProductLayer, WindowLayer
+from ....dialects.tile.layers import ConvLayer, MatMulLayer, ProductLayer, WindowLayer
 from ....dialects.tile.schedule import Dataflow, Schedule
 from ....dialects.tile.turns import Home, outline_of, row_turns, slab_turns
 from ....targets.cost import ceil_div, round_up
@@ -13,8 +13,8 @@ from .model import Model
 from .sketch import NONE, Sketch
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
-# Bands that need not be compiled, for a loop to be worth any cycles: these take a second or
-# two. A batch lengthens all groups and not only the first few, so there less of each adds up.
+# Bands or tiles that need not be compiled, for a loop to be worth any cycles: these take a second
+# or two. A batch lengthens all groups and not only the first few, so there less of each adds up.
 LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
 LENGTHS_TRIED = 6
 LONGEST_PERIOD = 16  # rows, in which two heights come out even; others differ by a crop
@@ -88,6 +88,23 @@ def _tiles(schedule: Schedule | None, stage: pipeline.Stage, box: Box, in_parts:
     return pieces * (1 + parts * (1 + in_parts))
 
 
+def _reloads(model: Model, sketch: Sketch) -> tuple[float, float]:
+    """The cycles on weights of a turn that finds none in their ring, beyond those of straight code.
+
+    The first figure is for a turn within a row of slabs, and the second for one of whole rows.
+    """
+    layers = model.graph.layers[sketch.first : sketch.last + 1]
+    rate = model.target.dram.bytes_per_cycle
+    ring = sketch.cores * model.mapper.weight_ring / rate
+    filters = sum(x.kernel.weights.nbytes for x in layers if isinstance(x, ConvLayer))
+    again = min(ring, sketch.cores * filters / rate)
+    if sketch.dataflow is not Dataflow.WEIGHT or MatMulLayer not in map(type, layers):
+        return again, again
+    # The next head's weights are loaded anyway, but straight code would have fetched some ahead.
+    head = min(ring, sketch.cores * sketch.weight_bus / sketch.splits[0])
+    return head, again + min(head, ring - head)
+
+
 def choose_slab_turn(
     model: Model,
     sketch: Sketch,
@@ -97,37 +114,38 @@ def choose_slab_turn(
     home: Home,
 ) -> int:
     """The slabs in a turn of a group that has no turns of rows; 0 if no loop pays."""
-    stages, count = [stage for _, stage in scheduled], prod(sketch.splits)
-    if model.graph.in_scan(sketch.first) or count < 3 * max(model.options.turn, 1):
+    stages, count, forced = [x for _, x in scheduled], prod(sketch.splits), model.options.turn
+    if model.graph.in_scan(sketch.first) or count < 3 * max(forced, 1):
         return 0
-    if model.options.turn > 0 or not model.options.loops:
-        return max(model.options.turn, 0)
+    if forced > 0 or not model.options.loops:
+        return max(forced, 0)
     first = pipeline.regions(stages, (0, 0, 0), sketch.splits)
     in_parts = sketch.dataflow is Dataflow.OUTPUT
     tiles = sum(_tiles(*x, box, in_parts) for x, box in zip(scheduled, first, strict=True) if box)
-    if tiles * count < LEAST_SAVING:
+    if tiles * count < LEAST_SAVING or not first[-1]:
         return 0
     slabs = pipeline.dealt(stages, sketch.splits, sketch.cores, equal=True)[0]
     outlines = [outline_of(stages, boxes, home) for boxes in slabs]
-    cycles, dram = sketch.cycles(resident, level), model.target.dram
-    # A stop undoes the overlap of two slabs. Weights that no earlier slab has left add to that.
-    overlap = (sketch.cycles(resident, NONE) - cycles) / len(slabs)
-    stop = max(overlap, sketch.stop_cycles(resident)) + STOP_LATENCIES * dram.latency
-    reload = min(sketch.weight_bus, sketch.cores * model.mapper.weight_ring / dram.bytes_per_cycle)
-    streams = sketch.dataflow is not Dataflow.WEIGHT
-    least = ceil((stop + reload * streams) * len(slabs) / (LOSS * cycles))
+    across = len({box[1] for boxes in slabs if (box := boxes[-1])})
+    # A stop undoes the overlap of two bands or, in a single layer, of two parts.
+    steps = tiles / 4 if sketch.first == sketch.last else size_of(first[-1])[0] / stages[-1].band
+    cycles, reloads = sketch.cycles(resident, level), _reloads(model, sketch)
+    overlap = (sketch.cycles(resident, NONE) - cycles) / len(slabs) / max(steps, 1)
+    stop = max(overlap, sketch.stop_cycles(resident)) + STOP_LATENCIES * model.target.dram.latency
+    weights_stay = sketch.dataflow is Dataflow.WEIGHT
 
     def spared(length: int) -> int:
-        """Slabs that need not be compiled, if the loops are cheap enough."""
-        found, lost = slab_turns(slabs, outlines, length), 0.0
+        """The slabs that need not be compiled, if the loops cost little enough."""
+        found, lost, whole_rows = slab_turns(slabs, outlines, length), 0.0, length >= across
         for lead, loop in zip(found[::2], found[1::2], strict=False):
-            has_weights = lead.boxes and not streams and length < across
-            lost += stop + loop.times * (stop + (0 if has_weights else reload))
+            has_weights = weights_stay and lead.boxes and not whole_rows
+            lost += stop + loop.times * (stop + (0 if has_weights else reloads[whole_rows]))
         return sum(x.times - 1 for x in found) * length if lost <= LOSS * cycles else 0
 
-    across = len({box[1] for boxes in slabs if (box := boxes[-1])})
-    # Several slabs may be needed to come back to the same place in a beat, or in a row of slabs.
-    lengths = {round_up(least * n // 4, unit) for n in (4, 5, 6, 8) for unit in (1, 4, 32, across)}
+    least = (stop + (0 if weights_stay else reloads[0])) * len(slabs) / (LOSS * cycles)
+    # It may take several slabs to come back to the same place in a beat, or in a row of slabs.
+    units = (1, 4, model.target.dram.beat_bytes, across)
+    lengths = {round_up(ceil(least * more), unit) for more in (1, 1.25, 1.5, 2) for unit in units}
     gains = {n: spared(n) for n in sorted(lengths) if n * tiles <= LONGEST_TURN}
     best = max(gains, key=gains.__getitem__, default=0)
     return best if best and gains[best] * tiles * sketch.cores >= LEAST_SAVING else 0
