@@ -21,8 +21,8 @@ def unrolled(items: Sequence[Item], skips: Skips | None = None) -> Iterator[tupl
     """Each bundle that is issued, with its index in `items` and its registers added in.
 
     Malformed loops, and programs that run too long, are refused before the first bundle. After
-    turns 1, 2, 4 and so on of a loop, `skips` may have the rest left out. It is given the loop's
-    body, the number of turns to come, and the first of them.
+    turns 1, 2, 4 and so on of a loop whose addresses move by constant steps, `skips` may have the
+    rest left out. It is given the loop's body, the number of turns to come, and the first of them.
     """
     bundles = [as_bundle(item) for item in items]
     indexed = [any(map(_REGISTER, operands(bundle.slots))) for bundle in bundles]
@@ -55,10 +55,18 @@ def unrolled(items: Sequence[Item], skips: Skips | None = None) -> Iterator[tupl
             if skips and turn.bit_count() == 1 and (turns := count - turn) > 1:
                 later = {r: x + (x - before.get(r, 0)) * turns for r, x in registers.items()}
                 upcoming = (bundle for _, bundle in issued(span, dict(registers)))
-                is_small = max(map(abs, later.values()), default=0) < 2**30
-                if is_small and skips(span, turns, upcoming):
+                body, ends = bundles[span.start : span.stop], (*before.values(), *later.values())
+                if _is_linear(body, ends) and skips(span, turns, upcoming):
                     registers.update(later)
                     break
+
+
+def _is_linear(body: Sequence[Bundle], ends: Sequence[int]) -> bool:
+    """Whether registers take constant steps, and wrap nowhere in a turn between those `ends`."""
+    scalars = [bundle.scalar for bundle in body]
+    travel = sum(abs(x.value) for x in scalars if isinstance(x, Add))
+    is_small = max(map(abs, ends), default=0) + travel < 2**30
+    return is_small and not any(isinstance(x, Set) for x in scalars)
 
 
 def spans_of(bundles: Sequence[Bundle]) -> list[tuple[range, int]]:

@@ -25,7 +25,6 @@ from ...dialects.npu import (
     Memory,
     Operand,
     Scalar,
-    Set,
 )
 from ...dialects.npu.footprint import ports
 from .dram import Dram
@@ -45,7 +44,7 @@ def has_separate_turns(body: Sequence[Bundle]) -> bool:
     )
     return (
         is_fence(scalars[-1])
-        and not any(isinstance(x, Set) or (isinstance(x, Barrier) and x.all_cores) for x in scalars)
+        and not any(isinstance(x, Barrier) and x.all_cores for x in scalars)
         and Counter(e for x in slots for e in x.wait) == Counter(e for x in slots for e in x.signal)
     )
 

@@ -7,7 +7,7 @@ from machine_programs import EDGE32, act, arena, program, result, source
 
 from npuc.backend import verifier
 from npuc.dialects import npu
-from npuc.dialects.npu import Add, Barrier, Bundle, Engine, Loop
+from npuc.dialects.npu import Add, Barrier, Bundle, Engine, Loop, Set
 from npuc.errors import Error
 from npuc.targets import load_target
 
@@ -113,6 +113,37 @@ def test_the_last_turn_is_held_to_the_bounds():
 
     assert fills(96) is None
     assert "out of range" in fills(97)
+
+
+@pytest.mark.parametrize(
+    ("start", "out", "step"), [(0, 2**31 - 1000, 64), (2**31 - 1000, 2**28, -(2**26))]
+)
+def test_a_race_after_a_register_wraps_within_a_turn_is_found(start, out, step):
+    """Two accesses keep their distance in a ring, until one register crosses 2^31 in mid-turn."""
+    wrapped = [start + out + turn * step >= 2**31 for turn in range(31)]
+    meets = (start + out - 2**32 * wrapped[-1]) % 640
+    assert wrapped[0] != wrapped[-1]
+    body = [
+        Add(1, out),
+        npu.LoadAct(source(), act(window=RING, register=1), (64,)),
+        npu.Fill(act(meets, window=RING, register=2), (64,), 1.0),
+        Add(1, step - out),
+        Add(2, step % 640),
+        FENCE,
+    ]
+    assert verdict(program(Set(1, start), FENCE, *loop(1, *body))) is None
+    assert "race" in verdict(program(Set(1, start), FENCE, *loop(31, *body)))
+
+
+def test_a_register_that_each_turn_sets_takes_no_step():
+    """The first turn moves it by 64, and the others leave it there."""
+    code = loop(40, npu.Fill(act(register=1), (64,), 1.0), Set(1, 64), FENCE)
+
+    def then_reads(address):
+        return verdict(program(FENCE, *code, npu.Store(act(address), arena(), (64,))))
+
+    assert then_reads(64) is None
+    assert "which nothing is sure to have written" in then_reads(128)
 
 
 def test_another_core_races_with_a_middle_turn():
