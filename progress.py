@@ -15,7 +15,7 @@ LONG = 5000  # instructions; any step is through with fewer in under a second
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yields `items`. The bar is on standard error, under any others, and disappears at the end."""
-    if not sys.stderr.isatty():
+    if not _has_terminal():
         yield from items
         return
     from rich.markup import escape
@@ -35,6 +35,15 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
 def track_long(items: Iterable[T], description: str, work: int) -> Iterable[T]:
     """Has a bar only if the `work` is long. That counts instructions, or `items` of no length."""
     return track(items, description, length_hint(items, work)) if work >= LONG else items
+
+
+def _has_terminal() -> bool:
+    """A worker has none of its own: it would draw over its parent's bars."""
+    if not sys.stderr.isatty():
+        return False
+    from multiprocessing import parent_process
+
+    return parent_process() is None
 
 
 @cache

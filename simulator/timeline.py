@@ -1,9 +1,11 @@
 """The outcome of a timing simulation: when each operation ran, and what held it up."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from ..dialects.npu import Engine, Instruction
+from ..progress import track_long
 from ..targets import Target
 from ..targets.actions import Actions, summed
 
@@ -62,6 +64,10 @@ class Timeline:
     def dram_bytes(self) -> int:
         return sum(operation.dram_bytes for operation in self.operations)
 
+    def tracked(self, description: str) -> Iterable[Operation]:
+        """The operations, with a bar if they are many."""
+        return track_long(self.operations, description, len(self.operations))
+
     def actions(self, target: Target) -> Actions:
         """Of all cores. Each turn of a loop is here, so nothing is extrapolated."""
-        return summed(operation.actions(target) for operation in self.operations)
+        return summed(operation.actions(target) for operation in self.tracked("Counting actions"))

@@ -11,6 +11,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from ...dialects.npu import Engine, Mac
+from ...progress import track_long
 from ...targets import Target
 from ..timeline import Operation, Stall, Timeline
 
@@ -50,7 +51,7 @@ def account(timeline: Timeline, target: Target) -> Account:
     for core in range(target.cores):
         own = [op for op in timeline.operations if op.core == core and op.instruction]
         covered = 0
-        for mac in own:
+        for mac in track_long(own, "Explaining waits", len(own)):
             if isinstance(mac.instruction, Mac):
                 for layer, cause, length in _explain(mac, covered):
                     cycles[layer, cause] += length

@@ -88,7 +88,7 @@ def layer_figures(launch: Launch, target: Target) -> list[LayerFigures]:
 def _layer_actions(launch: Launch, target: Target, charged: Counter[int]) -> list[Actions]:
     """The beats on the bus go to the layers that are `charged` with their bytes."""
     own = [list[Actions]() for _ in launch.program.header.layers]
-    for operation in launch.timeline.operations:
+    for operation in launch.timeline.tracked("Counting actions"):
         own[operation.layer].append(operation.actions(target))
     beats = apportion(charged.total() // target.dram.beat_bytes, charged)
     return [summed(counts)._replace(dram_beats=beats[n]) for n, counts in enumerate(own)]

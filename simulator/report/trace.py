@@ -24,6 +24,7 @@ def trace(
         events.append(_label("process_name", core, 0, f"core {core}"))
         events += [_label("thread_name", core, i, str(name)) for i, name in enumerate(TRACKS, 1)]
     for launch in launches(loadable, jitter, timeline_of):
+        operations = launch.timeline.tracked("Tracing")
         events += [
             {
                 "name": layer_name(launch.program.header, operation.layer),
@@ -34,7 +35,7 @@ def trace(
                 **_times(launch.offset + operation.start, launch.offset + operation.end, target),
                 "args": _arguments(operation, launch.offset, macs),
             }
-            for operation, macs in zip(launch.timeline.operations, _real_macs(launch), strict=True)
+            for operation, macs in zip(operations, _real_macs(launch), strict=True)
         ]
     return {"traceEvents": events, "displayTimeUnit": "ns"}
 

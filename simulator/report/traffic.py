@@ -9,6 +9,7 @@ import numpy as np
 
 from ...dialects.npu import DRAM, Access, Engine, Memory
 from ...dialects.npu.footprint import footprint
+from ...progress import track_long
 from ...targets import Target
 from ..timeline import Timeline
 
@@ -46,7 +47,7 @@ def _new_beats(access: Access, seen: bytearray, beat: int) -> int:
 def _flows(timeline: Timeline, target: Target) -> Iterator[dict[Flow, int]]:
     """The bytes of each operation."""
     beat, seen = target.dram.beat_bytes, defaultdict[Memory, bytearray](bytearray)
-    for operation in timeline.operations:
+    for operation in timeline.tracked("Sorting traffic"):
         instruction, size = operation.instruction, operation.dram_bytes
         accesses = instruction.accesses(target) if instruction and size else ()
         if not (access := next((x for x in accesses if x.operand.memory in DRAM), None)):
@@ -65,9 +66,8 @@ def traffic(timeline: Timeline, target: Target) -> defaultdict[int, Counter[Flow
     """Bytes by layer. One load may bring several layers' weights, so it goes to their readers."""
     charged = defaultdict[int, Counter[Flow]](Counter)
     wanted = [dict[int, int]() for _ in range(target.cores)]  # bytes that each layer reads later
-    for operation, flows in [*zip(timeline.operations, _flows(timeline, target), strict=True)][
-        ::-1
-    ]:
+    pairs = list(zip(timeline.operations, _flows(timeline, target), strict=True))
+    for operation, flows in track_long(reversed(pairs), "Charging traffic", len(pairs)):
         instruction, masks = operation.instruction, wanted[operation.core]
         readers: dict[int, int] = {}
         for access in instruction.accesses(target) if instruction else ():

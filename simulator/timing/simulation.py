@@ -6,7 +6,7 @@ operations end first. Then each core may issue a bundle, and start one fetch or 
 
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
@@ -18,6 +18,7 @@ from ...backend.execution import spans_of, unrolled
 from ...dialects.npu import Barrier, Engine, Instruction, Item, Program, Timing, as_bundle
 from ...dialects.npu.footprint import ports
 from ...errors import Error
+from ...progress import track_long
 from ...targets import Target
 from ...targets.bus import Bus
 from ..checks import check_instruction, memory_sizes, port_conflict
@@ -72,13 +73,14 @@ class _Core:
     def __init__(self, index: int, items: Sequence[Item], target: Target) -> None:
         self.index = index
         self.bundles = [as_bundle(item) for item in items]
-        spans_of(self.bundles)  # refuses malformed loops before anything runs
+        spans = spans_of(self.bundles)  # refuses malformed loops before anything runs
+        self.issues = sum(len(span) * turns for span, turns in spans)
         self.upcoming = unrolled(self.bundles)
         self.buffer = InstructionBuffer(self.bundles, target)
         self.decode_cycles = list(map(decode_cycles, self.bundles))
         self.opened: int | None = None  # when the decoder will know the bundle's length
         self.decoded: int | None = None  # and when it will be through with it
-        self.latest = self.last_read = self.next_issue = self.held_ports = 0
+        self.issued = self.latest = self.last_read = self.next_issue = self.held_ports = 0
         self.units = {engine: _Unit() for engine in Engine}
         self.heads: list[_Job] = []  # first in the queue of an idle engine; oldest first
         # A counter's value is the number of operations whose signals have not been taken yet.
@@ -130,6 +132,11 @@ class Simulation:
 
     def run(self, until: int | None = None) -> None:
         """Runs to the end, or through the cycle `until`."""
+        work = sum(core.issues for core in self._cores)
+        deque(track_long(self._issuing(until), "Timing", work), maxlen=0)
+
+    def _issuing(self, until: int | None) -> Iterator[None]:
+        """Runs, and yields once for each bundle that is issued."""
         agenda, bus = self._agenda, self._bus
         self._wake(0)
         while agenda or bus.next_finish is not None:
@@ -147,7 +154,10 @@ class Simulation:
                 if action and job:
                     action(job)
             for core in self._cores:
+                earlier = core.issued
                 self._advance(core)
+                if core.issued > earlier:
+                    yield
         self._check_finished()
 
     def _at(self, cycle: int, action: Callable[[_Job], None], job: _Job) -> None:
@@ -218,7 +228,7 @@ class Simulation:
         if isinstance(bundle.scalar, Barrier):
             core.barrier, core.stall = bundle.scalar, Stall.BARRIER
         core.latest, core.opened, core.decoded = index, None, None
-        core.next_issue = self._now + 1
+        core.issued, core.next_issue = core.issued + 1, self._now + 1
         core.buffer.issue()
         self._wake(core.next_issue)
 

@@ -181,7 +181,7 @@ def test_a_trace_lays_segments_end_to_end_and_counts_only_real_macs():
 
 def test_bytes_are_live_from_their_write_to_their_last_read():
     timeline = simulate_timing(loadable().programs[0], EDGE32)
-    levels = dict(occupancy(timeline, EDGE32, Memory.ACC))
+    levels = dict(occupancy(timeline, EDGE32)[Memory.ACC])
     mac = FETCH + 132 + 164
     assert levels == {mac: 544 * 4, mac + 69: 544 * 4, mac + 69 + 33: 0}
 

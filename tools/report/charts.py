@@ -22,11 +22,10 @@ SRAM_NAMES = ("activation", "weight", "accumulator")
 
 def sram_occupancy(profile: Profile) -> str:
     panels = _time_axes(profile, 4.5, len(SRAMS))
+    runs = [(x.offset, occupancy(x.timeline, profile.target)) for x in profile.launches]
     for axes, memory, name in zip(panels, SRAMS, SRAM_NAMES, strict=True):
         levels = [
-            (launch.offset + cycle, live / 1024)
-            for launch in profile.launches
-            for cycle, live in occupancy(launch.timeline, profile.target, memory)
+            (offset + cycle, live / 1024) for offset, srams in runs for cycle, live in srams[memory]
         ]
         cycles, kibibytes = np.array(levels).reshape(-1, 2).T
         axes.fill_between(cycles, kibibytes, step="post", linewidth=0, rasterized=True)

@@ -16,7 +16,7 @@ def timeline_json(profile: Profile) -> str:
     tracks: dict[tuple[int, int], list[tuple[int, ...]]] = {}
     first_layer = 0
     for launch in profile.launches:
-        for op in launch.timeline.operations:
+        for op in launch.timeline.tracked("Drawing the timeline"):
             mnemonic = op.instruction.mnemonic if op.instruction else FETCH
             bar = (
                 *(launch.offset + op.start, op.end - op.start, first_layer + op.layer),
