@@ -23,7 +23,7 @@ from ...dialects.arithmetic import DType
 from ...dialects.calibration import Calibration
 from ...errors import Error
 from ...progress import track
-from ...transforms.quantize.graph import kernel_of, kernel_ops, tensor_names, values_made
+from ...transforms.quantize.graph import kernel_of, kernel_ops, repeats, tensor_names
 from ...transforms.quantize.quantize import Lowering, Recipe, quantized_copy
 from ...transforms.quantize.sharing import range_groups
 from ...transforms.quantize.storage import calibrated_storage
@@ -37,8 +37,10 @@ DEFAULT_BUDGET = 15 / 16  # of the cycles that FP16 takes more than INT8
 HEADROOMS = (4, 3, 2, 1)  # factors on the ranges that stay in INT8, from the most wanted
 TRIAL_VALUES = 5e8  # that the trials of all the candidates compute together,
 FEWEST_RUNS = 96  # in at least so many runs of the model
+OP_VALUES = 1 << 15  # that an op counts as at least, for the time to quantize and to call it
 FEWEST_PASSES = 8  # that a choice is measured on
 SAVINGS_TRIED = 3
+SPARES_TRIED = FEWEST_RUNS // FEWEST_PASSES  # each is a whole model to quantize and measure
 MOST_PASSES = 128
 
 log = logging.getLogger("npuc")
@@ -74,11 +76,11 @@ def calibrate_mixed(
     calibration = calibrate(passes.only(seen))
     lowering = Lowering(module, Recipe(calibration=calibration))
     candidates = _candidates(lowering, keep_int8)
-    runs = max(int(TRIAL_VALUES / values_made(module)), FEWEST_RUNS)
+    runs = _affordable_runs(module)
     count = max(runs // max(len(candidates), 1), FEWEST_PASSES)
     tried = [*(unseen[k] for k in spread(len(unseen), count)), *seen][:count]
     trials = Trials(module, [passes[rank] for rank in tried])
-    noise, spares_left = _noises(candidates, lowering, trials, runs), runs // count
+    noise, spares_left = _noises(candidates, lowering, trials, runs), SPARES_TRIED
     ranked = tuple(sorted(candidates, key=lambda c: -noise[c] / max(c.cycles, 1)))
 
     @cache
@@ -112,6 +114,13 @@ def calibrate_mixed(
             stacklevel=1,
         )
     return mixed
+
+
+def _affordable_runs(module: ModuleOp) -> int:
+    """Of the model, to rank the candidates. A deeper one gets fewer, however small its tensors."""
+    times = repeats(module)
+    work = sum(max(op.tensor.size, OP_VALUES) * times.get(op, 1) for op in kernel_ops(module))
+    return max(int(TRIAL_VALUES / max(work, 1)), FEWEST_RUNS)
 
 
 def _noises(

@@ -243,6 +243,21 @@ def test_a_deeper_model_is_not_run_more_often_to_rank_its_layers(monkeypatch, la
     assert sum(runs) == 6
 
 
+def test_a_deep_model_of_tiny_layers_gets_few_trials(monkeypatch):
+    """Its 200 layers make so few values that all could be tried on every sample."""
+    runs, noise_of, choices, sqnr_of = [], mixed.Trials.noise, [], mixed.Trials.sqnr_db
+    monkeypatch.setattr(mixed.Trials, "noise", lambda *a: runs.append(a[2]) or noise_of(*a))
+    monkeypatch.setattr(mixed.Trials, "sqnr_db", lambda *a: choices.append(1) or sqnr_of(*a))
+    g = Graph()
+    x = g.input(1, 4, 8, 8)
+    for _ in range(200):
+        x = g.Conv(x, np.linalg.qr(g.rng.normal(size=(4, 4)))[0].reshape(4, 4, 1, 1))
+    model = g.model(x)
+    assert accuracy(model, quantized(model, CALIB[:2], "mixed", goal_db=25), CALIB[:2]) > 24
+    assert sum(runs) < 200
+    assert len(choices) <= 9 + 12  # a bisection, and the spares
+
+
 def test_a_goal_out_of_reach_is_reported():
     with pytest.warns(UserWarning, match="reaches only .* of 200 dB"):
         quantized(small_cnn(), CALIB[:4], "mixed", goal_db=200)
