@@ -30,6 +30,15 @@ def residual(d, x):
     return d.g.Add(*d.shuffled([branch, x.name]))
 
 
+@way(3, ranks=(4,))
+def separable_residual(d, x):
+    """Wide enough for its input to lie in blocks, or with gaps."""
+    width = d.pick(32, 64, 72, 96, 128)
+    wide = d.g.Relu(pointwise(d, x.name, x.shape[1], width))
+    branch = d.g.conv(wide, width, width, d.pick(3, 5), group=width)
+    return d.g.Add(pointwise(d, branch, width, width) if d.chance(0.5) else branch, wide)
+
+
 @way(2, ranks=(4,))
 def preactivation(d, x):
     channels = x.shape[1]

@@ -82,6 +82,17 @@ def test_a_depthwise_input_lies_in_blocks():
     assert any(buffer.layout is Layout.NC1HWC0 for buffer in seen.buffers)
 
 
+@pytest.mark.parametrize(("channels", "layout"), [(128, Layout.NC1HWC0), (120, Layout.NHWC)])
+def test_a_depthwise_input_may_also_be_a_residual(channels, layout):
+    def block(g):
+        x = g.conv(g.input(1, 6, 7, 32), channels, k=1)
+        return g.conv(g.depthwise(x), channels, k=1, residual=x)
+
+    seen = descend(block, "edge32")
+    assert any(x.layout is layout and not x.is_dense for x in seen.buffers if x.space is Space.ACT)
+    assert max(drain.extent[2] for drain in seen.instructions(npu.Drain) if drain.residual) > 32
+
+
 def test_a_ragged_depthwise_input_gets_gaps():
     seen = descend(separable(120), "edge32")
     assert any(buffer.gap for buffer in seen.buffers if buffer.space is Space.ACT)

@@ -295,7 +295,7 @@ def write_back(
     operands = [place.tile(box) for place in places]
     if has_residual := len(places) == 2:
         read = layer.broadcast(-1, box)
-        strides = zip(operands[0].strides, (*size_of(read), 0), (rows, columns, 0), strict=False)
+        strides = zip(operands[0].strides, size_of(read), size_of(box), strict=False)
         repeated = tuple(stride * (own == size) for stride, own, size in strides)
         operands[0] = _by(places[0].tile(read), repeated)
     if fold > 1:
