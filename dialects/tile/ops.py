@@ -395,6 +395,8 @@ class RepeatOp(Repeating):
     """
 
     name = "tile.repeat"
+    count = prop_def(INTEGER)  # these two again, so that they print first
+    steps = prop_def(INTEGERS)
     columns = opt_prop_def(INTEGERS)
     channels = opt_prop_def(INTEGERS)
     traits = traits_def(HasParent(UnrolledOp))

@@ -224,6 +224,7 @@ LOOPS = [
     ("in [[0, 6]", "in [[0, 5]", "its bounds must be all that its last step makes"),
     ("step 2", "step 0", "by a positive step"),
     ("step 2", "step 2 turn -2", "by a positive step"),
+    (SPLITS, SPLITS + " turn -1", "a turn is some slabs or some rows"),
     (B, B + " %z = nn.reshape %x : !t", "it cannot stand here"),
     (B, B + " %z = tile.view %b origin [0, 0, 0] : !image", "has the type of its operand"),
     (B, B + " %z = tile.view %b origin [0, 0] : !rows", "has a row, a column and a channel"),
@@ -298,6 +299,9 @@ TURNS = [
     ("moving %in, %p", "moving %in, %in", "one step for each moving buffer"),
     ("count 4", f"count {MAX_EXECUTED_INSTRUCTIONS}", "a tile.repeat runs over"),
     ("count 4", "count 5", "the tile does not fit a buffer of [8, 4, 2]"),
+    ("count 4", "count 4 columns [1, 0]", "one step for each moving buffer"),
+    ("count 4", "count 4 columns [1, 0, 0]", "the tile does not fit a buffer of [8, 4, 2]"),
+    ("count 4", "count 4 channels [0, 0, 1]", "the tile does not fit a buffer of [8, 4, 2]"),
 ]
 SCANS = [
     ("count 4", "count 5", "stay inside its sequence"),

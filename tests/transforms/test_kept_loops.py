@@ -1,14 +1,15 @@
-"""Repeated rows and samples are compiled once, and run to the same bits."""
+"""Repeated rows, slabs, heads and samples are compiled once, and run to the same bits."""
 
 import numpy as np
 import pytest
-from tiled_graphs import Descent, figures, kept_loops, module_of
+from tiled_graphs import Descent, figures, kept_loops, module_of, shape
 
 from npuc.backend.execution import unrolled
 from npuc.compiler.driver import build
 from npuc.compiler.pipelines import Optimizations
 from npuc.dialects import npu
 from npuc.dialects.npu.loops import stretches_of
+from npuc.dialects.tile import ops
 
 
 def frame(rows, samples=1, columns=64):
@@ -61,6 +62,35 @@ def test_a_kept_loop_gives_the_same_bits(network, target):
     assert kept_loops(Descent(module_of(network, target), chosen, jitter=1).loadable)
 
 
+def signal(length, channels=8):
+    def network(g):
+        x = g.input(1, 1, length, channels)
+        return g.conv(g.conv(x, channels), channels, residual=x)
+
+    return network
+
+
+def thin_signal(g):
+    return g.conv(g.conv(g.input(1, 2, 9001, 3), 8, stride=2), 8)
+
+
+def attention(g):
+    scores = g.lookup(g.matmul(g.input(1, 4, 301, 16), g.input(1, 4, 200, 16)))
+    return g.matmul(scores, g.input(1, 4, 16, 200))
+
+
+def turned(g):
+    return g.lookup(g.transpose(g.input(1, 2, 3000, 16), (0, 2, 1, 3)))
+
+
+@pytest.mark.parametrize("network", [signal(5003), thin_signal, attention, turned])
+@pytest.mark.parametrize("dataflow", ["auto", "output"])
+def test_a_loop_over_slabs_gives_the_same_bits(network, dataflow):
+    seen = Descent(module_of(network), Optimizations(dataflow=dataflow, turn=2), jitter=1)
+    assert any(loop.slab_turn for loop in seen.loops)
+    assert any(isinstance(op, ops.RepeatOp) for op in seen.unrolled.walk())
+
+
 @pytest.mark.parametrize(
     ("target", "overrides"), [("edge32-a0", {}), ("edge32", {"registers.scalar": 8})]
 )
@@ -75,10 +105,22 @@ def test_turns_are_written_out_where_the_machine_cannot_loop(target, overrides):
     assert not kept_loops(Descent(module, Optimizations(turn=3)).loadable)
 
 
-@pytest.mark.parametrize("network", [frame(2400, columns=256), frame(16, samples=96)])
+@pytest.mark.parametrize(
+    "network", [frame(2400, columns=256), frame(16, samples=96), signal(400_003, 32)]
+)
 def test_the_planner_keeps_a_loop_that_costs_under_two_percent(network):
     module = module_of(network, "edge32")
     assert max(kept_loops(build(module.clone()))) >= 4
+    straight = figures(module, Optimizations(frozenset({"loops"})))["cycles"]
+    assert figures(module)["cycles"] <= 1.02 * straight
+
+
+def test_groups_that_run_at_once_keep_no_loops():
+    def array_then_vector(g):
+        x = g.conv(g.input(1, 1, 60_000, 128), 128)
+        return g.average(x, g.input(*shape(x)))
+
+    module = module_of(array_then_vector, "edge32")
     straight = figures(module, Optimizations(frozenset({"loops"})))["cycles"]
     assert figures(module)["cycles"] <= 1.02 * straight
 

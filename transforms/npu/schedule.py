@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from xdsl.context import Context
@@ -243,8 +243,9 @@ class SchedulePass(ModulePass):
 
     The pass runs once, and notes that in the module's `npu.applied`. It leaves alone a program that
     has events, bundles or a loop that is not a kept one, or a barrier that is not for all engines
-    of all cores. Each stretch of code around a kept loop is scheduled alone, and so is its turn.
-    A turn runs many times, so it is also played with earlier layers first, and the faster stays.
+    of all cores. Each stretch of code around a kept loop is scheduled alone, with its core's
+    share of the bus, and so is its turn. That runs many times, so it is also played with earlier
+    layers first, and the faster order stays.
     """
 
     name = "npu-schedule"
@@ -260,14 +261,16 @@ class SchedulePass(ModulePass):
 def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list[npu.Item]]:
     """The barriers around a phase with a kept loop stay as they are."""
 
-    def fastest(stretch: Stretch) -> Stretch:
+    def fastest(stretch: Stretch, machine: Target) -> Stretch:
         ways = (False, True) if stretch.times > 1 else (False,)
-        players = [_Scheduler([stretch.items], target, by_layer) for by_layer in ways]
+        players = [_Scheduler([stretch.items], machine, by_layer) for by_layer in ways]
         orders = {player: player.run()[0] for player in players}
         return stretch._replace(items=orders[min(players, key=lambda player: player.now)])
 
-    def alone(items: Sequence[npu.Item]) -> list[npu.Item]:
-        return joined(map(fastest, stretches_of(items) or ()))
+    def each_alone(phase: Sequence[Sequence[npu.Item]]) -> list[list[npu.Item]]:
+        share = max(1, target.dram.bytes_per_cycle // sum(map(bool, phase)))
+        machine = replace(target, dram=replace(target.dram, bytes_per_cycle=share))
+        return [joined(fastest(x, machine) for x in stretches_of(core) or ()) for core in phase]
 
     def has_loop(phase: Sequence[Sequence[npu.Item]]) -> bool:
         return any(npu.Loop in map(type, items) for items in phase)
@@ -281,7 +284,7 @@ def _scheduled(cores: Sequence[Sequence[npu.Item]], target: Target) -> list[list
     parts: list[list[list[npu.Item]]] = []
     for is_looped, run in groupby(zip(*map(phases, cores), strict=True), has_loop):
         if is_looped:
-            parts += [list(map(alone, phase)) for phase in run]
+            parts += map(each_alone, run)
         else:
             parts.append(_Scheduler(one_after_another(run), target).run())
     return one_after_another(parts)

@@ -58,19 +58,26 @@ class Blueprint:
         return least
 
 
-def work_out(model: Model, sketch: Sketch, resident: frozenset[int], level: int) -> Blueprint:
+def work_out(
+    model: Model, sketch: Sketch, resident: frozenset[int], level: int, may_loop: bool
+) -> Blueprint:
     pinned = model.graph.pins[sketch.first].loop
-    found = _work_out(model, sketch, resident, level, pinned.slab_turn if pinned else 0)
+    found = _work_out(model, sketch, resident, level, may_loop, pinned.slab_turn if pinned else 0)
     if pinned or found.loop.turn or sketch.splits == (1, 1, 1):
         return found
     numbered = _stages(model, sketch, resident)
     stages = [(None if n is None else found.schedules[n], stage) for n, stage in numbered]
-    turn = choose_slab_turn(model, sketch, resident, level, stages, found.home_of)
-    return _work_out(model, sketch, resident, level, turn) if turn else found
+    turn = choose_slab_turn(model, sketch, resident, level, stages, found.home_of, may_loop)
+    return _work_out(model, sketch, resident, level, may_loop, turn) if turn else found
 
 
 def _work_out(
-    model: Model, sketch: Sketch, resident: frozenset[int], level: int, slab_turn: int
+    model: Model,
+    sketch: Sketch,
+    resident: frozenset[int],
+    level: int,
+    may_loop: bool,
+    slab_turn: int,
 ) -> Blueprint:
     in_parts = sketch.dataflow is Dataflow.OUTPUT
     loop = Loop(
@@ -83,7 +90,10 @@ def _work_out(
         slab_turn=slab_turn,
     )
     blueprint = Blueprint(loop)
-    (_in_parts if in_parts else _in_bands)(blueprint, model, sketch, resident, level)
+    if in_parts:
+        _in_parts(blueprint, model, sketch, resident, level)
+    else:
+        _in_bands(blueprint, model, sketch, resident, level, may_loop)
     for index, schedule in blueprint.schedules.items():
         if scratch := model.scratch[index]:
             blueprint.buffers["scratch", index] = Buffer(Space.ACT, (1, 1, scratch), DType.I8)
@@ -188,7 +198,12 @@ def _find_aliases(
 
 
 def _in_bands(
-    blueprint: Blueprint, model: Model, sketch: Sketch, resident: frozenset[int], level: int
+    blueprint: Blueprint,
+    model: Model,
+    sketch: Sketch,
+    resident: frozenset[int],
+    level: int,
+    may_loop: bool,
 ) -> None:
     """A loop through line buffers, which get the rows that its order needs, and spare ones."""
     numbers, stages = zip(*_stages(model, sketch, resident), strict=True)
@@ -198,7 +213,7 @@ def _in_bands(
     homes = {key: home for key, home in homes.items() if home not in resident}
     (slabs,) = pipeline.dealt(stages, sketch.splits, 1, blueprint.loop.slab_turn > 0)
     lead, turn = choose_turns(
-        model, sketch, resident, level, stages, lambda key: homes.get(key, key)
+        model, sketch, resident, level, stages, lambda key: homes.get(key, key), may_loop
     )
     blueprint.loop = replace(blueprint.loop, lead=lead, turn=turn)
     extents = _slab_extents(blueprint, stages, slabs, homes)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product, takewhile
+from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
 from ....dialects.tile.schedule import Dataflow, Schedule
@@ -24,6 +24,7 @@ from .model import Model
 from .placement import NoRoom, Request, pack
 from .sketch import ALL, ENGINES, NONE, Levels, Sketch
 from .spans import Span, Spans
+from .turns import run_at_once
 
 LONGEST_GROUP = 16
 BEAM = 5  # states followed after each layer
@@ -278,10 +279,12 @@ class _Search:
 
     def run(self) -> list[Group]:
         while True:
-            steps = self.side_by_side(self.shortest_path())
+            steps = list(self.side_by_side(self.shortest_path()))
+            pairs = enumerate(pairwise(step.choice[1:] for step in steps))
+            ties = {n + k for n, pair in pairs if run_at_once(self.model, *pair) for k in (0, 1)}
             groups = [
-                Group(step, self.blueprint(*step.choice[1:]))
-                for step in track(list(steps), "Sizing buffers")
+                Group(step, self.blueprint(*step.choice[1:], self.options.loops and n not in ties))
+                for n, step in enumerate(track(steps, "Sizing buffers"))
             ]
             if not (over := self.overflows(groups)):
                 return groups

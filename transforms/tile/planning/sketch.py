@@ -86,6 +86,10 @@ class Sketch:
         crossing = (*self.loads.items(), *self.stores.items())
         return self.weight_bus + sum(traffic.bus for t, traffic in crossing if t not in resident)
 
+    def busy(self, resident: frozenset[int]) -> dict[Engine | None, float]:
+        """The cycles of each engine that computes and, at None, of the bus."""
+        return {None: self.bus_cycles(resident), **self.engines}
+
     def cycles(self, resident: frozenset[int], level: int, traffic_price: float = 0) -> float:
         times = self.engines.copy()
         bus = edges = 0.0

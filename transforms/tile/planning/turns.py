@@ -16,10 +16,29 @@ LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each tur
 # Bands or tiles that need not be compiled, for a loop to be worth any cycles: these take a second
 # or two. A batch lengthens all groups and not only the first few, so there less of each adds up.
 LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
+MUCH_OVERLAP = 0.04  # of two groups' cycles, at best; the scheduler finds only a part
 LENGTHS_TRIED = 6
 LONGEST_PERIOD = 16  # rows, in which two heights come out even; others differ by a crop
 LONGEST_TURN = 6000  # instructions: with their nops and barriers, a loop can count them
 STOP_LATENCIES = 2  # of DRAM, between two turns: for the last store, and the first loads
+
+
+def run_at_once(model: Model, *groups: tuple[Sketch, frozenset[int], int]) -> bool:
+    """Whether two neighbours, with their resident tensors and levels, gain much by overlapping.
+
+    In straight code the later trails the earlier, if SRAM holds both. A loop's stops forbid that.
+    """
+    (first, held, _), (second, later_held, _) = groups
+    needed = sum(sketch.sram_needed(resident, level) for sketch, resident, level in groups)
+    weights = [x.weight_bus * model.target.dram.bytes_per_cycle for x in (first, second)]
+    share_a_ring = min(weights) == 0 or sum(weights) <= model.mapper.weight_ring
+    if needed > model.target.sram.activation_bytes or not share_a_ring:
+        return False
+    early = {x: time / first.splits[2] for x, time in first.busy(held).items()}  # its last channels
+    late = second.busy(later_held)
+    together = max(early.get(x, 0) + late.get(x, 0) for x in (*early, *late))
+    hidden = max(early.values()) + max(late.values()) - together
+    return hidden > MUCH_OVERLAP * sum(x.cycles(resident, level) for x, resident, level in groups)
 
 
 def choose_turns(
@@ -29,6 +48,7 @@ def choose_turns(
     level: int,
     stages: Sequence[pipeline.Stage],
     home: Home,
+    may_loop: bool,
 ) -> tuple[int, int]:
     """The rows of the first turn and of the others; both are 0 if no loop pays."""
     if pinned := model.graph.pins[sketch.first].loop:
@@ -44,7 +64,7 @@ def choose_turns(
     bands = slabs * sum(stage.layer.extent[0] / stage.band for stage in stages)
     samples, sample = model.graph.layers[sketch.last].result.shape[:2]
     worthwhile = LEAST_SAVING if samples == 1 else LEAST_SAVING_IN_BATCH
-    if not model.options.loops or streams or bands < worthwhile:
+    if not may_loop or streams or bands < worthwhile:
         return 0, 0
     slab = pipeline.regions(stages, (0, sketch.splits[1] // 2, 0), sketch.splits)
     each_slab = sketch.cycles(resident, level) / ceil_div(slabs * sketch.splits[0], sketch.cores)
@@ -112,12 +132,13 @@ def choose_slab_turn(
     level: int,
     scheduled: Sequence[tuple[Schedule | None, pipeline.Stage]],
     home: Home,
+    may_loop: bool,
 ) -> int:
     """The slabs in a turn of a group that has no turns of rows; 0 if no loop pays."""
     stages, count, forced = [x for _, x in scheduled], prod(sketch.splits), model.options.turn
     if model.graph.in_scan(sketch.first) or count < 3 * max(forced, 1):
         return 0
-    if forced > 0 or not model.options.loops:
+    if forced > 0 or not may_loop:
         return max(forced, 0)
     first = pipeline.regions(stages, (0, 0, 0), sketch.splits)
     in_parts = sketch.dataflow is Dataflow.OUTPUT
@@ -148,4 +169,5 @@ def choose_slab_turn(
     lengths = {round_up(ceil(least * more), unit) for more in (1, 1.25, 1.5, 2) for unit in units}
     gains = {n: spared(n) for n in sorted(lengths) if n * tiles <= LONGEST_TURN}
     best = max(gains, key=gains.__getitem__, default=0)
-    return best if best and gains[best] * tiles * sketch.cores >= LEAST_SAVING else 0
+    gain = gains.get(best, 0)
+    return best if 2 * gain >= len(slabs) and gain * tiles * sketch.cores >= LEAST_SAVING else 0
