@@ -5,6 +5,7 @@ The rows of a batch follow each other: row `h` of sample `n` is row `n * H + h`.
 
 from collections.abc import Iterator
 from itertools import pairwise, product
+from math import prod
 
 from ..nn import Tensor
 
@@ -112,6 +113,11 @@ def at_seams(span: Span, period: int) -> list[Span]:
     if low % period + high - low <= period:
         return [span]
     return list(pairwise([low, *range(low - low % period + period, high, period), high]))
+
+
+def grid_size(extent: Extent, step: Extent | None) -> int:
+    """The parts in a `grid`; with no step, one."""
+    return prod(-(-size // part) for size, part in zip(extent, step or extent, strict=True))
 
 
 def grid(box: Box, step: Extent) -> Iterator[Box]:

@@ -17,14 +17,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...limits import MAX_DRAM_BYTES, MAX_EXECUTED_INSTRUCTIONS
 from ...targets import Target
-from ...targets.cost import ceil_div
 from .. import nn
 from ..locations import Located, describe
 from ..module import target_of
 from ..nn.tensors import require
 from ..syntax import plain
 from . import ops
-from .boxes import Extent, extent_of, whole
+from .boxes import Extent, extent_of, grid_size, whole
 from .buffers import Buffer, Space, buffer_of, dram_buffer, is_stretch_of, one_step, some_channels
 from .layers import Layer, ProductLayer
 from .unrolled_checks import TileChecker, require_copy, require_operands
@@ -201,10 +200,6 @@ def _check_tiles(tiles: Iterable[Operation], checker: TileChecker) -> None:
                 checker.check(op)
 
 
-def _count(extent: Extent, step: Extent | None) -> int:
-    return prod(map(ceil_div, extent, step or extent))
-
-
 def _check_step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target) -> Layer:
     piece, depth = (plain(op.properties.get(name)) for name in ("piece", "depth"))
     sizes = (plain(op.band, 1), plain(op.properties.get("fold"), 1), *(piece or ()), *(depth or ()))
@@ -229,11 +224,11 @@ def _check_step(loop: ops.LoopOp, op: ops.CopyOp | ops.ComputeOp, target: Target
     layer = step_layer(op, target)
     if isinstance(op, ops.ComputeOp):
         require_operands(op, layer)
-    tiles = _count(layer.extent, piece)
+    tiles = grid_size(layer.extent, piece)
     if isinstance(layer, ProductLayer):
-        tiles *= _count(layer.depth_size(1), depth)
+        tiles *= grid_size(layer.depth_size(1), depth)
     else:
-        tiles = max(tiles, *(_count(extent_of(x), depth) for x in layer.operands))
+        tiles = max(tiles, *(grid_size(extent_of(x), depth) for x in layer.operands))
     require(
         tiles <= MAX_EXECUTED_INSTRUCTIONS * target.cores,
         f"the step needs over {MAX_EXECUTED_INSTRUCTIONS:,} instructions",

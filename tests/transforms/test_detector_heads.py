@@ -36,6 +36,20 @@ def test_all_work_is_done_on_the_heads_images(decode, sizes, samples):
             assert all(piece.axes == tuple(sorted(piece.axes)) for piece in op.kernel.pieces)
 
 
+def test_heads_on_unlike_grids_keep_their_own():
+    def rounded(x, scale):
+        grid = np.float32(scale), np.int8(0)
+        return g.DequantizeLinear(g.QuantizeLinear(x, *grid), *grid)
+
+    g = Graph()
+    x = g.input(1, 16, 8, 8)
+    fine, coarse = rounded(g.conv(x, 16, 16), 1 / 512), rounded(g.conv(x, 16, 16), 1 / 32)
+    model = g.model(rounded(g.Concat(fine, coarse, axis=2), 1 / 32))
+    module, feeds = import_model(model), random_feeds(model)
+    apply(OPTIMIZE, module)
+    assert sqnr_db(reference(model, feeds), interpret(module, feeds)) > 40
+
+
 def compiled(model, **options):
     """The outputs and the report of one run, and onnxruntime's outputs."""
     feeds = random_feeds(model)

@@ -6,6 +6,7 @@ for a column and a pixel, so an array of places says what a rearranged tensor ho
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -93,4 +94,6 @@ class Sheets:
             for number in dict.fromkeys(sheets.tolist())
         ]
         result = Tensor.of(found[0].source).with_shape((*level, len(channels)))
+        if any(Tensor.of(part.source).quantization != result.quantization for part in found):
+            result = replace(result, quantization=None)  # or one's grid would round the others
         return parts.assemble(self.build, found, result)

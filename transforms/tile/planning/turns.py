@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil, gcd, lcm, prod
 
 from ....dialects.tile import pipeline
-from ....dialects.tile.boxes import Box, Extent, size_of
+from ....dialects.tile.boxes import Box, grid_size, size_of
 from ....dialects.tile.layers import ConvLayer, MatMulLayer, ProductLayer, WindowLayer
 from ....dialects.tile.schedule import Dataflow, Schedule
 from ....dialects.tile.turns import Home, outline_of, row_turns, slab_turns
@@ -93,18 +93,14 @@ def choose_turns(
     return (lead_for(turn), turn) if spared > 1 / 2 and spared * bands >= worthwhile else (0, 0)
 
 
-def _count(extent: Extent, step: Extent | None) -> int:
-    return prod(map(ceil_div, extent, step or extent))
-
-
 def _tiles(schedule: Schedule | None, stage: pipeline.Stage, box: Box, in_parts: bool) -> int:
     """Roughly the instructions for `box`. A part may need its weights, or its input, loaded."""
     rows, columns, channels = size = size_of(box)
     band = rows if in_parts else min(rows, stage.band)
     if not (schedule and isinstance(layer := stage.layer, ProductLayer)):
         return ceil_div(rows, band)
-    pieces = ceil_div(rows, band) * _count((band, columns, channels), schedule.piece)
-    parts = _count(layer.depth_size((schedule.piece or size)[2]), schedule.depth)
+    pieces = ceil_div(rows, band) * grid_size((band, columns, channels), schedule.piece)
+    parts = grid_size(layer.depth_size((schedule.piece or size)[2]), schedule.depth)
     return pieces * (1 + parts * (1 + in_parts))
 
 
