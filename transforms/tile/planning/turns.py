@@ -17,6 +17,7 @@ LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each tur
 # or two. A batch lengthens all groups and not only the first few, so there less of each adds up.
 LEAST_SAVING, LEAST_SAVING_IN_BATCH = 2000, 200
 MUCH_OVERLAP = 0.04  # of two groups' cycles, at best; the scheduler finds only a part
+NEARLY_APART = 9 / 8  # of SRAM; groups that need no more share few buffers, and still overlap
 LENGTHS_TRIED = 6
 LONGEST_PERIOD = 16  # rows, in which two heights come out even; others differ by a crop
 LONGEST_TURN = 6000  # instructions: with their nops and barriers, a loop can count them
@@ -32,7 +33,7 @@ def run_at_once(model: Model, *groups: tuple[Sketch, frozenset[int], int]) -> bo
     needed = sum(sketch.sram_needed(resident, level) for sketch, resident, level in groups)
     weights = [x.weight_bus * model.target.dram.bytes_per_cycle for x in (first, second)]
     share_a_ring = min(weights) == 0 or sum(weights) <= model.mapper.weight_ring
-    if needed > model.target.sram.activation_bytes or not share_a_ring:
+    if needed > NEARLY_APART * model.target.sram.activation_bytes or not share_a_ring:
         return False
     early = {x: time / first.splits[2] for x, time in first.busy(held).items()}  # its last channels
     late = second.busy(later_held)
