@@ -1,5 +1,6 @@
 """One way to run a group, with its estimated time and memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ Levels = tuple[int, int, int]  # a figure for each of the three
 
 OVERLAP = 5  # engines overlap imperfectly, so their times combine as this norm, not as a maximum
 CROWDED = 0.25  # of the array's time, that is not hidden if no buffer has its banks to itself
+
+
+def overlapped(times: Iterable[float]) -> float:
+    return sum([time**OVERLAP for time in times]) ** (1 / OVERLAP)
 
 
 def everywhere(size: int) -> Levels:
@@ -103,7 +108,7 @@ class Sketch:
         if level == NONE:
             busy = sum(times.values()) + self.weight_bus
         else:
-            busy = (bus**OVERLAP + sum([time**OVERLAP for time in times.values()])) ** (1 / OVERLAP)
+            busy = overlapped([*times.values(), bus])
         # All cores want the bus at once for their first and last transfers.
         exposed = self.ramp + edges * self.cores
         return busy + exposed + (self.stalls if level < ALL else 0) + traffic_price * bus

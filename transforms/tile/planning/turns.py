@@ -10,7 +10,7 @@ from ....dialects.tile.schedule import Dataflow, Schedule
 from ....dialects.tile.turns import Home, outline_of, row_turns, slab_turns
 from ....targets.cost import ceil_div, round_up
 from .model import Model
-from .sketch import NONE, Sketch
+from .sketch import NONE, Sketch, overlapped
 
 LOSS = 0.015  # of a group's cycles, to the engines' stop at the end of each turn
 # Bands or tiles that need not be compiled, for a loop to be worth any cycles: these take a second
@@ -37,8 +37,8 @@ def run_at_once(model: Model, *groups: tuple[Sketch, frozenset[int], int]) -> bo
         return False
     early = {x: time / first.splits[2] for x, time in first.busy(held).items()}  # its last channels
     late = second.busy(later_held)
-    together = max(early.get(x, 0) + late.get(x, 0) for x in (*early, *late))
-    hidden = max(early.values()) + max(late.values()) - together
+    together = [early.get(x, 0) + late.get(x, 0) for x in early | late]
+    hidden = overlapped(early.values()) + overlapped(late.values()) - overlapped(together)
     return hidden > MUCH_OVERLAP * sum(x.cycles(resident, level) for x, resident, level in groups)
 
 
