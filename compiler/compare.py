@@ -168,7 +168,11 @@ class Comparison:
             if simulated.dtype.kind == "f" and simulated.shape == outputs[name].shape:
                 distance.add(outputs[name], simulated)
             if distance.sqnr_db < AGREEMENT_DB:
-                raise Error(MISMATCH)
+                raise Error(
+                    f"the loadable's output {name!r} is only within {distance.sqnr_db:.0f} dB of "
+                    f"the quantized model's. Probably {MISMATCH}. If it still differs, that is a "
+                    "bug in npuc"
+                )
 
 
 def _observe(

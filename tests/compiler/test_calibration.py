@@ -330,6 +330,19 @@ def test_compare_refuses_another_model(folder, capsys, precision):
     assert "not compiled from this model" in capsys.readouterr().err
 
 
+def test_compare_names_the_output_that_the_binary_gets_wrong(folder, capsys):
+    model = small_cnn()
+    last, name = model.graph.node[-1], model.graph.output[0].name
+    last.output[0] = "right"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1.1), "factor"))
+    model.graph.node.append(onnx.helper.make_node("Mul", ["right", "factor"], [name]))
+    npuc.compile_model(model, precision="fp16").save("model.npu")
+    assert cli.run(["compare", "model.onnx", "model.npu", "--input", "calib.npy"]) == 1
+    message = " ".join(capsys.readouterr().err.split())
+    assert f"output {name!r} is only within 20 dB" in message  # an error of a tenth
+    assert "a bug in npuc" in message
+
+
 @pytest.mark.parametrize(("factor", "words"), [(1, ""), (255, "saturate"), (1 / 255, "span only")])
 def test_run_warns_of_inputs_unlike_the_calibration(folder, capsys, factor, words):
     npuc.compile_model("model.onnx", "table.toml").save("model.npu")
